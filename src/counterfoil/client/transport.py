@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any, Protocol
 
 from temporalio.api.enums.v1 import EventType, TaskQueueType
@@ -13,6 +14,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import (
     Client,
     WithStartWorkflowOperation,
+    WorkflowContinuedAsNewError,
     WorkflowFailureError,
     WorkflowQueryFailedError,
     WorkflowUpdateFailedError,
@@ -24,12 +26,20 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from counterfoil.core.errors import Unavailable
 from counterfoil.core.values import Message
-from counterfoil.temporal import names
+from counterfoil.temporal import names, nearby
 
 # A worker that is restarting gets this long to appear.
 WORKER_SECONDS = 6.0
 ANSWER_SECONDS = 300.0
 RPC_TIMEOUT = timedelta(seconds=5)
+
+# The intent has a workflow already, or the one just started can't say. The ledger can.
+_NO_REPLY = (
+    WorkflowAlreadyStartedError,
+    WorkflowUpdateFailedError,
+    WorkflowFailureError,
+    WorkflowContinuedAsNewError,
+)
 
 
 class Transport(Protocol):
@@ -57,30 +67,18 @@ class TemporalTransport:
         self.queue = queue
 
     async def start(self, workflow: str, request: Message, summary: str) -> Message:
-        operation: WithStartWorkflowOperation[Any, Any] = WithStartWorkflowOperation(
-            names.TRANSACTION,
-            request,
-            id=workflow,
-            task_queue=self.queue,
-            task_timeout=names.TASK_TIMEOUT,
+        options = {
+            "id": workflow,
+            "task_queue": self.queue,
+            "task_timeout": names.TASK_TIMEOUT,
             # USE_EXISTING would drop this plan unread, and it may not be the same plan.
-            id_conflict_policy=WorkflowIDConflictPolicy.FAIL,
-            static_summary=summary or None,
-        )
-
-        async def admitted() -> Message:
-            try:
-                return await self.temporal.execute_update_with_start_workflow(  # type: ignore[no-any-return]
-                    names.ADMITTED, start_workflow_operation=operation
-                )
-            finally:
-                # The SDK leaves a copy of any error here, and would log it as never retrieved.
-                if (handle := operation._workflow_handle).done() and not handle.cancelled():
-                    handle.exception()
-
+            "id_conflict_policy": WorkflowIDConflictPolicy.FAIL,
+            "static_summary": summary or None,
+        }
+        start = self._start_here if nearby.has_worker(self.temporal, self.queue) else self._start_anywhere
         try:
-            return await self._attended(workflow, admitted, durable=False)
-        except (WorkflowAlreadyStartedError, WorkflowUpdateFailedError):
+            return await self._attended(workflow, partial(start, request, options), durable=False)
+        except _NO_REPLY:
             return await self.ask(request)
 
     async def ask(self, request: Message) -> Message:
@@ -109,6 +107,38 @@ class TemporalTransport:
         """Temporal lists a worker for minutes after it has died, but a live one polls anew every minute."""
         polled = await self._last_poll()
         return polled is not None and time.time() - polled < 70
+
+    async def _start_anywhere(self, request: Message, options: Message) -> Any:
+        operation: WithStartWorkflowOperation[Any, Any] = WithStartWorkflowOperation(
+            names.TRANSACTION, request, **options
+        )
+        try:
+            return await self.temporal.execute_update_with_start_workflow(
+                names.ADMITTED, start_workflow_operation=operation
+            )
+        finally:
+            # The SDK leaves a copy of any error here, and would log it as never retrieved.
+            if (handle := operation._workflow_handle).done() and not handle.cancelled():
+                handle.exception()
+
+    async def _start_here(self, request: Message, options: Message) -> Any:
+        with nearby.listening(request) as admission:
+            started = await self.temporal.start_workflow(
+                names.TRANSACTION, request, request_eager_start=True, **options
+            )
+            # Without an eager start, a worker of another process may have taken it.
+            if getattr(started, "__temporal_eagerly_started", False):
+                await asyncio.wait([admission], timeout=names.TASK_TIMEOUT.total_seconds())
+            if admission.done() and admission.result():
+                return admission.result()
+        run = self.temporal.get_workflow_handle(started.id, run_id=started.result_run_id)
+        try:
+            return await run.execute_update(names.ADMITTED)
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+        # The run is over, and its result has the reply.
+        return await run.result(follow_runs=False)
 
     async def _begin(self, request: Message) -> Any:
         try:

@@ -13,7 +13,7 @@ from counterfoil.engine.actions import perform
 from counterfoil.engine.engine import Engine, WrongLedger, logger
 from counterfoil.engine.replies import HOOKS, NOTIFY, activity_name
 from counterfoil.engine.requests import ask
-from counterfoil.temporal import names
+from counterfoil.temporal import names, nearby
 from counterfoil.temporal.sweeper import sweep
 
 HEARTBEAT_SECONDS = 0.5
@@ -43,6 +43,11 @@ def activities(
         finally:
             timer.cancel()
 
+    async def answer(request: Any) -> Any:
+        reply = await ask(engine(), request)
+        nearby.pass_on(request, reply)
+        return reply
+
     work: dict[str, Activity] = {
         activity_name(handler, kind): act
         for handler in handlers
@@ -51,7 +56,7 @@ def activities(
     }
     if main:
         work[NOTIFY] = act
-        work[names.ASK] = lambda request: ask(engine(), request)
+        work[names.ASK] = answer
         work[names.SWEEP] = lambda about: sweep(engine(), activity.client(), about)
     return {name: _named(name, each) for name, each in work.items()}
 

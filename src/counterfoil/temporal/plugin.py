@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from counterfoil.engine.engine import Engine
 from counterfoil.engine.upgrades import check_tools
 from counterfoil.ledger import registry
 from counterfoil.ledger.ledger import Ledger
-from counterfoil.temporal import names, pairing, search, settings, sweeper, telemetry
+from counterfoil.temporal import names, nearby, pairing, search, settings, sweeper, telemetry
 from counterfoil.temporal.activities import activities
 from counterfoil.temporal.auditing import audit_activity
 from counterfoil.temporal.workflows import WORKFLOWS, RequestWorkflow
@@ -56,8 +56,13 @@ class RuntimePlugin(Plugin):
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         engine = self.engine or await self.start(worker.client, worker.task_queue)
+        config = worker.config(active_config=True)
+        # An eager start would go round the routing of a versioned deployment.
+        versioned = config.get("deployment_config") or config.get("use_worker_versioning")
+        eager = self._is_main(worker.task_queue) and not versioned
         try:
-            await next(worker)
+            with nearby.serving(worker.client, worker.task_queue) if eager else nullcontext():
+                await next(worker)
         finally:
             await self._stop(engine)
 

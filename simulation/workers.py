@@ -12,9 +12,8 @@ from counterfoil.engine import actions
 from counterfoil.engine.driver import ADVANCE
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.probe import Call, Probe
-from counterfoil.ledger.database import Database
 from counterfoil.ledger.ledger import Ledger
-from counterfoil.ledger.unit import Unit
+from counterfoil.ledger.unit import Database, Unit
 from counterfoil.testing._cluster import Cluster, Run
 from simulation.checks import Checks
 from simulation.mirror import Stored

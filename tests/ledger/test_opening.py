@@ -124,7 +124,7 @@ def test_only_its_owner_can_read_a_new_sqlite_ledger(tmp_path):
 
 async def test_a_sqlite_ledger_that_another_program_has_locked_is_unavailable(tmp_path, monkeypatch):
     with closing(Ledger.open(f"sqlite:///{tmp_path}/l.db")) as ledger:
-        monkeypatch.setattr("counterfoil.ledger.database.BUSY_SECONDS", 0.05)
+        monkeypatch.setattr("counterfoil.ledger.sqlite.BUSY_SECONDS", 0.05)
         with closing(sqlite3.connect(tmp_path / "l.db")) as other:
             other.execute("BEGIN IMMEDIATE")
             assert await ledger.read(registry.paused) == {}

@@ -1,6 +1,6 @@
 """Binding an operation: to its identity, or to the receipt that already has it; to its locks and budgets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from counterfoil.core.errors import Refused
@@ -21,17 +21,10 @@ def child_key(parent: Op, role: str, ordinal: int) -> str:
     return f"cf_{digest(parent.key, role, ordinal, length=40)}"
 
 
-def guard(f: Facts, all_terms: Iterable[Terms]) -> None:
-    f.shared.guard(
-        name
-        for terms in all_terms
-        for name in (
-            terms.identity,
-            *(_lock(f, lock) for lock in terms.locks),
-            *(c.bucket for c in terms.charges),
-        )
-        if name
-    )
+def guard(f: Facts, all_terms: Sequence[Terms]) -> None:
+    locks = [_lock(f, lock) for terms in all_terms for lock in terms.locks]
+    buckets = [charge.bucket for terms in all_terms for charge in terms.charges]
+    f.shared.guard([terms.identity for terms in all_terms if terms.identity], locks + buckets)
 
 
 def first_receipt(f: Facts, op: Op) -> Op | None:

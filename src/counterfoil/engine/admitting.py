@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from counterfoil.core import admission, calls, limits, view
+from counterfoil.core.admission import Draft
 from counterfoil.core.direction import turn_back
 from counterfoil.core.errors import Refused
 from counterfoil.core.facts import Facts
@@ -11,7 +12,7 @@ from counterfoil.core.plan import Plan, checked_name, parse, workflow_id
 from counterfoil.core.records import Tx
 from counterfoil.core.terms import Who, check_size, needs_hooks, sketch
 from counterfoil.core.values import Message, clean, digest, seconds
-from counterfoil.engine.drafting import drafts_of, terms_of
+from counterfoil.engine.drafting import due_for_hooks, run_hooks, terms_of
 from counterfoil.engine.request import Request
 from counterfoil.ledger import transactions
 from counterfoil.ledger.unit import Unit
@@ -29,7 +30,15 @@ async def submit(r: Request) -> Message:
         return f is not None and f.tx.plan_hash == fresh.plan_hash and not _runs_again(r, unit, f, fresh)
 
     # The very same plan needs no hooks, and gets its report even if its tools have changed since.
-    drafts = None if await r.engine.ledger.read(joins) else await drafts_of(r.engine, plan, who)
+    drafts: list[Draft] | None
+    try:
+        drafts = admission.draft(plan, r.engine.rules, who)
+    except Refused:
+        if not await r.engine.ledger.read(joins):
+            raise
+        drafts = None
+    if drafts and due_for_hooks(r.engine, drafts):
+        drafts = None if await r.engine.ledger.read(joins) else await run_hooks(r.engine, drafts, who)
 
     def enter(f: Facts) -> None:
         if f.stored_tx and f.tx.plan_hash == fresh.plan_hash:

@@ -6,20 +6,14 @@ Both are a worker's own. They only ever put a send off, so losing them in a rest
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from counterfoil.core.agenda import backoff
 from counterfoil.core.catalog import Handler
+from counterfoil.core.claims import Deferral
 
 FAILURES_TO_OPEN = 10
 FIRST_REST = 2.0
 LONGEST_REST = 60.0
-
-
-class Deferral(NamedTuple):
-    why: str
-    at_least: float
-    at_most: float
 
 
 class Containment:

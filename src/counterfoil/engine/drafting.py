@@ -4,11 +4,10 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
-from counterfoil.core.admission import Draft, draft
+from counterfoil.core.admission import Draft
 from counterfoil.core.catalog import Handler
 from counterfoil.core.errors import Refused, Rejected
 from counterfoil.core.operation import Operation
-from counterfoil.core.plan import Plan
 from counterfoil.core.records import Terms
 from counterfoil.core.terms import Who, budgets_of, check_size, later_fields, settle
 from counterfoil.core.values import Message, masked, moment, secrets_in, to_json
@@ -19,14 +18,17 @@ from counterfoil.engine.probe import Call
 HOOKS_AT_ONCE = 16
 
 
-async def drafts_of(engine: Engine, plan: Plan, who: Who) -> list[Draft]:
+def due_for_hooks(engine: Engine, drafts: list[Draft]) -> list[int]:
     """A tool on another queue has its hooks run there, at its turn."""
-    drafts = draft(plan, engine.rules, who)
-    due = [
+    return [
         place
         for place, each in enumerate(drafts)
         if not each.terms.final and engine.serves(each.handler) and not later_fields(each.terms.args)
     ]
+
+
+async def run_hooks(engine: Engine, drafts: list[Draft], who: Who) -> list[Draft]:
+    due = due_for_hooks(engine, drafts)
     for start in range(0, len(due), HOOKS_AT_ONCE):
         places = due[start : start + HOOKS_AT_ONCE]
         calls = (

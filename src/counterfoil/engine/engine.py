@@ -1,9 +1,11 @@
 """One worker's engine: each change to a transaction ends by asking the core what comes next."""
 
 import asyncio
+import itertools
 import logging
+import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -66,6 +68,11 @@ class Engine:
     containment: Containment = field(default_factory=Containment)
     tasks: dict[asyncio.Task[Any], None] = field(default_factory=dict)
     sends: dict[str, asyncio.Task[Message]] = field(default_factory=dict)
+    _tokens: Iterator[int] = field(default_factory=lambda: itertools.count(secrets.randbits(127)))
+
+    def new_token(self) -> str:
+        """Tells one claim from every other, of any worker."""
+        return f"{next(self._tokens):032x}"
 
     def by_id(self, tx: str) -> Find:
         return lambda unit: self.load(unit, "id", tx) or _missing(tx)

@@ -14,7 +14,7 @@ from counterfoil.core.reports import Preview
 from counterfoil.core.terms import Who, differences
 from counterfoil.core.values import Message, clean
 from counterfoil.engine.calling import answer_of, call_hook, call_tool, verdict_of
-from counterfoil.engine.drafting import drafts_of, terms_of, unbound_operation
+from counterfoil.engine.drafting import run_hooks, terms_of, unbound_operation
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.probe import Call
 from counterfoil.engine.request import Request
@@ -28,7 +28,7 @@ async def check(r: Request) -> Message:
     plan = parse(r.message.get("plan"), engine.rules.policy.max_steps)
     named = r.message.get("intent") or plan.intent
     who = Who(r.agent, r.tenant, checked_name("intent", named) if named else "")
-    drafts = await drafts_of(engine, plan, who)
+    drafts = await run_hooks(engine, admission.draft(plan, engine.rules, who), who)
     trials = await _try_all(engine, drafts, who) if r.message["verb"] == "dry_run" else {}
 
     def work(unit: Unit) -> Preview:

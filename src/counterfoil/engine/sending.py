@@ -1,25 +1,21 @@
 """Claim, send, record."""
 
 import asyncio
-import uuid
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import NamedTuple, TypeVar
 
 from counterfoil.core import attempts
 from counterfoil.core.agenda import Action, backoff
-from counterfoil.core.decide import decide
+from counterfoil.core.claims import Deferral, try_claim
 from counterfoil.core.errors import Unavailable
 from counterfoil.core.facts import Facts
-from counterfoil.core.outcomes import stall
 from counterfoil.core.records import Finding, Op
 from counterfoil.core.states import State
 from counterfoil.core.values import Message
 from counterfoil.engine.calling import Ended, answer_of, call_hook, call_of, call_tool, handler_of, verdict_of
-from counterfoil.engine.containment import Deferral
 from counterfoil.engine.engine import Change, Engine, Find, logger
 from counterfoil.engine.probe import Call, Point
-from counterfoil.ledger import registry
 from counterfoil.ledger.unit import Unit
 
 T = TypeVar("T")
@@ -29,8 +25,7 @@ RECORD_TRIES = 720
 SHORTEST_LEASE = 2.0
 LONGEST_LEASE = 60.0
 
-_ABANDONED = Finding(source="response", outcome="unknown", reason="its worker stopped answering")
-_FORGOTTEN = Finding(source="response", outcome="unknown", reason="it was sent after the ledger's backup")
+_DRAINING = Deferral("its worker was shutting down", 0.2, 2.0)
 _TOO_LATE = Finding(
     source="response", outcome="not_executed", reason="its deadline passed before it could leave"
 )
@@ -96,77 +91,30 @@ async def _send(engine: Engine, action: Message) -> Message:
 async def _claim(
     engine: Engine, action: Message, checked: Finding | None, deferral: Deferral | None
 ) -> Change[Claim | None]:
-    op_id, attempt, token = action["subject"], action["number"], uuid.uuid4().hex
-    loop = asyncio.get_running_loop()
-    paused: dict[str, str] = {}
-    began, clocks = [0.0, 0.0], [0.0, 0.0]
+    send, token = Action("send", action["subject"], action["number"]), engine.new_token()
+    loop, load = asyncio.get_running_loop(), engine.by_id(action["tx"])
+    began = claimed = (0.0, 0.0)
 
     def find(unit: Unit) -> Facts:
+        nonlocal began
         # Read before the ledger's clock is, so that this worker's deadline is never the later one.
-        began[:] = loop.time(), engine.clock()
-        paused.clear()
-        paused.update(registry.paused(unit))
-        f = engine.by_id(action["tx"])(unit)
-        if f.ops[op_id].held and registry.setting(unit, registry.RESTORED):
-            _take_as_sent(f, op_id, token)
-        return f
+        began = loop.time(), engine.clock()
+        return load(unit)
 
     def work(f: Facts) -> Claim | None:
-        op = f.ops[op_id]
-        if op.state is State.DISPATCHED:
-            # Our own token means that the claim was committed unheard, and is being run again.
-            if op.token != token:
-                # Someone claimed this attempt and isn't here to say what came of it.
-                if op.attempt == attempt:
-                    attempts.answered(f, op, attempt, _ABANDONED)
+        nonlocal claimed
+        op = f.ops[send.subject]
+        # Our own token means that the claim was committed unheard, and is being run again.
+        if not (op.state is State.DISPATCHED and op.token == token):
+            if not try_claim(f, send, token, checked, _DRAINING if engine.draining else deferral):
                 return None
-        elif Action("send", op_id, attempt) in decide(f).actions and _may_claim(
-            engine, f, op_id, checked, deferral, paused
-        ):
-            clocks[:] = began
-            op = attempts.claim(f, f.ops[op_id], token)
-        else:
-            return None
-        call = call_of(engine, f, op, "send")
+            claimed = began
+        call = call_of(engine, f, f.ops[op.id], "send")
         timeout = call.handler.contract.timeout
         # One clock stops while the machine sleeps, and the other can be set back.
-        return Claim(call, lambda: timeout - max(loop.time() - clocks[0], engine.clock() - clocks[1]))
+        return Claim(call, lambda: timeout - max(loop.time() - claimed[0], engine.clock() - claimed[1]))
 
     return await engine.change(find, work, needs_next=lambda claim: claim is None)
-
-
-def _take_as_sent(f: Facts, op_id: str, token: str) -> None:
-    """A restored ledger may have forgotten a send. Evidence of its effect then stands in for another."""
-    due, op = Action("send", op_id, 1) in decide(f).actions, f.ops[op_id]
-    if due and op.state is State.PREPARED and any(each.outcome == "executed" for each in op.held):
-        attempts.answered(f, attempts.claim(f, op, token), 1, _FORGOTTEN)
-
-
-def _may_claim(
-    engine: Engine,
-    f: Facts,
-    op_id: str,
-    checked: Finding | None,
-    deferral: Deferral | None,
-    paused: dict[str, str],
-) -> bool:
-    op = f.ops[op_id]
-    if op.name in paused:
-        deferral = Deferral(f"{op.name} is paused by {paused[op.name]}", 0.5, 30.0)
-    elif engine.draining:
-        deferral = Deferral("its worker was shutting down", 0.2, 2.0)
-    if deferral:
-        attempts.defer(f, op, *deferral)
-    elif checked and checked.outcome == "rejected":
-        op = f.prove(op, "precondition", "fails", detail=checked.reason)
-        f.move(op, State.REJECTED, checked.reason)
-    elif checked and checked.outcome == "unknown":
-        stall(f, op, f"its precondition couldn't be checked: {checked.reason}")
-    else:
-        if checked:
-            f.prove(op, "precondition", "holds", detail=checked.effect.result)
-        return True
-    return False
 
 
 async def _precondition(engine: Engine, find: Find, op_id: str) -> Finding | None:

@@ -62,7 +62,7 @@ def file(unit: Unit, piece: Piece) -> Piece | None:
 
 def match(unit: Unit, piece: Piece, op: str) -> bool:
     """False if someone else has matched it."""
-    return unit.run(_MATCH, piece=piece.id, to=op) == 1
+    return unit.changed(_MATCH, piece=piece.id, to=op) == 1
 
 
 def waiting_for(unit: Unit, reference: str) -> list[Piece]:

@@ -14,9 +14,9 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from counterfoil.core.errors import SetupError
 from counterfoil.core.facts import Facts
 from counterfoil.ledger import tables
-from counterfoil.ledger.database import Database, Postgres, Sqlite
 from counterfoil.ledger.schema import migrate
-from counterfoil.ledger.unit import Unit
+from counterfoil.ledger.sqlite import Sqlite
+from counterfoil.ledger.unit import Database, Unit
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class Ledger:
         database: Database | None = None
         try:
             if backend in ("postgresql", "postgres"):
-                database = Postgres(parsed)
+                database = _postgres(parsed)
             elif backend == "sqlite" and parsed.database and parsed.database != ":memory:":
                 path = Path(parsed.database).expanduser()
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -103,6 +103,16 @@ class Ledger:
         f, size = self._cache.pop(tx, (None, 0))
         self._cached_operations -= size
         return f
+
+
+def _postgres(url: URL) -> Database:
+    try:
+        from counterfoil.ledger.postgres import Postgres
+    except ImportError:
+        raise SetupError(
+            "A PostgreSQL ledger needs psycopg. Install Counterfoil's `postgres` extra."
+        ) from None
+    return Postgres(url)
 
 
 def _parse(url: str) -> URL:

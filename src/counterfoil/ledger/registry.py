@@ -1,6 +1,6 @@
 """What a ledger remembers of its workers: each tool's identity, the tools that are paused, and settings."""
 
-from sqlalchemy import Table, bindparam, select, text
+from sqlalchemy import Table, bindparam, exists, select, text
 
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Statement, Unit
@@ -19,14 +19,15 @@ def _set(table: Table, column: str) -> Statement:
     )
 
 
-_IDENTITIES = Statement(select(_t.c.name, _t.c.identity).where(_t.c.identity.is_not(None)))
+IDENTITIES = Statement(select(_t.c.name, _t.c.identity).where(_t.c.identity.is_not(None)))
+ANY_PAUSED = exists().where(_t.c.paused_by.is_not(None))
 _PAUSED = Statement(select(_t.c.name, _t.c.paused_by).where(_t.c.paused_by.is_not(None)))
 _SETTING = Statement(select(_s.c.value).where(_s.c.name == bindparam("name")))
 _SET_IDENTITY, _SET_PAUSED, _SET_SETTING = _set(_t, "identity"), _set(_t, "paused_by"), _set(_s, "value")
 
 
 def identities(unit: Unit) -> dict[str, str]:
-    return dict(unit.rows(_IDENTITIES))
+    return dict(unit.rows(IDENTITIES))
 
 
 def set_identity(unit: Unit, tool: str, identity: str) -> None:

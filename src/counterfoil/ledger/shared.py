@@ -1,7 +1,7 @@
 """What transactions have in common: identities, locks and budgets."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from sqlalchemy import bindparam, func, select, text
@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, func, select, text
 from counterfoil.core.facts import Holder
 from counterfoil.core.records import Charge, Op, Tx
 from counterfoil.ledger import registry, tables
-from counterfoil.ledger.unit import Statement, Unit, insert_into
+from counterfoil.ledger.unit import Later, Statement, Unit, insert_into
 
 GENERATIONS_READ = 32
 # A budget's window moves in this many steps, so what was spent counts for up to one step longer.
@@ -46,20 +46,34 @@ _SPEND = Statement(
 
 
 class Shared:
-    def __init__(self, unit: Unit, ledger_id: str) -> None:
+    def __init__(self, unit: Unit, ledger_id: str, *, any_paused: bool = True) -> None:
         self.unit = unit
         self.ledger_id = ledger_id
+        self._any_paused = any_paused
         self._taken: set[str] = set()
+        self._holders: dict[str, Later] = {}
+        self._identities: Later | None = None
 
-    def guard(self, names: Iterable[str]) -> None:
-        self.unit.guard(names)
+    def guard(self, identities: Collection[str], others: Iterable[str] = ()) -> None:
+        self.unit.guard([*identities, *others])
+        # Whoever guards an identity is about to ask these.
+        self._holders |= {each: self.unit.later(_HOLDERS, identity=each) for each in identities}
+        self._identities = self._identities or self.unit.later(registry.IDENTITIES)
 
     @cached_property
     def identities(self) -> dict[str, str]:
-        return registry.identities(self.unit)
+        return dict(self._identities()) if self._identities else registry.identities(self.unit)
+
+    @property
+    def paused(self) -> dict[str, str]:
+        return registry.paused(self.unit) if self._any_paused else {}
+
+    @property
+    def restored(self) -> bool:
+        return registry.setting(self.unit, registry.RESTORED) is not None
 
     def holders(self, identity: str) -> list[Holder]:
-        rows = self.unit.rows(_HOLDERS, identity=identity)
+        rows = (self._holders.pop(identity, None) or self.unit.later(_HOLDERS, identity=identity))()
         return [Holder(Op.model_validate_json(op), Tx.model_validate_json(tx)) for op, tx in rows]
 
     def replayers(self, op: str) -> list[Tx]:

@@ -7,9 +7,9 @@ a claim and a turn can't pass each other.
 from sqlalchemy import Table, bindparam, select
 
 from counterfoil.core.facts import Facts, Rules
-from counterfoil.core.records import Awaited, CaseRecord, GateRecord, Op, Tx
+from counterfoil.core.records import CaseRecord, GateRecord, Op, Tx
 from counterfoil.core.values import Frozen, Message
-from counterfoil.ledger import operations, postings, tables
+from counterfoil.ledger import operations, postings, registry, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.shared import Shared
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant, insert_into, update_by_id
@@ -24,7 +24,7 @@ def _since(table: Table) -> Statement:
     return Statement(changed.order_by(table.c.seq if "seq" in table.c else table.c.id))
 
 
-_head = select(_t.c.id, _t.c.version, _t.c.body)
+_head = select(_t.c.id, _t.c.version, _t.c.body, registry.ANY_PAUSED)
 _HEADS = {
     (column, writes): Statement(query.with_for_update() if writes else query)
     for column in ("id", "workflow")
@@ -32,10 +32,7 @@ _HEADS = {
     for writes in (False, True)
 }
 _OPS, _GATES, _CASES = map(_since, (tables.operations, tables.gates, tables.cases))
-_WRITES = {
-    table.name: (insert_into(table), update_by_id(table))
-    for table in (_t, tables.operations, tables.gates, tables.cases)
-}
+_INSERTS = {table: insert_into(table) for table in (_t, tables.operations, tables.gates, tables.cases)}
 _APPEND = insert_into(_j, without="id")
 _JOURNAL = Statement(
     select(_j.c.id, _j.c.at, _j.c.kind, _j.c.op, _j.c.text)
@@ -51,10 +48,12 @@ _OWNER = {
 
 def load(ledger: Ledger, unit: Unit, rules: Rules, by: str, name: str) -> Facts | None:
     """`by` is "id" or "workflow". The caller of a unit that writes must `store` what it loads."""
-    found = unit.rows(_HEADS[by, unit.writes], name=name)
-    if not found:
+    head = unit.later(_HEADS[by, unit.writes], name=name)
+    # Read once the row is locked, so that a transaction's changes are in order of time.
+    clock = unit.clock()
+    if not (found := head()):
         return None
-    tx, version, body = found[0]
+    tx, version, body, any_paused = found[0]
     f = ledger.take(tx)
     # Cached facts can be ahead of a reader's snapshot, or of a ledger that was restored.
     if f is None or f.version > version:
@@ -68,11 +67,11 @@ def load(ledger: Ledger, unit: Unit, rules: Rules, by: str, name: str) -> Facts 
             for (each,) in unit.rows(statement, tx=tx, version=f.version):
                 f.index_awaited(record.model_validate_json(each))
     f.version, f.stored_tx = version, f.tx
-    return _attach(ledger, unit, rules, f)
+    return _attach(ledger, Shared(unit, ledger.id, any_paused=any_paused), rules, f, clock())
 
 
 def create(ledger: Ledger, unit: Unit, rules: Rules, tx: Tx) -> Facts:
-    f = _attach(ledger, unit, rules, Facts(tx))
+    f = _attach(ledger, Shared(unit, ledger.id), rules, Facts(tx), unit.now())
     f.tx = tx.but(created_at=f.now)
     return f
 
@@ -81,28 +80,24 @@ def store(unit: Unit, f: Facts) -> None:
     if f.tx is f.stored_tx and not (f.stored_ops or f.stored_awaited or f.entries):
         return
     tx, version = f.tx, f.version + 1
-    own = {"tx": tx.id, "version": version, "tenant": tx.tenant}
-    head: Message = {
-        "workflow": tx.workflow,
-        "agent": tx.agent,
-        "status": tx.status.value,
-        "created_at": tx.created_at,
-    }
-    head |= {"id": tx.id, "active_at": f.now if tx.active else None, "body": _body(tx)}
-    _write(unit, _t, [(f.stored_tx is not None, own | head)])
+    own = {"tx": tx.id, "tenant": tx.tenant}
+    always: Message = {"version": version, "active_at": f.now if tx.active else None}
+    if tx is not f.stored_tx:
+        always["body"] = _body(tx)
+    _write(unit, _t, f.stored_tx and _columns(f.stored_tx), _columns(tx), always)
 
     changed = [(before, f.ops[each]) for each, before in f.stored_ops.items()]
     # One that gives a generation up goes before the one that may take it.
-    changed.sort(key=lambda pair: pair[1].generation is not None)
-    rows = [
-        (before is not None, own | operations.columns(op) | {"body": _body(op)}) for before, op in changed
-    ]
-    _write(unit, tables.operations, rows)
+    changed.sort(key=lambda pair: (pair[0] is None, pair[1].generation is not None))
+    for before, op in changed:
+        stored = before and own | operations.columns(before)
+        _write(unit, tables.operations, stored, own | operations.columns(op), _whole(op, version))
     postings.post(unit, f, changed)
 
     for table, records in ((tables.gates, f.gates), (tables.cases, f.cases)):
-        awaited = [(stored, records[each]) for each, stored in f.stored_awaited.items() if each in records]
-        _write(unit, table, [(stored, own | _awaited(each)) for stored, each in awaited])
+        for each in (records[name] for name in f.stored_awaited if name in records):
+            row, due = own | {"id": each.id}, {"due_at": None if each.decision else each.due_at}
+            _write(unit, table, row if f.stored_awaited[each.id] else None, row, _whole(each, version) | due)
     unit.run_many(_APPEND, [entry.__dict__ | {"tx": tx.id} for entry in f.entries])
     f.version, f.stored_tx, f.stored_ops, f.stored_awaited, f.entries = version, tx, {}, {}, []
 
@@ -120,21 +115,28 @@ def journal(unit: Unit, tx: str, after: int, most: int) -> list[Row]:
     return unit.rows(_JOURNAL, tx=tx, after=after, most=most)
 
 
-def _attach(ledger: Ledger, unit: Unit, rules: Rules, f: Facts) -> Facts:
-    # The clock is read once the row is locked, so that a transaction's changes are in order of time.
-    f.now, f.rules, f.shared = unit.now(), rules, Shared(unit, ledger.id)
-    unit.on_commit.append(lambda: ledger.give_back(f))
+def _attach(ledger: Ledger, shared: Shared, rules: Rules, f: Facts, now: float) -> Facts:
+    f.now, f.rules, f.shared = now, rules, shared
+    shared.unit.on_commit.append(lambda: ledger.give_back(f))
     return f
 
 
-def _write(unit: Unit, table: Table, rows: list[tuple[bool, Message]]) -> None:
-    insert, update = _WRITES[table.name]
-    unit.run_many(update, [row for stored, row in rows if stored])
-    unit.run_many(insert, [row for stored, row in rows if not stored])
+def _write(unit: Unit, table: Table, stored: Message | None, row: Message, always: Message) -> None:
+    if stored is None:
+        unit.run(_INSERTS[table], **row, **always)
+        return
+    # SQLite rewrites each index whose column is named, even if its value stays the same.
+    changes = {name: value for name, value in row.items() if value != stored[name]} | always
+    unit.run(update_by_id(table, tuple(changes)), id=row["id"], **changes)
 
 
-def _awaited(each: Awaited) -> Message:
-    return {"id": each.id, "due_at": None if each.decision else each.due_at, "body": _body(each)}
+def _columns(tx: Tx) -> Message:
+    names = {"id": tx.id, "workflow": tx.workflow, "tenant": tx.tenant, "agent": tx.agent}
+    return names | {"status": tx.status.value, "created_at": tx.created_at}
+
+
+def _whole(record: Frozen, version: int) -> Message:
+    return {"version": version, "body": _body(record)}
 
 
 def _body(record: Frozen) -> str:

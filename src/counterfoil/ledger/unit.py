@@ -1,33 +1,110 @@
 """A unit of work: one database transaction, with no network call inside it.
 
-Statements are SQLAlchemy's, compiled once for each dialect and run on the driver's own cursor, which
-costs a fraction of what building and running them afresh does.
+Statements are SQLAlchemy's, compiled once for each dialect and run by the driver itself, which costs a
+fraction of what building and running them afresh does.
 """
 
-import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import ClauseElement, Dialect, Table, bindparam, text
+from sqlalchemy import ClauseElement, Dialect, Engine, Table, bindparam
 
-STRIPES = 512
-_LOCK_SPACE = 0x43464F49
-
+T = TypeVar("T")
 Row = tuple[Any, ...]
+Later = Callable[[], list[Row]]
+
+
+class Compiled(NamedTuple):
+    sql: str
+    constants: dict[str, Any]
+    names: Sequence[str]
+    """Its parameters in order, where the dialect numbers them."""
 
 
 class Statement:
     def __init__(self, clause: ClauseElement) -> None:
         self._clause = clause
-        self._compiled: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._compiled: dict[str, Compiled] = {}
 
-    def for_dialect(self, dialect: Dialect) -> tuple[str, dict[str, Any]]:
-        """The SQL, and the values of its constants."""
+    def for_dialect(self, dialect: Dialect) -> Compiled:
         if dialect.name not in self._compiled:
             compiled: Any = self._clause.compile(dialect=dialect)
             constants = {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
-            self._compiled[dialect.name] = (str(compiled), constants)
+            self._compiled[dialect.name] = Compiled(str(compiled), constants, compiled.positiontup or ())
         return self._compiled[dialect.name]
+
+
+class Unit(ABC):
+    """Statements run in the order given, but perhaps not until one's rows are needed. Errors come then."""
+
+    def __init__(self, writes: bool) -> None:
+        self.writes = writes
+        self.keep = True
+        """Set it to False to roll everything back."""
+        self.on_commit: list[Callable[[], None]] = []
+
+    @abstractmethod
+    def run_many(self, statement: Statement, rows: Sequence[Mapping[str, Any]]) -> None: ...
+
+    @abstractmethod
+    def changed(self, statement: Statement, **values: Any) -> int:
+        """Run it now, and say how many rows it changed."""
+
+    @abstractmethod
+    def later(self, statement: Statement, **values: Any) -> Later:
+        """A query whose rows aren't needed yet, so that it can share a round trip with the next."""
+
+    @abstractmethod
+    def clock(self) -> Callable[[], float]:
+        """`now`, as a query for later."""
+
+    @abstractmethod
+    def guard(self, names: Iterable[str]) -> None:
+        """Keep other writers off these names until this unit ends."""
+
+    @abstractmethod
+    def end(self, commit: bool) -> None: ...
+
+    def now(self) -> float:
+        """The ledger's clock: with PostgreSQL, the server's, so that workers' clocks needn't agree."""
+        return self.clock()()
+
+    def run(self, statement: Statement, **values: Any) -> None:
+        self.run_many(statement, [values])
+
+    def rows(self, statement: Statement, **values: Any) -> list[Row]:
+        return self.later(statement, **values)()
+
+    def value(self, statement: Statement, **values: Any) -> Any:
+        found = self.rows(statement, **values)
+        return found[0][0] if found else None
+
+    def carry_out(self, work: Callable[["Unit"], T]) -> T:
+        try:
+            value = work(self)
+            self.end(self.keep)
+        except BaseException:
+            with suppress(Exception):
+                self.end(False)
+            raise
+        for then in self.on_commit if self.keep else ():
+            then()
+        return value
+
+
+class Database(ABC):
+    engine: Engine
+    """For migrations."""
+
+    @abstractmethod
+    async def run(self, work: Callable[[Unit], T], *, writes: bool, slow: bool = False) -> T:
+        """`work` may be run more than once. Raises Unavailable if the database is."""
+
+    def close(self) -> None:
+        self.engine.dispose()
 
 
 def insert_into(table: Table, *, without: str = "") -> Statement:
@@ -35,61 +112,10 @@ def insert_into(table: Table, *, without: str = "") -> Statement:
     return Statement(table.insert().inline().values(values))
 
 
-def update_by_id(table: Table) -> Statement:
-    values: dict[str, Any] = {each.name: bindparam(each.name) for each in table.c if each.name != "id"}
+@cache
+def update_by_id(table: Table, columns: tuple[str, ...]) -> Statement:
+    values: dict[str, Any] = {name: bindparam(name) for name in columns}
     return Statement(table.update().where(table.c.id == bindparam("id")).values(values))
-
-
-_CLOCK = Statement(text("SELECT CAST(extract(epoch FROM clock_timestamp()) AS double precision)"))
-_GUARD = Statement(
-    text(f"SELECT pg_advisory_xact_lock({_LOCK_SPACE}, x) FROM unnest(CAST(:stripes AS int[])) x")
-)
-
-
-class Unit:
-    def __init__(
-        self, cursor: Any, dialect: Dialect, clock: Callable[[], float] | None, writes: bool
-    ) -> None:
-        self._cursor = cursor
-        self._dialect = dialect
-        self._clock = clock
-        self._guarded: set[int] = set()
-        self.writes = writes
-        self.keep = True
-        """Set it to False to roll everything back."""
-        self.on_commit: list[Callable[[], None]] = []
-
-    def now(self) -> float:
-        """The ledger's clock: with PostgreSQL, the server's, so that workers' clocks needn't agree."""
-        return self._clock() if self._clock else float(self.value(_CLOCK))
-
-    def run(self, statement: Statement, **values: Any) -> int:
-        sql, constants = statement.for_dialect(self._dialect)
-        self._cursor.execute(sql, constants | values)
-        return int(self._cursor.rowcount)
-
-    def run_many(self, statement: Statement, rows: Sequence[Mapping[str, Any]]) -> None:
-        if len(rows) == 1:
-            self.run(statement, **rows[0])
-        elif rows:
-            self._cursor.executemany(statement.for_dialect(self._dialect)[0], rows)
-
-    def rows(self, statement: Statement, **values: Any) -> list[Row]:
-        self.run(statement, **values)
-        return list(self._cursor.fetchall())
-
-    def value(self, statement: Statement, **values: Any) -> Any:
-        found = self.rows(statement, **values)
-        return found[0][0] if found else None
-
-    def guard(self, names: Iterable[str]) -> None:
-        """Keep other writers off these names until this unit ends. SQLite has only one writer anyway."""
-        if self._dialect.name == "postgresql" and self.writes:
-            # Striped, since PostgreSQL has room for only so many locks, and sorted against deadlock.
-            stripes = {zlib.crc32(name.encode()) % STRIPES for name in names} - self._guarded
-            if stripes:
-                self.run(_GUARD, stripes=sorted(stripes))
-                self._guarded |= stripes
 
 
 def for_tenant(query: Any, table: Table) -> dict[bool, Statement]:

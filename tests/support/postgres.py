@@ -15,11 +15,9 @@ import filelock
 import platformdirs
 import psycopg
 
-from counterfoil.temporal._command import HOST, free_port
-from tests.support.processes import Tethered
-from tests.support.waiting import eventually_sync
+from counterfoil.temporal._command import HOST
+from tests.support.processes import Server, Tethered
 
-START_ATTEMPTS = 3
 INSTALL_SECONDS = 900
 
 _INSTALL = """
@@ -82,17 +80,16 @@ def install_postgres():
     return prefix / "bin"
 
 
-class PostgresServer:
-    """`with PostgresServer() as server:`, or start() and stop().
+class PostgresServer(Server):
+    """stop() removes the data.
 
-    Its data and port survive kill() and restart(); stop() removes the data. `durable=False` turns fsync
-    off, which loses nothing unless the machine itself goes down.
+    `durable=False` turns fsync off, which loses nothing unless the machine itself goes down.
     """
 
     def __init__(self, *, durable=True, programs=None):
         self._durable = durable
         self._programs = programs
-        self._process = self.folder = self.port = None
+        self.folder = None
 
     def url(self, database="postgres"):
         return f"postgresql://postgres:{self._password}@{HOST}:{self.port}/{database}"
@@ -106,54 +103,29 @@ class PostgresServer:
     def drop_database(self, url):
         self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
-    def start(self):
-        assert self._process is None, "already started"
-        first = self.folder is None
-        if first:
-            self._initialize()
-        log = self.folder / "postgres.log"
-        # Another process can take a port between our choosing it and the server binding it.
-        for _ in range(START_ATTEMPTS):
-            if first:
-                self.port = free_port()
-            settings = {
-                "port": self.port,
-                "listen_addresses": HOST,
-                "unix_socket_directories": "",
-                "max_connections": 200,
-                "shared_buffers": "32MB",
-                "fsync": "on" if self._durable else "off",
-            }
-            self._process = Tethered(
-                [self._programs / "postgres", "-D", "data", *(f"--{k}={v}" for k, v in settings.items())],
-                log=log,
-                orphan_signal=signal.SIGQUIT,
-                **self._options(),
-            )
-            try:
-                eventually_sync(lambda: not self._process.running or self._answers(), 120)
-            except BaseException:
-                self.kill()
-                raise
-            if self._process.running:
-                return self
-            self.kill()
-        raise RuntimeError(f"PostgreSQL didn't start:\n{log.read_text()[-4000:]}")
-
-    def kill(self):
-        """SIGKILL the server and all its backends."""
-        self._end(signal.SIGKILL)
-
-    def restart(self):
-        """SIGKILL it if it is running, then start it on the same port and data."""
-        self.kill()
-        return self.start()
-
     def stop(self):
         self._end(signal.SIGQUIT)
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
             self.folder = None
+
+    def _launch(self):
+        if self.folder is None:
+            self._initialize()
+        settings = {
+            "port": self.port,
+            "listen_addresses": HOST,
+            "unix_socket_directories": "",
+            "max_connections": 200,
+            "shared_buffers": "32MB",
+            "fsync": "on" if self._durable else "off",
+        }
+        return Tethered(
+            [self._programs / "postgres", "-D", "data", *(f"--{k}={v}" for k, v in settings.items())],
+            log=self.folder / "postgres.log",
+            orphan_signal=signal.SIGQUIT,
+            **self._options(),
+        )
 
     def _initialize(self):
         self._programs = self._programs or postgres_programs()
@@ -185,14 +157,3 @@ class PostgresServer:
         except psycopg.OperationalError:
             return False
         return True
-
-    def _end(self, how):
-        process, self._process = self._process, None
-        if process:
-            process.end(how)
-
-    def __enter__(self):
-        return self.start()
-
-    def __exit__(self, *_):
-        self.stop()

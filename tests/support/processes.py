@@ -1,4 +1,4 @@
-"""A child process that can't outlive the one that started it."""
+"""A child process that can't outlive the one that started it, and a server that runs as one."""
 
 import signal
 import subprocess
@@ -6,8 +6,11 @@ from contextlib import suppress
 
 import psutil
 
+from counterfoil.temporal._command import free_port
 from counterfoil.temporal._processes import family, running
 from tests.support.waiting import eventually_sync
+
+START_ATTEMPTS = 3
 
 
 class Tethered:
@@ -54,3 +57,53 @@ class Tethered:
             self._tether.communicate()
             self._child.wait()
         eventually_sync(lambda: not any(map(running, members)))
+
+
+class Server:
+    """`with` it, or start() and stop(). Its port and its data survive kill() and restart().
+
+    A subclass has `_launch()`, which gives a Tethered, `_answers()` and `stop()`.
+    """
+
+    _process = port = None
+
+    def start(self):
+        assert self._process is None, "already started"
+        first = self.port is None
+        # Another process can take a port between our choosing it and the server binding it.
+        for _ in range(START_ATTEMPTS):
+            if first:
+                self._choose_ports()
+            process = self._process = self._launch()
+            try:
+                eventually_sync(lambda: not self._process.running or self._answers(), 120)
+            except BaseException:
+                self.kill()
+                raise
+            if process.running:
+                return self
+            self.kill()
+        raise RuntimeError(f"{type(self).__name__} didn't start:\n{process.log.read_text()[-4000:]}")
+
+    def kill(self):
+        """SIGKILL the server and all that it started."""
+        self._end(signal.SIGKILL)
+
+    def restart(self):
+        """SIGKILL it if it is running, then start it on the same port and data."""
+        self.kill()
+        return self.start()
+
+    def _choose_ports(self):
+        self.port = free_port()
+
+    def _end(self, how):
+        process, self._process = self._process, None
+        if process:
+            process.end(how)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()

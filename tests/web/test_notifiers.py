@@ -89,6 +89,14 @@ async def test_slack_gets_outside_text_only_as_plain_text(deployment, receiver, 
     assert "the-secret-part" not in caplog.text
 
 
+async def test_slack_spells_out_what_would_hide_or_reorder_text(deployment, receiver, notifiers):
+    memo = "Zoë \u202e001\u2066\u200b\u3164\x7f\U000e0041"
+    await gated(deployment, notifiers["to_slack"], memo)
+    [(_, body)] = await eventually(lambda: receiver.requests)
+    call = json.loads(body)["blocks"][2]["text"]["text"]
+    assert call == r'wire: {"memo": "Zoë \u202e001\u2066\u200b\u3164\u007f\udb40\udc41"}'
+
+
 async def test_signed_notification_survives_a_change_of_worker(deployment, receiver, notifiers):
     from standardwebhooks import Webhook
 

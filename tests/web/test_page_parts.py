@@ -59,4 +59,6 @@ def test_page_spells_out_characters_that_can_carry_unseen_text():
     from counterfoil.web._templates import templates
 
     shown = templates.from_string("{{ text }}").render(text="é\u180e\u206a\ufff9\U000e0041\U000e0100")
-    assert shown == r"é\u180e\u206a\ufff9\U000e0041\U000e0100"
+    assert shown == r"é\u180e\u206a\ufff9\udb40\udc41\udb40\udd00"
+    writing = "a\tb\nc\u200cd\u200de\xa0f\u2009g\u3000h"
+    assert templates.from_string("{{ text }}").render(text=writing) == writing

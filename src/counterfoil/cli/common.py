@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import re
+import json
 import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from counterfoil._spelling import safe as safe
 
 if TYPE_CHECKING:
     from counterfoil.client.client import Client
@@ -72,8 +74,6 @@ def with_client(options: Options, work: Callable[[Client], Awaitable[T]]) -> T:
 
 def print_json(value: object) -> None:
     """Models, or plain values that hold them. The output is ASCII, so it is safe on any terminal."""
-    import json
-
     from pydantic_core import to_jsonable_python
 
     print(json.dumps(to_jsonable_python(value), indent=2))
@@ -90,20 +90,3 @@ def answer(options: Options, data: object, *lines: str) -> None:
 def say(*lines: str) -> None:
     """Tell the person something on standard error, which leaves standard output to the data."""
     print(*map(safe, lines), sep="\n", file=sys.stderr, flush=True)
-
-
-def safe(text: object) -> str:
-    """Outside text on one line, with whatever could steer a terminal or hide itself spelled out."""
-    return re.sub(r"[^ -~]", _visible, str(text))
-
-
-# Letters and marks that draw nothing.
-_BLANK = "\u034f\u115f\u1160\u2800\u3164\uffa0"
-
-
-def _visible(found: re.Match[str]) -> str:
-    import json
-
-    character = found[0]
-    shown = character.isprintable() and character not in _BLANK and character < "\U000e0000"
-    return character if shown else "\\u007f" if character == "\x7f" else json.dumps(character)[1:-1]

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import httpx
 
+from counterfoil._spelling import safe
 from counterfoil.core.errors import SetupError
 from counterfoil.core.reports import Case, Gate
 from counterfoil.core.values import Message, clean
@@ -27,7 +28,7 @@ def slack(url: str, *, review_url: str) -> Notifier:
     post, page = _poster(url), _address("review_url", review_url)
 
     async def notify_slack(item: Gate | Case) -> None:
-        title, *lines = (html.escape(clean(line, SLACK_CHARS), quote=False) for line in _lines(item))
+        title, *lines = (html.escape(clean(safe(line), SLACK_CHARS), quote=False) for line in _lines(item))
         blocks: list[Message] = [
             {"type": "section", "text": {"type": "plain_text", "text": line, "emoji": False}}
             for line in (title, *lines)

@@ -1,7 +1,6 @@
 """The templates, and the filters that keep outside text as text."""
 
 import json
-import re
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -9,16 +8,14 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from counterfoil._spelling import safe
 from counterfoil.core import limits
 from counterfoil.core.plan import workflow_id
 from counterfoil.core.values import clean
 from counterfoil.web import _picture, _words
 
-# Characters that hide text or reorder it, so that what is read would not be what is approved.
-_UNSEEN = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u180e\u200b\u200e\u200f\u2028-\u202e"
-    "\u2060-\u206f\u2800\u3164\ud800-\udfff\ufeff\uffa0\ufff9-\ufffb\U000e0000-\U000e0fff]"
-)
+# What ordinary writing needs: line breaks, joiners, and spaces of other widths.
+_KEPT = "\t\n\u200c\u200d\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 
 def link(*path: str, **query: str | None) -> str:
@@ -28,7 +25,7 @@ def link(*path: str, **query: str | None) -> str:
 
 def _visible(value: Any) -> Any:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], value)
+        return safe(value, keep=_KEPT)
     return "" if value is None else value
 
 

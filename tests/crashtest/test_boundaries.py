@@ -127,9 +127,10 @@ async def test_users_invariants_are_checked_where_workers_are_spawned_and_not_fo
         assert run.id == prepared[0], "not the first"
 
     def raises(run):
-        raise OSError("the provider is down")
+        if run.id != prepared[0]:
+            raise OSError("the provider is down")
 
-    checks = [prepare, holds, asserts, raises, lambda run: False]
+    checks = [prepare, holds, asserts, raises, lambda run: run.id == prepared[0]]
     matrix = await crash("liars", {"book": "looked_up"}, at=["answered"], invariants=checks)
     [cell] = matrix.cells
     assert prepared == [matrix.rehearsal.run, cell.run] and cell.kills == 1

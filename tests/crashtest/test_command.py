@@ -40,7 +40,8 @@ async def test_documented_pytest_example_passes(examples, sandbox):
 
 
 def test_breach_exits_1_with_a_timeline_reports_and_a_command_that_repeats_it(examples, sandbox, capsys):
-    # The provider books another amount, which only the documented invariant can know to be wrong.
+    # After the rehearsal it books another amount, which only the documented invariant can know to be wrong.
+    sandbox.fault("charges", "slow", seconds=0)
     sandbox.fault("charges", "wrong_data", times=None, store={"cents": "1\x1b[2J"})
     flags = ["--test-providers", "--at=ledger_update", "--junit=out/junit.xml", "--report=out/report.json"]
     assert main(["crashtest", "plan.yaml", *flags]) == 1
@@ -58,6 +59,40 @@ def test_breach_exits_1_with_a_timeline_reports_and_a_command_that_repeats_it(ex
     assert main([*shlex.split(cell["repeat"])[1:], "--json"]) == 0
     [again] = json.loads(capsys.readouterr().out)["cells"]
     assert (again["step"], again["boundary"], again["verdict"]) == ("pay", "ledger_update", "passed")
+
+
+STUMBLING = """
+from counterfoil.testing import before_run
+
+runs = []
+
+@before_run
+def stumble(plan, run_id):
+    runs.append(run_id)
+    if len(runs) == 2:
+        raise OSError("the provider is down")
+    if len(runs) == 3:
+        plan["steps"][0]["tool"] = "nothing"
+"""
+
+
+def test_error_in_a_cell_exits_1_and_keeps_the_other_cells_each_under_its_own_name(examples, sandbox, capsys):
+    Path("stumbling.py").write_text(STUMBLING)
+    flags = ["--invariants=stumbling.py", "--at=repeat_request", "--times=3", "--jobs=1", "--junit=junit.xml"]
+    assert main(["crashtest", "plan.yaml", "--test-providers", *flags]) == 1
+    said = capsys.readouterr().out
+    assert re.search(r"^repeat_request +ERROR$", said, re.MULTILINE), said
+    assert "2 with an error" in said and "the provider is down" in said and "no tool 'nothing'" in said
+    assert len(sandbox.live("charges")) == 2
+
+    suite = ElementTree.parse("junit.xml").find("testsuite")
+    assert [suite.get(each) for each in ("tests", "failures", "errors")] == ["4", "0", "2"]
+    assert [(case.get("name"), [each.tag for each in case]) for case in suite] == [
+        ("the rehearsal", []),
+        ("pay at repeat_request", ["error"]),
+        ("pay at repeat_request (2)", ["error"]),
+        ("pay at repeat_request (3)", []),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A crash test must be able to fail. Each lie is shown by the provider's own records too."""
 
+from counterfoil.testing import before_run
 from counterfoil.testing.crash.judge import AGREE, NO_ORPHAN, ONE_EFFECT
 
 
@@ -29,21 +30,26 @@ async def test_dedupes_for_is_breached_only_at_a_provider_that_ignores_keys(cras
 
 
 async def test_visible_within_that_is_too_short_is_a_breach(crash, sandbox):
-    sandbox.fault("entries", "lookup_lag", seconds=3600, times=None)
-    matrix = await crash("liars", {"book": "looked_up"}, at=["provider_done"])
+    @before_run
+    def lag_after_the_rehearsal(plan, run_id):
+        if sandbox.records("entries"):
+            sandbox.fault("entries", "lookup_lag", seconds=3600, times=None)
+
+    matrix = await crash(
+        "liars", {"book": "looked_up"}, at=["provider_done"], invariants=[lag_after_the_rehearsal]
+    )
     [cell] = matrix.cells
     assert broken(cell) == {ONE_EFFECT, AGREE}, cell
     assert "visible_within" in cell.breaches[0].detail
     assert len(made(sandbox, "entries", cell)) > 1
 
 
-async def test_tool_that_forgets_its_key_is_a_breach_though_its_lookup_sees_nothing(crash, sandbox):
+async def test_tool_that_forgets_its_key_is_a_breach_in_the_rehearsal_which_ends_the_test(crash, sandbox):
     matrix = await crash("liars", {"tell": "keyless"}, at=["answered"])
-    [cell] = matrix.cells
     assert broken(matrix.rehearsal) == {AGREE}
-    assert ONE_EFFECT in broken(cell), cell
-    assert "op.key" in cell.breaches[0].detail
-    assert len(made(sandbox, "messages", cell)) > 1
+    assert "op.key" in matrix.rehearsal.breaches[0].detail
+    assert (matrix.ok, matrix.cells, len(sandbox.records())) == (False, [], 1)
+    assert "No boundary was tried" in str(matrix)
 
 
 async def test_compensation_that_does_nothing_is_a_breach(crash, sandbox):

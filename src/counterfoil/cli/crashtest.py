@@ -15,7 +15,6 @@ from counterfoil.cli.common import (
     add_json,
     add_verb,
     print_json,
-    safe,
     say,
 )
 
@@ -68,12 +67,12 @@ def _crashtest(options: Options) -> int:
     if options.json:
         print_json(matrix)
     else:
-        print(*map(safe, str(matrix).split("\n")), sep="\n")
+        print(matrix)
     return 0 if matrix else FAILED
 
 
 def _progress(cell: Cell, done: int, total: int) -> None:
-    if cell.run and (cell.breaches or sys.stderr.isatty()):
+    if cell.verdict in ("breach", "error") or (cell.run and sys.stderr.isatty()):
         say(f"{done}/{total} {cell.title}: {cell.verdict.replace('_', ' ')}")
 
 

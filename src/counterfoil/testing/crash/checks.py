@@ -52,7 +52,7 @@ def load(path: Path) -> list[Function]:
     try:
         names = runpy.run_path(str(path))
     except Exception as error:
-        raise SetupError(f"{path} can't be loaded: {_described(error)}") from None
+        raise SetupError(f"{path} can't be loaded: {described(error)}") from None
     finally:
         sys.path[:] = before
     found: list[Function] = [
@@ -73,7 +73,7 @@ class Checks:
             try:
                 plan = await _call(setup, plan, run) or plan
             except Exception as error:
-                raise SetupError(f"{_name(setup)} couldn't prepare a run: {_described(error)}") from None
+                raise SetupError(f"{_name(setup)} couldn't prepare a run: {described(error)}") from None
         return plan
 
     async def breaches(self, run: Run) -> list[Breach]:
@@ -86,7 +86,7 @@ class Checks:
             except (KeyboardInterrupt, asyncio.CancelledError):
                 raise
             except BaseException as error:  # `pytest.fail` raises no Exception.
-                found.append(Breach(invariant=_name(check), detail=_described(error)))
+                found.append(Breach(invariant=_name(check), detail=described(error)))
         return found
 
 
@@ -102,7 +102,7 @@ def _name(function: Function) -> str:
     return str(getattr(function, "__name__", function))
 
 
-def _described(error: BaseException) -> str:
+def described(error: BaseException) -> str:
     if isinstance(error, AssertionError):
         return clean(str(error) or f"{traceback.extract_tb(error.__traceback__)[-1].line} failed")
     return clean(f"{type(error).__name__}: {error}")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from counterfoil.core import limits
 from counterfoil.core.errors import SetupError
-from counterfoil.core.plan import Plan, as_message, checked_name, parse
+from counterfoil.core.plan import Plan, checked_name, parse
 from counterfoil.core.states import State
 from counterfoil.core.values import Message
 from counterfoil.testing.crash import checks, judge
@@ -58,7 +58,8 @@ async def crashtest(
 ) -> Matrix:
     """Kill the plan's worker at every boundary of every step. docs/crashtest.md has each option.
 
-    It causes real effects, many times over. Raises SetupError, or Refused if the plan is.
+    It causes real effects, many times over. Up to the end of the rehearsal it raises SetupError, or
+    Refused if the plan is. After that, an error is the verdict of its cell.
     """
     if test_providers is not True:
         raise SetupError(
@@ -93,18 +94,29 @@ async def crashtest(
         run, first = await fresh()
         rehearsed = Trial(lab, subject, run, first)
         rehearsal = await run_of(rehearsed)
-        rows = {row.name: row for row in _rows(rehearsed.seen)}
+        # What is breached with no fault would be in every cell, each time with real effects.
+        rows = {} if rehearsal.breaches else {row.name: row for row in _rows(rehearsed.seen)}
         names = _chosen("step", steps, [*rows]) if rows else []
         wanted = [(rows[name], boundary) for _ in range(times) for name in names for boundary in boundaries]
         # Runs can overlap only if each has business identities of its own.
         slots = asyncio.Semaphore(jobs or (JOBS if run in json.dumps(first["steps"]) else 1))
         finished: list[Cell] = []
 
+        async def attempt(row: _Row, boundary: str) -> Cell:
+            trial = None
+            try:
+                trial = Trial(lab, subject, *await fresh(), row.name, boundary, row.refuse)
+                return _unless_spoilt(await run_of(trial), row, trial.seen)
+            except Exception as error:
+                so_far = (
+                    trial.cell("error") if trial else Cell(step=row.name, boundary=boundary, verdict="error")
+                )
+                return so_far.but(reason=checks.described(error))
+
         async def fill(row: _Row, boundary: str) -> Cell:
             if not (cell := _foregone(row, boundary)):
                 async with slots:
-                    trial = Trial(lab, subject, *await fresh(), row.name, boundary, row.refuse)
-                    cell = _unless_spoilt(await run_of(trial), row, trial.seen)
+                    cell = await attempt(row, boundary)
             finished.append(cell)
             if progress:
                 progress(cell, len(finished), len(wanted))
@@ -128,7 +140,7 @@ async def crashtest(
 
 
 def _normal(plan: Any) -> Message:
-    parsed = parse(as_message(plan), limits.STEPS)
+    parsed = parse(plan, limits.STEPS)
     return parsed.model_dump(mode="json", exclude_defaults=True) | {"intent": parsed.intent or "plan"}
 
 

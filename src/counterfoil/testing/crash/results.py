@@ -1,17 +1,20 @@
 """What a crash test found. Programs read these fields as JSON: add to them, and never take away."""
 
+from collections import Counter
 from typing import Literal
 from xml.etree import ElementTree
 
 from pydantic import Field, computed_field
 
+from counterfoil._spelling import safe
 from counterfoil.core.values import Frozen
 
-Verdict = Literal["breach", "not_reached", "needs_person", "pending", "passed", "not_applicable"]
+Verdict = Literal["breach", "error", "not_reached", "needs_person", "pending", "passed", "not_applicable"]
 
 # The worst first: of several runs of one cell, the matrix shows the worst.
 MARKS: dict[Verdict, str] = {
     "breach": "BREACH",
+    "error": "ERROR",
     "not_reached": "not reached",
     "needs_person": "person",
     "pending": "pending",
@@ -19,7 +22,7 @@ MARKS: dict[Verdict, str] = {
     "not_applicable": "-",
 }
 STEPS_ACROSS = 7
-BREACHES_SHOWN = 5
+TIMELINES_SHOWN = 5
 
 
 class Breach(Frozen):
@@ -55,13 +58,14 @@ class Cell(Frozen):
 
     def __str__(self) -> str:
         lines = [f"{MARKS[self.verdict]}: {self.title}" + (f", {self.status}" if self.status else "")]
+        lines += [f"  {self.reason}"] if self.reason else []
         lines += [f"  {each.invariant}: {each.detail}" for each in self.breaches]
         lines += [f"  {each.seconds:7.2f} s  {each.text}" for each in self.timeline]
         return _printable([*lines, f"  To repeat it: {self.repeat}"])
 
 
 class Matrix(Frozen):
-    """True if there was no breach, and some boundary was reached."""
+    """True if there was no breach and no error, and some boundary was reached."""
 
     intent: str
     rehearsal: Cell
@@ -76,11 +80,15 @@ class Matrix(Frozen):
     @property
     def ok(self) -> bool:
         reached = any(each.verdict in ("passed", "needs_person", "pending") for each in self.cells)
-        return reached and not self.breached
+        return reached and not self.breached and not self._errors
 
     @property
     def breached(self) -> list[Cell]:
         return [each for each in (self.rehearsal, *self.cells) if each.verdict == "breach"]
+
+    @property
+    def _errors(self) -> list[Cell]:
+        return [each for each in self.cells if each.verdict == "error"]
 
     def __bool__(self) -> bool:
         return self.ok
@@ -89,35 +97,49 @@ class Matrix(Frozen):
         return str(self)
 
     def __str__(self) -> str:
-        parts = [str(each) for each in self.breached[:BREACHES_SHOWN]]
-        if more := len(self.breached[BREACHES_SHOWN:]):
+        failed = [*self.breached, *self._errors]
+        parts = [str(each) for each in failed[:TIMELINES_SHOWN]]
+        if more := len(failed[TIMELINES_SHOWN:]):
             parts.append(f"The JSON has the timelines of {more} more.")
         reasons: dict[tuple[Verdict, str], dict[str, None]] = {}
         for cell in self.cells:
             if cell.verdict in ("not_reached", "needs_person", "pending"):
                 reasons.setdefault((cell.verdict, cell.reason), {})[cell.step or ""] = None
         notes = [f"{MARKS[verdict]} ({', '.join(steps)}): {why}" for (verdict, why), steps in reasons.items()]
+        if self.rehearsal.breaches:
+            notes.append("No boundary was tried, since there is a breach with nothing going wrong.")
         notes += [f"unchecked: {each}" for each in self.unchecked]
         return "\n\n".join([*parts, *self._tables(), _printable([*notes, self._summary()])])
 
     def junit(self) -> str:
         cells = [self.rehearsal, *self.cells]
-        skipped = [each for each in cells if each.verdict in ("not_reached", "not_applicable")]
-        counts = {"tests": len(cells), "failures": len(self.breached), "errors": 0, "skipped": len(skipped)}
+        skipped = ("not_reached", "not_applicable")
+        counts = {
+            "tests": len(cells),
+            "failures": len(self.breached),
+            "errors": len(self._errors),
+            "skipped": sum(each.verdict in skipped for each in cells),
+        }
         name = _printable([f"crashtest.{self.intent}"])
         root = ElementTree.Element("testsuites")
         suite = ElementTree.SubElement(
             root, "testsuite", {key: str(count) for key, count in counts.items()}, name=name
         )
         suite.set("time", f"{self.seconds:.2f}")
+        times: Counter[str] = Counter()
         for cell in cells:
+            # Readers of JUnit XML merge cases with the same name, and a later pass can hide a failure.
+            times[cell.title] += 1
+            title = cell.title if times[cell.title] == 1 else f"{cell.title} ({times[cell.title]})"
             case = ElementTree.SubElement(
-                suite, "testcase", classname=name, name=cell.title, time=f"{cell.seconds:.2f}"
+                suite, "testcase", classname=name, name=title, time=f"{cell.seconds:.2f}"
             )
             said = _printable([cell.breaches[0].detail if cell.breaches else cell.reason])
             if cell.breaches:
                 ElementTree.SubElement(case, "failure", message=said).text = str(cell)
-            elif cell in skipped:
+            elif cell.verdict == "error":
+                ElementTree.SubElement(case, "error", message=said).text = str(cell)
+            elif cell.verdict in skipped:
                 ElementTree.SubElement(case, "skipped", message=said)
             elif said:
                 ElementTree.SubElement(case, "system-out").text = said
@@ -140,13 +162,9 @@ class Matrix(Frozen):
 
     def _summary(self) -> str:
         runs = [each for each in (self.rehearsal, *self.cells) if each.run]
-        verdict = (
-            f"{len(self.breached)} with a breach"
-            if self.breached
-            else "no breach"
-            if self.ok
-            else "nothing reached"
-        )
+        failed = {"a breach": self.breached, "an error": self._errors}
+        verdict = ", ".join(f"{len(cells)} with {what}" for what, cells in failed.items() if cells)
+        verdict = verdict or ("no breach" if self.ok else "nothing reached")
         kills, own = sum(each.kills for each in runs), len(self.invariants)
         return (
             f"{self.intent}: {verdict}. Runs: {len(runs)}. Kills: {kills}. Invariants of your own: {own}. "
@@ -156,4 +174,4 @@ class Matrix(Frozen):
 
 def _printable(lines: list[str]) -> str:
     """A provider's text can't start a line of its own, steer a terminal or spoil XML."""
-    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+    return "\n".join(map(safe, lines))

@@ -92,10 +92,11 @@ class Trial:
         self._answers: dict[str, list[Message]] = {}
         self._moments: list[tuple[float, str]] = []
         self._patience = PATIENCE_SECONDS
+        self._began = time.time()
         self.seen: list[judge.Seen] = []
 
     async def run(self) -> Cell:
-        began, report = time.time(), None
+        report = None
         self._client = await self._connect(self._lab.temporal)
         try:
             self._start(self._queue)
@@ -107,20 +108,21 @@ class Trial:
             breaches = [Breach(invariant=AT_REST, detail=str(stuck))]
         finally:
             await self._clear_away()
-        verdict: Verdict
-        verdict, reason = ("breach", "") if breaches or not report else self._verdict(report)
+        cell = self.cell("breach") if breaches or not report else self.cell(*self._verdict(report))
+        return cell.but(status=report.status.value if report else None, breaches=breaches)
+
+    def cell(self, verdict: Verdict, reason: str = "") -> Cell:
+        """The run so far."""
         return Cell(
             step=self._orders["step"],
             boundary=self._orders["boundary"],
             verdict=verdict,
             reason=reason,
-            status=report.status.value if report else None,
             run=self._run,
             kills=self._orders["kills"],
-            seconds=round(time.time() - began, 2),
-            breaches=breaches,
+            seconds=round(time.time() - self._began, 2),
             timeline=[
-                Moment(seconds=round(at - began, 2), text=text.strip())
+                Moment(seconds=round(at - self._began, 2), text=text.strip())
                 for at, text in sorted(self._moments, key=lambda each: each[0])
             ],
         )

@@ -63,6 +63,23 @@ async def test_ctrl_c_stops_watching_and_leaves_the_transaction(cli, client, dep
     assert "-it's is awaiting_approval" in shown.out
 
 
+async def test_run_says_when_its_worker_has_died_and_ends_once_another_is_back(
+    deployment, reference, sandbox
+):
+    worker = await deployment.spawn("worker.py")
+    with Terminal("run", ORDER, env=deployment.env) as terminal:
+        await eventually(lambda: "Waiting." in terminal.drawn)
+        before = len(terminal.drawn)
+        worker.end()
+        said = "No worker is answering. The transaction carries on when one is back."
+        await eventually(lambda: said in " ".join(terminal.drawn[before:].split()), 120)
+        client = await deployment.serve(reference)
+        await eventually(lambda: "A worker is answering again." in terminal.drawn[before:], 120)
+        await client.approve((await client.inbox()).gates[0].id, by="dana")
+        assert await asyncio.to_thread(terminal.process.wait, 120) == 0
+    assert len(sandbox.live("purchase_orders")) == 1
+
+
 async def test_undo_on_a_terminal_asks_first(client, deployment, sandbox):
     await until(await client.submit(read_plan(str(UPGRADE))), "committed")
     for reply, code, left in (("\n", 2, 3), ("y\n", 0, 0)):

@@ -10,16 +10,19 @@ from rich.spinner import Spinner
 from counterfoil.cli.views import reports
 from counterfoil.cli.views.screen import command, console, indented, line, show, text
 from counterfoil.client.transaction import Transaction
+from counterfoil.core.errors import Unavailable
 from counterfoil.core.reports import Case, Gate, Report
 from counterfoil.core.states import AT_REST
 
 LIVE_ROWS = 12
+WORKER_CHECK_SECONDS = 2.0
 
 
 async def follow(tx: Transaction, tenant: str | None) -> Report:
     """The last report. Each gate and case is announced once, with the command that decides it."""
     live = Live(console=console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
     announced: set[str] = set()
+    minding = asyncio.create_task(_mind_workers(tx, live))
     try:
         async for report in tx.watch():
             waiting: list[Gate | Case] = [*report.gates, *report.cases]
@@ -42,8 +45,34 @@ async def follow(tx: Transaction, tenant: str | None) -> Report:
         )
         raise
     finally:
+        minding.cancel()
         live.stop()
     return report
+
+
+async def _mind_workers(tx: Transaction, live: Live) -> None:
+    """`watch` waits through an outage without a word, which would look like a slow step."""
+    answering = True
+    while True:
+        await asyncio.sleep(WORKER_CHECK_SECONDS)
+        if await _is_answered(tx) == answering:
+            continue
+        answering, drawing = not answering, live.is_started
+        live.stop()
+        gone = "No worker is answering. The transaction carries on when one is back."
+        show(["A worker is answering again." if answering else gone], stderr=True)
+        if drawing:
+            live.start(refresh=True)
+
+
+async def _is_answered(tx: Transaction) -> bool:
+    # A query leaves nothing in Temporal, as a report does, but it also fails when the workflow is gone.
+    if await tx._line.transport.progress(tx._workflow) is None:
+        try:
+            await tx.report()
+        except Unavailable:
+            return False
+    return True
 
 
 def _frame(report: Report) -> RenderableType:

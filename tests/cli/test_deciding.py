@@ -9,6 +9,7 @@ import pytest
 
 import counterfoil as cf
 from tests.cli.commands import FAX, TRANSFER, UPGRADE, finished, printed_command
+from tests.stories.plans import plan_of
 from tests.support.serving import until
 from tests.support.waiting import eventually
 
@@ -41,6 +42,25 @@ async def test_printed_commands_approve_a_gate_and_resolve_a_case(cli, at_gate, 
     assert (await until(tx, "committed")).receipts[0].provider_reference == "fax_1"
     assert len(sandbox.requests("faxes")) == 1
     assert (await cli("inbox")).out == "Nothing is waiting for a person.\n"
+
+
+@pytest.mark.parametrize(("timeout", "offered"), [(3600, False), (0.5, True)])
+async def test_show_says_why_not_executed_is_no_choice_yet(cli, deployment, timeout, offered):
+    @cf.tool(effect="irreversible", identity=["name"], timeout=timeout, resolve_within=0.1)
+    async def send(op, name: str):
+        raise ConnectionResetError
+
+    client = await deployment.serve(cf.Runtime([send], pause_allowance=1))
+    tx = await client.submit(plan_of(("send", {"name": "a"})))
+    await client.approve((await until(tx, "awaiting_approval")).gates[0].id, by="dana")
+
+    async def is_at_its_case():
+        return [("not_executed" in each.choices) for each in (await tx.report()).cases] == [offered]
+
+    await eventually(is_at_its_case, interval=0.2)
+    shown = (await cli("show", tx.intent)).out
+    assert ("not_executed: it did not happen" in shown) == offered
+    assert ("not_executed becomes a choice only once no attempt can still land" in shown) != offered
 
 
 @pytest.mark.parametrize("verb", ["deny", "cancel"])

@@ -2,8 +2,10 @@
 
 import pytest
 
+import counterfoil as cf
+from tests.stories.plans import plan_of, story
 from tests.support.serving import until
-from tests.web.rig import MARKUP, at_gate, lost_fax, refused_refund, serving, story, token
+from tests.web.rig import MARKUP, at_gate, lost_fax, refused_refund, serving, token
 
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 
@@ -168,3 +170,18 @@ async def test_page_warns_while_no_worker_runs(deployment, reference, browse, ex
         await deployment.stop()
         await expect(page.locator("#warning")).to_contain_text("No worker is running")
         await expect(page.locator("#approvals")).to_be_visible()
+
+
+async def test_case_page_says_why_it_does_not_offer_not_executed_yet(deployment):
+    @cf.tool(effect="irreversible", identity=["name"], timeout=3600, resolve_within=0.1)
+    async def send(op, name: str):
+        raise ConnectionResetError
+
+    client = await deployment.serve(cf.Runtime([send]))
+    tx, gate = await at_gate(client, plan_of(("send", {"name": "a"})))
+    await client.approve(gate.id, by="dana")
+    [case] = (await until(tx, "needs_review")).cases
+    async with serving(client) as door:
+        await door.sign_in("dana")
+        page = (await door.http.get(f"/cases/{case.id}")).text
+    assert "choice-not_executed" not in page and "only once no attempt can still land" in page

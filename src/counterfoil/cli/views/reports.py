@@ -32,6 +32,7 @@ _CHOICES = {
     "undone": "someone has undone it at the provider",
     "accept": "leave things as they are",
 }
+_NOT_YET = "not_executed becomes a choice only once no attempt can still land"
 
 
 def report(found: Report, *, in_full: bool = False) -> Iterator[Piece]:
@@ -162,6 +163,10 @@ def case(found: Case) -> Iterator[Piece]:
             ("opened", when(found.opened_at)),
             ("due", when(found.deadline)),
             *listed("choices", meanings),
+            (
+                "not yet",
+                _NOT_YET if found.kind == "unknown" and "not_executed" not in found.choices else None,
+            ),
         ]
     )
     yield command("resolve", found.id, "--as", "CHOICE", "--by", "YOUR_NAME")

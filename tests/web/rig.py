@@ -16,9 +16,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
-import yaml
 from filelock import FileLock
 
+from tests.stories.plans import story
 from tests.support.serving import ROOT, until
 
 MANUAL = ROOT / "docs" / "serve.md"
@@ -102,11 +102,6 @@ def documented(name, folder):
     [code] = re.findall(rf"```python\n# {name}\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     (folder / name).write_text(code)
     return folder / name
-
-
-def story(name):
-    plan = yaml.safe_load((ROOT / "workflows" / name).read_text())
-    return plan | {"intent": unique(plan["intent"])}
 
 
 def unique(name):

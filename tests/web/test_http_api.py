@@ -5,8 +5,9 @@ import sys
 
 import counterfoil as cf
 from counterfoil.core.signing import new_key, public_key
+from tests.stories.plans import story
 from tests.support.waiting import eventually
-from tests.web.rig import at_gate, bearer, refusal, refused_refund, serving, story, token, unique
+from tests.web.rig import at_gate, bearer, refusal, refused_refund, serving, token, unique
 
 CHARGE = {"tool": "charge", "args": {"invoice": "INV-1", "customer": "42", "cents": 500}}
 

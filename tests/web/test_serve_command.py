@@ -10,8 +10,9 @@ from string import Template
 import httpx
 import psutil
 
+from tests.stories.plans import story
 from tests.support.waiting import eventually
-from tests.web.rig import MANUAL, SECRET, at_gate, documented, signed, story, token
+from tests.web.rig import MANUAL, SECRET, at_gate, documented, signed, token
 
 COMMAND = "from counterfoil.cli import main; raise SystemExit(main())"
 
@@ -92,7 +93,7 @@ async def test_serve_explains_what_stops_it_in_one_line(deployment):
         for args, before, words in [
             ([f"--port={taken.getsockname()[1]}"], "", "already in use"),
             (["empty.py"], "", "has no Service named 'service'"),
-            ([], "import sys; sys.modules['fastapi'] = None; ", "install counterfoil[web]"),
+            ([], "import sys; sys.modules['fastapi'] = None; ", "pip install 'counterfoil[web]'"),
         ]:
             process = await start(deployment, *args, before=before)
             [line] = (await process.communicate())[0].decode().splitlines()

@@ -3,7 +3,8 @@ import time
 import pytest
 
 import counterfoil as cf
-from tests.web.rig import SECRET, at_gate, refusal, serving, settings, story, token
+from tests.stories.plans import story
+from tests.web.rig import SECRET, at_gate, refusal, serving, settings, token
 
 PROXY = {"x-counterfoil-proxy-secret": token("proxy")}
 

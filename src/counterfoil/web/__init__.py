@@ -1,9 +1,11 @@
 """The service: a review page, an HTTP API, and a door for providers' webhooks."""
 
-from importlib.util import find_spec
+from counterfoil._extras import extra
 
-if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
-    raise ModuleNotFoundError("The service needs the web extra: install counterfoil[web].", name="fastapi")
+with extra("web"):
+    import fastapi  # noqa: F401
+    import jinja2  # noqa: F401
+    import uvicorn  # noqa: F401
 
 from counterfoil.web._people import Agent, Reviewer, SingleSignOn
 from counterfoil.web._service import Service, Site

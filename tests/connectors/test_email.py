@@ -9,6 +9,8 @@ import counterfoil as cf
 from counterfoil.connectors.email import Smtp
 from tests.connectors import standins
 from tests.connectors.calls import call
+from tests.stories.plans import plan_of
+from tests.support.serving import until
 
 MESSAGE = {"notice": "n", "to": ["ada@example.com", "bob@example.com"], "subject": "Hello", "body": "Hi"}
 
@@ -59,6 +61,39 @@ def test_some_recipients_refused_is_partly_executed(message, mailbox):
         message().send()
     assert raised.value.result.accepted == mailbox.envelopes[0].rcpt_tos == ["ada@example.com"]
     assert raised.value.result.refused == {"bob@example.com": "550 No such user"}
+
+
+@pytest.mark.parametrize(("choice", "ending"), [("executed", "committed"), ("accept", "closed")])
+async def test_when_one_of_three_is_refused_the_other_two_are_never_mailed_again(
+    email_rig, mailbox, deployment, choice, ending
+):
+    mailbox.refuse["eve@example.com"] = "450 Greylisted"
+    send_email = email_rig.tools()["send_email"]
+    args = MESSAGE | {"to": [*MESSAGE["to"], "eve@example.com"]}
+    client = await deployment.serve(cf.Runtime([send_email]))
+    tx = await client.submit(plan := plan_of(("send_email", args)))
+    await client.approve((await until(tx, "awaiting_approval")).gates[0].id, by="dana")
+    [case] = (await until(tx, "needs_review")).cases
+    assert case.kind == "partial" and "refused for eve@example.com" in case.summary
+
+    # A second send would now get through, to all three.
+    mailbox.refuse.clear()
+    await deployment.stop()
+    await deployment.serve(cf.Runtime([send_email], busy_wait=0.1))
+    assert (await (await client.submit(plan)).report()).cases == [case]
+    for resend in ("retry", "not_executed"):
+        with pytest.raises(cf.Refused, match="is not a choice"):
+            await client.resolve(case.id, resend, by="dana")
+    await client.resolve(case.id, choice, by="dana")
+    assert (await tx.result(60)).status == ending
+
+    again = plan_of(("send_email", args))
+    if ending == "committed":
+        assert (await (await client.submit(again)).result(60)).receipts[0].replayed
+    else:
+        with pytest.raises(cf.Refused, match="busy"):
+            await client.submit(again)
+    assert [each.rcpt_tos for each in mailbox.envelopes] == [MESSAGE["to"]]
 
 
 @pytest.mark.parametrize(("second", "meaning"), [("550 No", "Rejected"), ("450 Greylisted", "NotExecuted")])

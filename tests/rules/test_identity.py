@@ -35,8 +35,11 @@ def test_one_number_in_any_spelling_and_keys_in_any_order_are_one_intention(worl
 
 def test_instalments_in_the_identity_are_two_payments(world):
     w = world(tool("charge", identity=["ref", "link"]))
-    for n, instalment in enumerate([1, 2, 2]):
+    receipts = [
         w.client.call("charge", {"ref": "INV-1", "link": instalment}, intent=f"pay-{n}")
+        for n, instalment in enumerate([1, 2, 2])
+    ]
+    assert ["NOTHING NEW HAPPENED" in str(each) for each in receipts] == [False, False, True]
     assert [each["link"] for each in w.provider.records] == [1, 2]
 
 

@@ -152,6 +152,18 @@ def test_stored_500_with_a_lookup_that_cannot_rule_it_out_becomes_a_case(world):
     assert [each["key"] for each in w.provider.requests] == [case.key] * 3
 
 
+def test_stored_500_over_an_effect_that_the_lookup_misses_is_never_a_second_effect(world):
+    charge = tool("charge", lookup=None, dedupes_for=HOUR, resolve_within=600)
+    charge.lookup(visible_within=cf.FOREVER)(lambda op: [])
+    w = world(charge)
+    w.provider.dedupes.add("charge")
+    w.provider.always("charge", After(RuntimeError("HTTP 500, stored")))
+    (case,) = w.run(plan("charge")).cases
+    w.provider.dedupes.clear()
+    w.advance(2 * DAY)
+    assert (case.kind, w.case().id, w.provider.live) == ("unknown", case.id, ["charge-1"])
+
+
 def test_no_key_and_no_lookup_is_one_send_and_then_a_case(world):
     w = world(tool("book"), tool("fax", lookup=None))
     w.provider.next("fax", LOST_RESPONSE)

@@ -26,6 +26,7 @@ MASK = "**********"
 _SECRETS = (SecretStr, SecretBytes, Secret)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Frozen(BaseModel):
@@ -68,7 +69,7 @@ def clean(text: object, most: int = limits.NOTE_CHARS) -> str:
 
 def size(value: Any) -> int:
     """The bytes that a value takes in a Temporal payload."""
-    return len(json.dumps(value, separators=(",", ":")))
+    return len(_compact(value))
 
 
 def flaw(value: Any, most_bytes: int) -> str | None:

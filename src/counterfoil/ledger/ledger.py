@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 CACHED_TRANSACTIONS = 1000
 CACHED_OPERATIONS = 12_000
+# A finished transaction is kept only if it is long, since its report is then read in pages.
+QUICK_TO_LOAD = 32
 
 _FORMS = "Use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE."
 
@@ -94,6 +96,8 @@ class Ledger:
     def give_back(self, f: Facts) -> None:
         with self._lock:
             self._drop(f.tx.id)
+            if not f.tx.active and len(f.ops) <= QUICK_TO_LOAD:
+                return
             self._cache[f.tx.id] = (f, len(f.ops))
             self._cached_operations += len(f.ops)
             while len(self._cache) > CACHED_TRANSACTIONS or self._cached_operations > CACHED_OPERATIONS:

@@ -19,6 +19,7 @@ from counterfoil.engine.upgrades import hold_after_restore
 from counterfoil.temporal import search, settings, telemetry
 from counterfoil.temporal.embedded import FOLDER, embedded_server
 from counterfoil.temporal.flags import add_flags
+from counterfoil.temporal.inline import InlineExecutor
 from counterfoil.temporal.plugin import RuntimePlugin
 from counterfoil.temporal.runtime import Runtime
 from counterfoil.temporal.telemetry_logs import format_logs
@@ -28,7 +29,7 @@ CACHED_WORKFLOWS = 1000
 
 
 def main(runtime: Runtime, argv: Sequence[str] | None) -> None:
-    parser = argparse.ArgumentParser(description="Run a Counterfoil worker until SIGINT or SIGTERM.")
+    parser = argparse.ArgumentParser(description="Run a Counterfoil worker until SIGINT or SIGTERM.", allow_abbrev=False)
     add_flags(parser)
     serve(runtime, parser.parse_args(argv))
 
@@ -66,6 +67,7 @@ async def running(
         client,
         task_queue=queue,
         plugins=[plugin],
+        workflow_task_executor=InlineExecutor(SLOTS),
         max_cached_workflows=CACHED_WORKFLOWS,
         max_concurrent_workflow_tasks=SLOTS // 2,
         max_concurrent_activities=SLOTS,

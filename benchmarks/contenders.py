@@ -5,8 +5,10 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from dbos import DBOS
+from temporalio.client import Client
 from temporalio.worker import Worker
 
+import counterfoil as cf
 from benchmarks import plain_saga, steps
 
 PLAIN, OURS, OURS_LOCAL, PEER = "Plain saga", "Counterfoil", "Counterfoil, `local=True`", "DBOS"
@@ -35,6 +37,8 @@ async def contenders(deployment, dbos_url):
         return name
 
     client = await deployment.serve(steps.runtime())
+    # On a connection of its own, as in another process, a client gets no eager start.
+    apart = await cf.connect(temporal=await Client.connect(deployment.address), task_queue=deployment.queue)
     DBOS(config={"name": "benchmark", "system_database_url": dbos_url, "log_level": "ERROR"})
     DBOS.launch()
     sagas = [plain_saga.PlainSaga, plain_saga.TunedSaga, plain_saga.LocalSaga]
@@ -51,6 +55,8 @@ async def contenders(deployment, dbos_url):
                 "Plain, the same with local activities": partial(plain, plain_saga.LocalSaga, True),
                 OURS: partial(steps.run, client, "step"),
                 OURS_LOCAL: partial(steps.run, client, "local"),
+                f"{OURS}, client apart": partial(steps.run, apart, "step"),
+                f"{OURS_LOCAL}, client apart": partial(steps.run, apart, "local"),
                 PEER: dbos_saga,
             }
     finally:

@@ -1,18 +1,21 @@
 """Latency and throughput. Each round runs every contender once, and a ratio is taken within its round."""
 
 import asyncio
+import gc
 import statistics
 import time
 
-from benchmarks.contenders import OURS, OURS_LOCAL, PEER, PLAIN, contenders
+from benchmarks.contenders import OURS_LOCAL, PEER, PLAIN, contenders
 
 IN_FLIGHT = 32
+LATENCY_SECONDS = 0.8
+THROUGHPUT_SECONDS = 3.0
 
 
 async def latency(run, steps):
-    """The median of a few runs, one at a time, in milliseconds."""
+    """The median of runs one at a time, in milliseconds."""
     times = []
-    for _ in range(max(30 // (steps + 2), 3)):
+    while len(times) < 5 or sum(times) < LATENCY_SECONDS:
         began = time.perf_counter()
         await run(steps)
         times.append(time.perf_counter() - began)
@@ -20,15 +23,18 @@ async def latency(run, steps):
 
 
 async def throughput(run, steps):
-    """Plans a second."""
+    """Plans a second, up to the end of the last one that was started in time."""
 
     async def lane():
-        for _ in range(each):
+        count = 0
+        while time.perf_counter() < began + THROUGHPUT_SECONDS:
             await run(steps)
+            count += 1
+        return count
 
-    each, began = max(9 // steps, 1) if steps > 1 else 4, time.perf_counter()
-    await asyncio.gather(*(lane() for _ in range(IN_FLIGHT)))
-    return IN_FLIGHT * each / (time.perf_counter() - began)
+    began = time.perf_counter()
+    counts = await asyncio.gather(*(lane() for _ in range(IN_FLIGHT)))
+    return sum(counts) / (time.perf_counter() - began)
 
 
 def spread(values):
@@ -38,7 +44,9 @@ def spread(values):
 async def measure(deployment, dbos_url, sizes, rounds):
     async with contenders(deployment, dbos_url) as runs:
         for run in runs.values():
-            await asyncio.gather(*(run(3) for _ in range(8)))
+            await asyncio.gather(*(run(3) for _ in range(IN_FLIGHT)))
+        # As a worker does. Otherwise whoever allocates the most would pay to walk everyone's imports.
+        gc.freeze()
         print("| Steps | | Latency, ms | against plain | Plans/s | against plain |\n|" + " --- |" * 6)
         for steps in sizes:
             found = {(name, how): [] for name in runs for how in (latency, throughput)}
@@ -60,7 +68,7 @@ async def measure(deployment, dbos_url, sizes, rounds):
                     cells.append("" if name == PLAIN else against(name, PLAIN, how))
                 print(f"| {steps} | {name} | {' | '.join(cells)} |", flush=True)
             print(f"| {steps} | {OURS_LOCAL}, against DBOS | | | | {against(OURS_LOCAL, PEER, throughput)} |")
-        for name in (PLAIN, OURS, OURS_LOCAL):
+        for name in (each for each in runs if each != PEER):
             history = await deployment.temporal.get_workflow_handle(await runs[name](3)).fetch_history()
             print(f"\nHistory events for 3 steps, {name}: {len(history.events)}", end="")
         print()

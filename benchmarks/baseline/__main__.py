@@ -33,7 +33,7 @@ async def saga(lab, look_first):
 async def counterfoil():
     plan = yaml.safe_load((ROOT / "workflows" / "upgrade.yaml").read_bytes())
     matrix = await crashtest(plan, test_providers=True, worker=ROOT / "worker.py", steps=[*STEPS])
-    assert all(each.verdict in ("passed", "breach") for each in matrix.cells), matrix
+    assert matrix.cells and all(each.verdict in ("passed", "breach") for each in matrix.cells), matrix
     return {at: sum(each.boundary == at for each in matrix.breached) for at in BOUNDARIES}
 
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from counterfoil.client.blocking import connect_sync
+    from counterfoil.client.blocking import SyncClient, SyncTransaction, connect_sync
     from counterfoil.client.client import Client, connect
     from counterfoil.client.transaction import Transaction
     from counterfoil.core.errors import (
@@ -44,6 +44,8 @@ __all__ = [
     "Runtime",
     "SetupError",
     "Standing",
+    "SyncClient",
+    "SyncTransaction",
     "Tool",
     "Transaction",
     "Unavailable",
@@ -54,7 +56,7 @@ __all__ = [
 
 # Names load on first use: `--help` needs none of them, and an agent's process needs no ledger.
 _HOMES = {
-    "client.blocking": ["connect_sync"],
+    "client.blocking": ["SyncClient", "SyncTransaction", "connect_sync"],
     "client.client": ["Client", "connect"],
     "client.transaction": ["Transaction"],
     "core.errors": [
@@ -74,12 +76,13 @@ _HOMES = {
     "core.values": ["FOREVER"],
     "temporal.runtime": ["Runtime"],
 }
+_MODULES = ("testing", "types")
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "testing":
-            return import_module("counterfoil.testing")
+        if name in _MODULES:
+            return import_module(f"counterfoil.{name}")
         for module, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(import_module(f"counterfoil.{module}"), name)
@@ -87,4 +90,4 @@ if not TYPE_CHECKING:
         raise AttributeError(f"module 'counterfoil' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return [*__all__, "testing"]
+        return [*__all__, *_MODULES]

@@ -41,17 +41,21 @@ def exported(temporal_server, tmp_path_factory):
             client = await deployment.serve(RUNTIME)
             args = {"invoice": "Zoë-1", "pin": SECRET, "rate": 0.1}
             tx = await client.submit({"intent": name, "steps": [{"id": "pay", "tool": "wire", "args": args}]})
-            await client.approve((await until(tx, "awaiting_approval")).gates[0].id, by="ada", key=ADA)
+            await client.approve(
+                (await until(tx, "awaiting_approval")).gates[0].id, by="ada", signing_key=ADA
+            )
             (case,) = (await until(tx, "needs_review")).cases
-            await client.resolve(case.id, "executed", by="ada", note=f"the bank saw {SECRET}", key=ADA)
+            await client.resolve(
+                case.id, "executed", by="ada", note=f"the bank saw {SECRET}", signing_key=ADA
+            )
             await until(tx, "committed")
             await client.evidence(
                 case.key, outcome="executed", result={"id": "w_1", "pin": SECRET}, source="bank"
             )
-            whole, journal = await client.export(name, key=AUDITOR), await tx.journal()
+            whole, journal = await client.export(name, signing_key=AUDITOR), await tx.journal()
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(limits, "PAGE_BYTES", 1500)
-                paged = await client.export(name, key=AUDITOR)
+                paged = await client.export(name, signing_key=AUDITOR)
             return SimpleNamespace(file=whole, paged=paged, journal=journal)
         finally:
             await deployment.close()
@@ -187,8 +191,8 @@ async def test_the_commands_of_the_audit_manual_work(deployment, reference, cli,
     assert hook in (ROOT / "activities/billing.py").read_text()
 
     before = (tmp_path / "record.json").read_text()
-    code, printed = await cli("export", name, "--key", "auditor.key", "--out", "record.json")
+    code, printed = await cli("export", name, "--signing-key", "auditor.key", "--out", "record.json")
     assert code == 2 and "File exists" in printed and (tmp_path / "record.json").read_text() == before
-    code, printed = await cli("export", "no-such-intent", "--key", "auditor.key")
+    code, printed = await cli("export", "no-such-intent", "--signing-key", "auditor.key")
     assert code == 2 and "There is no transaction" in printed
-    assert json.loads((await cli("export", name, "--key", "auditor.key"))[1])["signer"] == public
+    assert json.loads((await cli("export", name, "--signing-key", "auditor.key"))[1])["signer"] == public

@@ -162,11 +162,11 @@ async def test_signed_decision_counts_from_the_cli_and_as_a_printed_signal(
 
     tx, approve = await start("one")
     assert "sign" in (await cli(*approve, code=2)).err
-    await cli(*approve, "--key", key)
+    await cli(*approve, "--signing-key", key)
     await until(tx, "committed")
 
     tx, approve = await start("two")
-    approve += ["--key", key, "--note", "it's fine \u202e", "--print-signal"]
+    approve += ["--signing-key", key, "--note", "it's fine \u202e", "--print-signal"]
     printed = (await cli(*approve)).out
     assert (await cli(*approve, "--intent", tx.intent, "--tenant", "acme")).out == printed
     assert (await tx.report()).status == "awaiting_approval" and sent == ["one"]

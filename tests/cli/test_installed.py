@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from counterfoil.sandbox.reference import PARTS
-from counterfoil.temporal._processes import running
+from counterfoil.temporal.devserver.processes import running
 from tests.cli.commands import finished
 from tests.support.processes import Tethered
 from tests.support.serving import ROOT

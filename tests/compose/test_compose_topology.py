@@ -24,7 +24,7 @@ import temporalio.client
 
 from counterfoil.sandbox import Sandbox
 from counterfoil.temporal import search, sweeper
-from counterfoil.temporal._command import free_port
+from counterfoil.temporal.devserver.command import free_port
 from tests.support.postgres import postgres_programs
 from tests.support.processes import Tethered
 from tests.support.serving import ROOT

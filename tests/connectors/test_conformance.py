@@ -127,7 +127,7 @@ async def test_tool_that_claims_no_deduplication_is_sent_once():
     venue = Venue("ignores the key")
     findings = await check(venue.tool(dedupes_for=None), {"guest": "ada"}, records=venue.records)
     assert findings and venue.sends == 1
-    assert "not claimed  book repeat" in str(findings)
+    assert "not_claimed  book repeat" in str(findings)
 
 
 async def test_records_that_cannot_see_the_effect_fail_the_check():

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from counterfoil.cli import main
-from counterfoil.temporal._processes import running
+from counterfoil.temporal.devserver.processes import running
 from tests.support.serving import ROOT
 from tests.support.waiting import eventually_sync
 
@@ -43,7 +43,7 @@ def test_breach_exits_1_with_a_timeline_reports_and_a_command_that_repeats_it(ex
     # After the rehearsal it books another amount, which only the documented invariant can know to be wrong.
     sandbox.fault("charges", "slow", seconds=0)
     sandbox.fault("charges", "wrong_data", times=None, store={"cents": "1\x1b[2J"})
-    flags = ["--test-providers", "--at=ledger_update", "--junit=out/junit.xml", "--report=out/report.json"]
+    flags = ["--test-providers", "--at=ledger_update", "--junit=out/junit.xml", "--out=out/report.json"]
     assert main(["crashtest", "plan.yaml", *flags]) == 1
     said = capsys.readouterr().out
     assert re.search(r"^ledger_update +BREACH$", said, re.MULTILINE), said

@@ -151,7 +151,7 @@ async def test_agents_sdk_guardrail_stops_a_call_before_it_is_made(client, sandb
 
 async def test_without_pausing_the_model_is_told_of_the_gate(client, intent):
     tx = await client.begin(intent)
-    agent = PydanticAI(await PydanticAI.tools(tx, wait=60, pause=False), [[("transfer", TRANSFER)]])
+    agent = PydanticAI(await PydanticAI.tools(tx, wait=60, pause_at_gate=False), [[("transfer", TRANSFER)]])
     assert await agent.run() == 0
     assert (await tx.report()).gates[0].id in agent.told["call-0-0"]
 

@@ -16,7 +16,7 @@ import counterfoil as cf
 from counterfoil.engine.requests import ask
 from counterfoil.ledger import registry, schema, tables
 from counterfoil.ledger.ledger import Ledger
-from counterfoil.temporal._command import free_port
+from counterfoil.temporal.devserver.command import free_port
 from tests.ledger.bank import answer, engine_on, records, request, run, submit
 from tests.support.postgres import PostgresServer
 

@@ -102,7 +102,7 @@ async def test_stdio_acts_as_the_agent_and_tenant_of_its_flags(client, deploymen
         (["--host=0.0.0.0"], " ", "Set COUNTERFOIL_MCP_TOKEN"),
         (["--host="], "", "Set COUNTERFOIL_MCP_TOKEN"),
         (["--host=::"], "", "Set COUNTERFOIL_MCP_TOKEN"),
-        (["--http"], "short", "16 or more ASCII characters"),
+        (["--http"], "short", "at least 24 ASCII characters"),
     ],
 )
 def test_http_is_never_open_beyond_loopback_without_a_token(flags, token, said, monkeypatch, capsys):

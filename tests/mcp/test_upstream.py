@@ -79,7 +79,7 @@ async def test_upstream_error_after_a_write_is_unknown_and_never_resent(notes, d
 
 
 async def test_upstream_error_means_what_the_contract_says(notes, deployment, intent):
-    tool = notes.tool(key="key", not_executed="^.*rate limited$", rejected="no such folder|read-only")
+    tool = notes.tool(key_arg="key", not_executed="^.*rate limited$", rejected="no such folder|read-only")
     client = await deployment.serve(cf.Runtime([tool], policy=STANDING))
     notes.errors = [(False, "read-only"), (False, "rate limited")]
     refused = await client.call("write", {"title": "a"}, intent=f"{intent}-1", wait=60)
@@ -105,7 +105,7 @@ async def test_upstream_that_is_down_is_tried_again_once_it_is_back(notes, deplo
 
 
 async def test_upstream_schema_is_shown_and_enforced_before_anything_is_sent(notes, deployment, intent):
-    client = await deployment.serve(cf.Runtime([notes.tool(key="key")], policy=STANDING))
+    client = await deployment.serve(cf.Runtime([notes.tool(key_arg="key")], policy=STANDING))
     [shown] = await client.tools()
     assert (shown.description, shown.args_schema["required"]) == ("Write a note.", ["title"])
     assert shown.args_schema["properties"].keys() == {"title", "copies", "op_", "to"}
@@ -131,7 +131,7 @@ def test_wrong_upstream_declaration_stops_with_its_remedy(notes, tmp_path):
 
     mistakes = {
         "has no tool 'wirte'. It has: write": lambda: notes.upstream.tool("wirte"),
-        "has no argument 'token'": lambda: notes.tool(key="token"),
+        "has no argument 'token'": lambda: notes.tool(key_arg="token"),
         "is no regular expression": lambda: notes.tool(rejected="("),
         "as a URL, or as a list": lambda: Upstream("mcp-server-git -v"),
         "Check its command or URL": lambda: Upstream([tmp_path / "absent"]).tool("write"),

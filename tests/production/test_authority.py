@@ -75,13 +75,13 @@ async def test_the_client_is_told_of_a_refused_decision_and_the_journal_notes_it
     [gate] = (await until(tx, "awaiting_approval")).gates
     for decide, by, key in [(client.deny, "dana", None), (client.approve, "omar", OMAR)]:
         with pytest.raises(cf.Refused, match="not_allowed"):
-            await decide(gate.id, by=by, key=key)
-    await client.approve(gate.id, by="dana", key=DANA)
+            await decide(gate.id, by=by, signing_key=key)
+    await client.approve(gate.id, by="dana", signing_key=DANA)
     with pytest.raises(cf.Refused, match="decided already"):
-        await client.approve(gate.id, by="dana", key=DANA)
+        await client.approve(gate.id, by="dana", signing_key=DANA)
     assert (await tx.result(120)).status == "committed"
     with pytest.raises(cf.Refused, match="isn't signed"):
-        await client.undo(tx.intent, by="dana", key=STRANGER)
+        await client.undo(tx.intent, by="dana", signing_key=STRANGER)
     assert len(await ignored(tx)) == 4
     assert [each["action"] for each in provider.records()] == ["pay", "ship"]
 
@@ -124,6 +124,6 @@ async def test_the_worker_with_the_credentials_judges_an_approval_by_its_own_pol
     await client.approve(gate.id, by="dana")
     [again] = (await until(tx, "awaiting_approval")).gates
     assert again.id != gate.id and provider.records() == []
-    await client.approve(again.id, by="dana", key=DANA)
+    await client.approve(again.id, by="dana", signing_key=DANA)
     assert (await tx.result(120)).status == "committed"
     assert [each["worker"] for each in provider.records("ship")] == ["vault"]

@@ -1,4 +1,4 @@
-"""`python -m tests.released.record VERSION`: keep this code's ledger, and a history of each kind of path."""
+"""`python -m tests.released.record VERSION`: keep this code's interface, its ledger and its histories."""
 
 import asyncio
 import gzip
@@ -13,6 +13,7 @@ import temporalio.client
 
 import counterfoil as cf
 from counterfoil.temporal import names, search
+from tests.released.interface import interface
 from tests.released.shop import Shop, plan
 from tests.support.serving import Deployment, until
 from tests.support.temporal import TemporalServer
@@ -94,7 +95,10 @@ async def record(into):
         temporal = await temporalio.client.Client.connect(server.address, identity="recorder")
         await search.register(temporal)
         deployment = Deployment(server.address, temporal, "counterfoil", Path(folder))
-        client = await deployment.serve(Shop().runtime())
+        nearby = await deployment.serve(Shop().runtime())
+        await nearby.call("note", {"text": "started eagerly"}, intent="eager")
+        apart = await temporalio.client.Client.connect(server.address, identity="recorder")
+        client = await cf.connect(temporal=apart, task_queue=deployment.queue)
         await take_every_path(client, temporal)
         intents = [each.intent for each in (await client.list()).transactions]
         reports = {
@@ -104,7 +108,7 @@ async def record(into):
         await deployment.stop()
 
         into.mkdir()
-        for name, value in (("reports", reports), ("histories", kept)):
+        for name, value in (("reports", reports), ("histories", kept), ("interface", interface())):
             (into / f"{name}.json.gz").write_bytes(gzip.compress(json.dumps(value).encode(), mtime=0))
         with closing(sqlite3.connect(Path(folder, "ledger.db"))) as db:
             db.execute("VACUUM INTO ?", [str(into / "ledger.sqlite")])

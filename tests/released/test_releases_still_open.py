@@ -1,4 +1,4 @@
-"""What each release stored opens whole in this one: its workflow histories, and its ledger."""
+"""Each release's interface is kept in this one, and its workflow histories and its ledger open whole."""
 
 import gzip
 import json
@@ -16,6 +16,7 @@ import counterfoil as cf
 from counterfoil.engine.driver import Driver
 from counterfoil.ledger import schema
 from counterfoil.temporal.workflows import WORKFLOWS
+from tests.released.interface import interface
 from tests.released.shop import Shop, plan
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/ledger.sqlite"))
@@ -27,6 +28,10 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: fol
 
 def stored(release, name):
     return json.loads(gzip.decompress((release / f"{name}.json.gz").read_bytes()))
+
+
+def test_every_public_name_argument_flag_and_route_is_still_there(release):
+    assert set(stored(release, "interface")) - set(interface()) == set()
 
 
 async def replay_failures(release, most=None):
@@ -47,6 +52,7 @@ async def test_every_history_replays(release):
         "WORKFLOW_EXECUTION_CONTINUED_AS_NEW",
         "WORKFLOW_EXECUTION_CANCEL_REQUESTED",
         "UPSERT_WORKFLOW_SEARCH_ATTRIBUTES",
+        "WORKFLOW_EXECUTION_UPDATE_COMPLETED",
         "TIMER_FIRED",
         "TIMER_CANCELED",
     }

@@ -220,12 +220,12 @@ def test_once_approvers_have_keys_only_their_own_signature_of_this_decision_coun
     decision = {"gate": w.run(plan("wire")).gates[0].id, "by": "dana"}
     for key in (None, sam):
         with refused("not_allowed", "isn't signed by 'dana'"):
-            w.approve(key=key)
+            w.approve(signing_key=key)
     w.signal("approve", signing.sign(dana, "deny", decision))
     w.signal("approve", signing.sign(dana, "approve", decision | {"gate": "gate_0"}) | decision)
     w.signal("approve", decision | {"signature": 7})
     assert w.provider.requests == []
-    assert (w.approve(key=dana).status, w.provider.live) == ("committed", ["wire-1"])
+    assert (w.approve(signing_key=dana).status, w.provider.live) == ("committed", ["wire-1"])
 
 
 def test_approval_is_void_if_its_approver_is_removed_before_the_send(world):

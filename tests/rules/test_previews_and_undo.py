@@ -38,7 +38,8 @@ def test_check_shows_envelopes_gates_residue_and_the_point_of_no_return(world):
         "escalation": "a case for finance",
         "gate": "plan",
         "residue": "A fee",
-        "amount": "1 USD",
+        "amount": 1,
+        "currency": "USD",
         "forecast": "send",
     }
     assert preview.gates == [
@@ -123,7 +124,7 @@ def test_undo_preview_names_the_residue_and_what_can_no_longer_be_undone(world):
     w.advance(DAY)
     preview = w.client.preview_undo("it")
     assert (preview.residue, w.provider.history[3:]) == (["A fee"], [])
-    assert {each.step: each.why for each in preview.cannot} == {
+    assert {each.step: each.reason for each in preview.cannot} == {
         "b": "undo_b had to run within 60 min",
         "wire": "it has no compensation",
     }

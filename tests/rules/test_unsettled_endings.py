@@ -48,7 +48,7 @@ def test_undo_preview_names_a_step_that_was_closed_while_unknown(world, effect):
 
     (obstacle,) = w.client.preview_undo("it").cannot
     assert obstacle.step == "wire"
-    assert "may have happened" in obstacle.why
+    assert "may have happened" in obstacle.reason
 
 
 def test_undo_never_releases_a_hold_whose_confirm_was_closed_while_unknown(world):

@@ -15,7 +15,7 @@ from temporalio.worker import Replayer
 
 from counterfoil.core.reports import Stats
 from counterfoil.engine import driver
-from counterfoil.temporal.telemetry_metrics import GAUGES
+from counterfoil.temporal.telemetry.metrics import GAUGES
 from counterfoil.temporal.workflows import WORKFLOWS
 from tests.support.serving import ROOT, Deployment, until
 from tests.support.waiting import eventually

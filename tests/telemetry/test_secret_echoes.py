@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 import counterfoil as cf
 from counterfoil.core import limits
-from counterfoil.temporal.telemetry_logs import fields_of
+from counterfoil.temporal.telemetry.logs import fields_of
 
 SECRET = 'sesame/é \\ "open"\n@sesame'
 ECHOES = {

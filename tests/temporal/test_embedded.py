@@ -17,15 +17,15 @@ import pytest
 from temporalio.client import Client, WorkflowExecutionStatus
 
 from counterfoil.core.errors import SetupError
-from counterfoil.temporal import embedded
-from counterfoil.temporal._command import free_port
-from counterfoil.temporal._processes import running
-from counterfoil.temporal.embedded import embedded_server, find_server
+from counterfoil.temporal.devserver import embedded
+from counterfoil.temporal.devserver.command import free_port
+from counterfoil.temporal.devserver.embedded import embedded_server, find_server
+from counterfoil.temporal.devserver.processes import running
 from tests.support.waiting import eventually
 
 WORKER = """
 import asyncio, pathlib, signal, sys
-from counterfoil.temporal import embedded
+from counterfoil.temporal.devserver import embedded
 
 async def main():
     embedded.PORT = embedded.UI_PORT = 0
@@ -269,5 +269,5 @@ def test_a_damaged_record_is_no_server(home, record):
 
 
 def test_importing_it_loads_neither_temporal_nor_the_installer():
-    code = "import sys, counterfoil.temporal.embedded; print({'temporalio', 'rattler'} & set(sys.modules))"
+    code = f"import sys, {embedded.__name__}; print({{'temporalio', 'rattler'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

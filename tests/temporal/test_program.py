@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from counterfoil.core.errors import SetupError
-from counterfoil.temporal import program
-from counterfoil.temporal.program import temporal_program
+from counterfoil.temporal.devserver import program
+from counterfoil.temporal.devserver.program import temporal_program
 
 CURRENT = "temporal version 1.7.0 (Server 1.31.0, UI 2.49.1)"
 
@@ -107,7 +107,7 @@ async def test_a_download_that_stalls_is_given_up_and_leaves_no_process(proxy, m
 async def test_processes_that_start_together_install_once_over_a_broken_copy(cached):
     script(cached, "truncated")
     (cached.parent / "partial" / "left by a killed install").mkdir(parents=True)
-    code = "import asyncio, counterfoil.temporal.program as p; print(asyncio.run(p.temporal_program()))"
+    code = f"import asyncio, {program.__name__} as p; print(asyncio.run(p.temporal_program()))"
     runs = await asyncio.gather(
         *(
             asyncio.to_thread(subprocess.run, [sys.executable, "-c", code], capture_output=True, text=True)

@@ -124,8 +124,8 @@ async def test_service_signs_decisions_and_asks_for_the_role_of_an_undo(deployme
     ]
     client = await deployment.serve(cf.Runtime([seat], policy=cf.Policy(approvers=approvers)))
     reviewers = [
-        Reviewer("dana", token=token("dana"), roles="admin", key=f"{key}\r\n"),
-        Reviewer("femi", token=token("femi"), key=key),
+        Reviewer("dana", token=token("dana"), roles="admin", signing_key=f"{key}\r\n"),
+        Reviewer("femi", token=token("femi"), signing_key=key),
         Reviewer("ivan", token=token("ivan"), roles="admin"),
     ]
     plan = {"intent": unique("seat"), "steps": [{"id": "a", "tool": "seat", "args": {"user": "ada"}}]}

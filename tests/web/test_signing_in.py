@@ -115,7 +115,7 @@ def test_unsafe_settings_are_refused_with_the_remedy():
         (lambda: Agent("bot", token=None), "at least 24"),
         (lambda: Reviewer("dana", token=""), "at least 24"),
         (lambda: Reviewer("dana", tenant=""), "tenant is missing"),
-        (lambda: Reviewer("dana", key="ed25519:public"), "not a private key"),
+        (lambda: Reviewer("dana", signing_key="ed25519:public"), "not a private key"),
         (lambda: SingleSignOn(secret=""), "at least 24"),
         (lambda: Service(**settings(agents=[Agent("bot", token=token("dana"))])), "the same token"),
         (lambda: Service(reviewers=[Reviewer("dana"), Reviewer("Dana")]), "listed twice"),

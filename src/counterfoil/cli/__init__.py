@@ -19,6 +19,7 @@ VERBS = [
     "running",
     "reading",
     "deciding",
+    "keys",
     "steering",
     "serve",
     "mcp",

@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from counterfoil.cli.common import (
     FAILED,
@@ -21,10 +19,7 @@ from counterfoil.cli.common import (
     say,
     with_client,
 )
-
-if TYPE_CHECKING:
-    from counterfoil.cli.views.screen import Piece
-    from counterfoil.core.audit import Audit
+from counterfoil.cli.keys import read_public_key, read_signing_key
 
 EXPORT_BYTES = 1024**3
 
@@ -42,7 +37,7 @@ def register(commands: Commands) -> None:
 
     export = add_verb(commands, "export", _export, "write a transaction's whole record, signed")
     export.add_argument("intent", metavar="INTENT")
-    export.add_argument("--key", required=True, metavar="FILE", help="a private key, from `keygen`")
+    export.add_argument("--signing-key", required=True, metavar="FILE", help="a private key, from `keygen`")
     export.add_argument("--out", metavar="FILE", help="a new file to write (default: standard output)")
     add_connection(export)
 
@@ -63,48 +58,21 @@ def _period(text: str) -> float:
 
 
 def _audit(options: Options) -> int:
+    from counterfoil.cli.views import overviews
     from counterfoil.cli.views.screen import output
 
     found = with_client(options, lambda client: client.audit(since=options.since, tools=options.tool))
-    output(options, found, _view)
+    output(options, found, overviews.audit)
     return FAILED if found.discrepancies else 0 if found.complete else UNAVAILABLE
-
-
-def _view(found: Audit) -> Iterator[Piece]:
-    from counterfoil.cli.views.screen import fields, heading, table, text
-
-    yield text(f"Sent since {found.since:%Y-%m-%d %H:%M:%S} UTC", "bold")
-    rows = [
-        (
-            each.tool,
-            f"{each.operations:,}",
-            f"{each.compared:,}",
-            "-" if each.listed is None else f"{each.listed:,}",
-        )
-        for each in found.coverage
-    ]
-    yield table(("tool", ">operations", ">compared", ">listed"), rows) if rows else "  nothing"
-    for covered in (each for each in found.coverage if each.problem):
-        yield from heading(f"The audit of {covered.tool} is incomplete. {covered.problem}", "bold yellow")
-    for each in found.discrepancies:
-        yield from heading(f"{each.kind}: {each.tool}. {each.detail}", "bold red")
-        yield fields(
-            [
-                *((name, getattr(each, name)) for name in ("intent", "tenant", "step", "key", "case")),
-                ("at the provider", ", ".join(each.references)),
-            ]
-        )
-    yield from heading(f"Discrepancies: {len(found.discrepancies) or 'none'}")
 
 
 def _export(options: Options) -> int:
     import json
 
-    from counterfoil.cli.planfile import read_text
     from counterfoil.core.errors import SetupError
 
-    key = read_text(options.key, "invalid_args").strip()
-    signed = with_client(options, lambda client: client.export(options.intent, key=key))
+    key = read_signing_key(options.signing_key)
+    signed = with_client(options, lambda client: client.export(options.intent, signing_key=key))
     if options.out is None:
         print_json(signed)
         return 0
@@ -123,7 +91,7 @@ def _verify(options: Options) -> int:
     from counterfoil.core.errors import Refused
     from counterfoil.core.export import SECTIONS, NotGenuine, verified
 
-    key = _public_key(options.public_key)
+    key = read_public_key(options.public_key)
     try:
         if os.path.getsize(options.file) > EXPORT_BYTES:
             raise Refused(
@@ -151,17 +119,3 @@ def _verify(options: Options) -> int:
         ),
     )
     return 0
-
-
-def _public_key(given: str) -> str:
-    from counterfoil.cli.planfile import read_text
-    from counterfoil.core.errors import Refused, SetupError
-    from counterfoil.core.signing import read_public
-
-    key = given if given.strip().startswith("ed25519") else read_text(given, "invalid_args")
-    try:
-        read_public(key)
-    except SetupError:
-        remedy = "Give the one that `counterfoil keygen` printed, which starts 'ed25519:'."
-        raise Refused("invalid_args", "--public-key is not a public key.", remedy) from None
-    return key

@@ -38,7 +38,7 @@ def register(commands: Commands) -> None:
     add("--jobs", type=int, metavar="N", help="runs at once (default: 4 if each has its own $run, or 1)")
     add("--local", action="store_true", help="run the tools as local activities")
     add("--junit", metavar="FILE", help="also write JUnit XML")
-    add("--report", metavar="FILE", help="also write the JSON")
+    add("--out", metavar="FILE", help="also write the JSON")
     add_connection(parser)
     add_json(parser)
 
@@ -51,19 +51,21 @@ def _crashtest(options: Options) -> int:
 
     plan = read_plan(options.plan)
     # Found out now, and not after the minutes that the runs take.
-    for path in filter(None, (options.junit, options.report)):
+    for path in filter(None, (options.junit, options.out)):
         _write(path, "", "a")
     same = ("test_providers", "worker", "invariants", "at", "times", "jobs", "local", "agent", "tenant")
     given = {name: getattr(options, name) for name in same}
     matrix = asyncio.run(crashtest(plan, steps=options.step, progress=_progress, **given))
-    matrix = matrix.but(
-        rehearsal=_with_command(matrix.rehearsal, options),
-        cells=[_with_command(each, options) for each in matrix.cells],
+    matrix = matrix.model_copy(
+        update={
+            "rehearsal": _with_command(matrix.rehearsal, options),
+            "cells": [_with_command(each, options) for each in matrix.cells],
+        }
     )
     if options.junit:
         _write(options.junit, matrix.junit())
-    if options.report:
-        _write(options.report, matrix.model_dump_json(indent=2))
+    if options.out:
+        _write(options.out, matrix.model_dump_json(indent=2))
     if options.json:
         print_json(matrix)
     else:
@@ -86,8 +88,8 @@ def _with_command(cell: Cell, options: Options) -> Cell:
         "step": cell.step,
         "at": cell.boundary,
     }
-    return cell.but(
-        repeat=shlex.join([*words, *(f"--{name}={each}" for name, each in flags.items() if each)])
+    return cell.model_copy(
+        update={"repeat": shlex.join([*words, *(f"--{name}={each}" for name, each in flags.items() if each)])}
     )
 
 

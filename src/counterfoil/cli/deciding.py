@@ -1,9 +1,7 @@
-"""What a person decides, and the key that signs it."""
+"""What a person decides."""
 
 from __future__ import annotations
 
-import os
-import re
 import shlex
 import sys
 from argparse import ArgumentParser
@@ -16,13 +14,12 @@ from counterfoil.cli.common import (
     Commands,
     Options,
     add_client_verb,
-    add_json,
-    add_verb,
     answer,
     print_json,
     say,
     with_client,
 )
+from counterfoil.cli.keys import read_signing_key
 
 if TYPE_CHECKING:
     from counterfoil.client.client import Client
@@ -48,17 +45,13 @@ def register(commands: Commands) -> None:
     undo.add_argument("--yes", action="store_true", help="don't ask before going ahead")
     _add_person(undo)
 
-    keygen = add_verb(commands, "keygen", _keygen, "make a key that signs a person's decisions")
-    keygen.add_argument("name", metavar="NAME", help="the person, as they will give it in --by")
-    keygen.add_argument("--role", action="append", default=[], help="a role that they hold; may be repeated")
-    keygen.add_argument("--out", metavar="FILE", help="where to keep the private key (default: NAME.key)")
-    add_json(keygen)
-
 
 def _add_person(parser: ArgumentParser) -> None:
     parser.add_argument("--by", required=True, metavar="NAME", help="the person who decides")
     parser.add_argument("--note", default="", metavar="TEXT", help="why, for the journal")
-    parser.add_argument("--key", metavar="FILE", help="sign with this private key; - reads standard input")
+    parser.add_argument(
+        "--signing-key", metavar="FILE", help="sign with this private key; - reads standard input"
+    )
 
 
 def _add_decision(parser: ArgumentParser, verb: str) -> None:
@@ -75,7 +68,7 @@ def _add_decision(parser: ArgumentParser, verb: str) -> None:
 def _decide(options: Options) -> int:
     from counterfoil.cli.planfile import json_option
 
-    key, resolving = _private_key(options), options.verb == "resolve"
+    key, resolving = _signing_key(options), options.verb == "resolve"
     result = json_option("--result", options.result) if resolving else None
     if options.print_signal:
         subject = {"case": options.id, "as": options.choice} if resolving else {"gate": options.id}
@@ -85,7 +78,7 @@ def _decide(options: Options) -> int:
         return 0
 
     async def send(client: Client) -> Decided:
-        person = {"by": options.by, "note": options.note, "key": key}
+        person = {"by": options.by, "note": options.note, "signing_key": key}
         if resolving:
             return await client.resolve(options.id, options.choice, result=result, **person)
         return await (client.approve if options.verb == "approve" else client.deny)(options.id, **person)
@@ -103,10 +96,10 @@ def _decide(options: Options) -> int:
 def _print_signal(options: Options, message: Message, key: str | None) -> None:
     import json
 
-    from counterfoil.client.client import _signed
+    from counterfoil.client.line import decision
     from counterfoil.core.plan import checked_name, workflow_id
 
-    payload = _signed(options.verb, message, key)
+    payload = decision(options.verb, message, key)
     if options.intent:
         workflow = workflow_id(options.tenant, checked_name("intent", options.intent))
     else:
@@ -149,7 +142,7 @@ async def _workflow_of(client: Client, name: str) -> str:
 def _address() -> list[str]:
     """`temporal` reads the same settings as we do, but knows nothing of a folder's dev server."""
     from counterfoil.temporal import settings
-    from counterfoil.temporal.embedded import find_server
+    from counterfoil.temporal.devserver.embedded import find_server
 
     server = None if settings.configured() else find_server(Path.cwd())
     return ["--address", server.address] if server else []
@@ -160,7 +153,7 @@ def _undo(options: Options) -> int:
     from counterfoil.cli.views.progress import follow
     from counterfoil.cli.views.screen import output, show
 
-    key = _private_key(options)
+    key = _signing_key(options)
     preview = with_client(options, lambda client: client.preview_undo(options.intent, step=options.step))
     show([*previews.undo(preview), ""], stderr=options.json)
     # With nothing to run there is nothing to confirm, and the worker's refusal says why.
@@ -171,7 +164,9 @@ def _undo(options: Options) -> int:
         return REFUSED
 
     async def undo(client: Client) -> Report:
-        tx = await client.undo(options.intent, by=options.by, step=options.step, note=options.note, key=key)
+        tx = await client.undo(
+            options.intent, by=options.by, step=options.step, note=options.note, signing_key=key
+        )
         return await follow(tx, client.tenant)
 
     report = with_client(options, undo)
@@ -187,31 +182,5 @@ def _confirmed() -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _private_key(options: Options) -> str | None:
-    from counterfoil.cli.planfile import read_text
-
-    return None if options.key is None else read_text(options.key, "invalid_args").strip()
-
-
-def _keygen(options: Options) -> int:
-    from counterfoil.core.errors import SetupError
-    from counterfoil.core.plan import checked_name
-    from counterfoil.core.signing import new_key, public_key
-
-    name, private = checked_name("name", options.name), new_key()
-    path = options.out or re.sub(r"[^\w@-]+", "-", name).strip("-") + ".key"
-    try:
-        with open(path, "x", opener=lambda file, flags: os.open(file, flags, 0o600)) as file:
-            file.write(f"{private}\n")
-    except OSError as error:
-        raise SetupError(
-            f"No key was written to {path}: {error.strerror}. Name another with --out."
-        ) from None
-    public = public_key(private)
-    say(
-        f"The private key is in {path}. Keep it out of the repository, and where no agent can read it.",
-        "Add this to the worker's cf.Policy(approvers=[...]):",
-    )
-    data = {"name": name, "roles": options.role, "public_key": public, "file": path}
-    answer(options, data, f"cf.Approver(name={name!r}, roles={options.role!r}, keys={[public]!r})")
-    return 0
+def _signing_key(options: Options) -> str | None:
+    return None if options.signing_key is None else read_signing_key(options.signing_key)

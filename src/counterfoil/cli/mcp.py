@@ -41,6 +41,7 @@ def register(commands: Commands) -> None:
 
 
 def run(options: Options) -> int:
+    from counterfoil._serving import address_of
     from counterfoil.core.errors import SetupError
 
     try:
@@ -62,7 +63,7 @@ def run(options: Options) -> int:
         if listener is None:
             await transports.over_stdio(made)
         else:
-            say(f"Serving MCP as {client.agent} at http://{transports.address_of(listener)}/mcp")
+            say(f"Serving MCP as {client.agent} at http://{address_of(listener)}/mcp")
             await transports.over_http(made, listener, token)
 
     with_client(options, serve)

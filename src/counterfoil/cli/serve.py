@@ -83,7 +83,7 @@ def _user() -> str:
 
 def _dev_ui() -> str | None:
     from counterfoil.temporal import settings
-    from counterfoil.temporal.embedded import find_server
+    from counterfoil.temporal.devserver.embedded import find_server
 
     server = None if settings.configured() else find_server(Path.cwd())
     return server.ui_url if server else None

@@ -41,10 +41,12 @@ async def _audit_tool(
         except Unavailable as error:
             page["problem"] = silent[queue] = str(error)
         found.extend(map(Discrepancy.model_validate, page.get("discrepancies", ())))
-        covered = covered.but(
-            compared=covered.compared + page.get("compared", 0),
-            listed=page.get("listed"),
-            problem=covered.problem or page["problem"],
+        covered = covered.model_copy(
+            update={
+                "compared": covered.compared + page.get("compared", 0),
+                "listed": page.get("listed"),
+                "problem": covered.problem or page["problem"],
+            }
         )
         return page
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import temporalio.client
 
 from counterfoil.client import auditing
-from counterfoil.client.line import Line, duration, plain
+from counterfoil.client.line import Line, decision, duration, plain
 from counterfoil.client.transaction import Transaction
 from counterfoil.client.transport import TemporalTransport, Transport
 from counterfoil.core import limits
@@ -21,11 +21,11 @@ from counterfoil.core.reports import (
     Exposure,
     Filed,
     Inbox,
-    Listing,
     Preview,
     Receipt,
     Stats,
     ToolInfo,
+    TransactionPage,
     UndoPreview,
     Unmatched,
 )
@@ -52,7 +52,7 @@ async def connect(
 
 
 async def _embedded() -> dict[str, Any]:
-    from counterfoil.temporal.embedded import find_server
+    from counterfoil.temporal.devserver.embedded import find_server
 
     for _ in range(int(EMBEDDED_SECONDS / 0.1)):
         if server := find_server(Path.cwd()):
@@ -141,27 +141,34 @@ class Client:
         agent: str | None = None,
         limit: int = 100,
         after: str | None = None,
-    ) -> Listing:
+    ) -> TransactionPage:
         """Transactions, the newest first."""
-        return Listing.model_validate(
+        return TransactionPage.model_validate(
             await self._line.ask("list", status=status, of_agent=agent, limit=limit, after=after)
         )
 
     async def inbox(self, *, limit: int = 100, after: str | None = None) -> Inbox:
         return Inbox.model_validate(await self._line.ask("inbox", limit=limit, after=after))
 
-    async def approve(self, gate: str, *, by: str, note: str = "", key: str | None = None) -> Decided:
-        """`key` is the person's private key, where the policy asks for signatures."""
-        return await self._decide("approve", {"gate": gate, "by": by, "note": note or None}, key)
+    async def approve(self, gate: str, *, by: str, note: str = "", signing_key: str | None = None) -> Decided:
+        """`signing_key` is the person's private key, where the policy asks for signatures."""
+        return await self._decide("approve", {"gate": gate, "by": by, "note": note or None}, signing_key)
 
-    async def deny(self, gate: str, *, by: str, note: str = "", key: str | None = None) -> Decided:
-        return await self._decide("deny", {"gate": gate, "by": by, "note": note or None}, key)
+    async def deny(self, gate: str, *, by: str, note: str = "", signing_key: str | None = None) -> Decided:
+        return await self._decide("deny", {"gate": gate, "by": by, "note": note or None}, signing_key)
 
     async def resolve(
-        self, case: str, choice: str, *, by: str, note: str = "", result: Any = None, key: str | None = None
+        self,
+        case: str,
+        choice: str,
+        *,
+        by: str,
+        note: str = "",
+        result: Any = None,
+        signing_key: str | None = None,
     ) -> Decided:
         message = {"case": case, "as": choice, "by": by, "note": note or None, "result": result}
-        return await self._decide("resolve", message, key)
+        return await self._decide("resolve", message, signing_key)
 
     async def evidence(
         self,
@@ -192,12 +199,12 @@ class Client:
         return UndoPreview.model_validate(await self._line.ask("undo_preview", intent=intent, step=step))
 
     async def undo(
-        self, intent: str, *, by: str, step: str | None = None, note: str = "", key: str | None = None
+        self, intent: str, *, by: str, step: str | None = None, note: str = "", signing_key: str | None = None
     ) -> Transaction:
         """Compensate a finished transaction, or one step and those that come after it."""
         preview = await self.preview_undo(intent, step=step)
         message = {"transaction": preview.transaction, "step": step, "by": by, "note": note or None}
-        await self._line.ask("undo", intent=intent, input=_signed("undo", message, key))
+        await self._line.ask("undo", intent=intent, input=decision("undo", message, signing_key))
         return Transaction(self._line, preview.intent)
 
     async def pause(self, tool: str, *, by: str) -> None:
@@ -217,9 +224,9 @@ class Client:
         """Compare what was sent in the last `since` with what providers hold. A surplus opens a case."""
         return await auditing.audit(self._line, duration("since", since), tools)
 
-    async def export(self, intent: str, *, key: str) -> Message:
+    async def export(self, intent: str, *, signing_key: str) -> Message:
         """A transaction's whole record as JSON, signed with a private key, for `counterfoil verify`."""
-        return await auditing.export(self._line, checked_name("intent", intent), key)
+        return await auditing.export(self._line, checked_name("intent", intent), signing_key)
 
     async def _submit(
         self, plan: Written, intent: str | None, again: bool, **more: Any
@@ -238,18 +245,7 @@ class Client:
             await self._line.ask(verb, plan=as_message(plan), intent=intent, again=again)
         )
 
-    async def _decide(self, verb: str, message: Message, key: str | None) -> Decided:
+    async def _decide(self, verb: str, message: Message, signing_key: str | None) -> Decided:
         return Decided.model_validate(
-            await self._line.ask(verb, input=_signed(verb, message, key), durable=True)
+            await self._line.ask(verb, input=decision(verb, message, signing_key), durable=True)
         )
-
-
-def _signed(verb: str, message: Message, key: str | None) -> Message:
-    given: Message = plain(
-        {name: value for name, value in message.items() if value is not None}, "decision", limits.SIGNAL_BYTES
-    )
-    if key is None:
-        return given
-    from counterfoil.core.signing import sign
-
-    return sign(key, verb, given)

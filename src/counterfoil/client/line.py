@@ -69,6 +69,17 @@ def plain(value: Any, what: str, most_bytes: int) -> Any:
     return value
 
 
+def decision(verb: str, fields: Message, signing_key: str | None) -> Message:
+    """A person's decision as it is sent: signed, if they have a key."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    message: Message = plain(given, "decision", limits.SIGNAL_BYTES)
+    if signing_key is None:
+        return message
+    from counterfoil.core.signing import sign
+
+    return sign(signing_key, verb, message)
+
+
 def duration(name: str, value: Duration) -> float:
     try:
         return seconds(value)

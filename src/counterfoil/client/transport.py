@@ -150,6 +150,7 @@ class TemporalTransport:
                 task_timeout=names.TASK_TIMEOUT,
                 execution_timeout=None if request.get("durable") else timedelta(seconds=ANSWER_SECONDS),
                 rpc_timeout=2 * RPC_TIMEOUT,
+                request_eager_start=nearby.has_worker(self.temporal, self.queue),
             )
         except RPCError as error:
             raise self._no_server(error) from None

@@ -27,7 +27,7 @@ class Finding:
 
     operation: str
     claim: Literal["effect", "result", "lookup", "repeat"]
-    verdict: Literal["held", "failed", "not claimed"]
+    verdict: Literal["held", "failed", "not_claimed"]
     detail: str
 
     def __str__(self) -> str:
@@ -208,7 +208,7 @@ class _Trial:
     async def _repeat(self, handler: Handler, op: cf.Operation, lag: float) -> None:
         if handler.contract.dedupes_for is None:
             detail = "it has no dedupes_for, so it is sent again only on proof that nothing happened."
-            self.findings.append(Finding(handler.key, "repeat", "not claimed", detail))
+            self.findings.append(Finding(handler.key, "repeat", "not_claimed", detail))
             return
         await asyncio.sleep(self._repeat_after)
         before = await self._snapshot()

@@ -10,8 +10,8 @@ from counterfoil.core.facts import Facts, Rules
 from counterfoil.core.gates import open_plan_gate
 from counterfoil.core.plan import FROM, Graph, Plan, references
 from counterfoil.core.records import Op, Terms
-from counterfoil.core.states import State, Status
-from counterfoil.core.terms import Who, check_size, differences, later_fields, needs_hooks, settle, sketch
+from counterfoil.core.states import Status
+from counterfoil.core.terms import Who, differences, later_fields, needs_hooks, settle, sketch
 from counterfoil.core.values import clean
 
 
@@ -32,18 +32,17 @@ def draft(plan: Plan, rules: Rules, who: Who) -> list[Draft]:
     drafts: list[Draft] = []
     handlers: dict[str, list[Handler]] = {}
     for step in graph.steps:
-        for number, way in enumerate(step.ways):
+        for number, way in enumerate(step._ways):
             try:
                 handler = rules.catalog.offered(way.tool)
                 rules.policy._require(who.agent, way.tool)
-                check_size(way.args)
                 _check_sources(way.args, handlers)
                 if later_fields(way.args) or needs_hooks(handler, rules.policy, who):
                     terms = sketch(handler, way.args, places)
                 else:
                     terms = settle(handler, way.args, rules.policy, who, {})
             except Refused as refused:
-                raise refused.at(step.id) from None
+                raise refused._at(step.id) from None
             handlers.setdefault(step.id, []).append(handler)
             drafts.append(Draft(step.id, number, graph.after[step.id], handler, terms))
     _check_order(graph, handlers)
@@ -57,7 +56,7 @@ def admit(f: Facts, drafts: Sequence[Draft]) -> None:
         try:
             bind_step(f, step)
         except Refused as refused:
-            raise refused.at(step) from None
+            raise refused._at(step) from None
     f.note("admitted", f"{len(f.steps)} steps, from {f.tx.agent}")
     open_plan_gate(f)
 
@@ -75,8 +74,7 @@ def bind_step(f: Facts, step: str) -> None:
     for way in ways if len(ways) > 1 else ():
         try:
             if way.terms.final and identity.first_receipt(f, way):
-                for earlier in ways[: way.way]:
-                    f.move(earlier, State.REJECTED, "the step was already done another way", superseded=True)
+                identity.skip_to(f, way)
                 identity.bind(f, way)
                 return
         except Refused as refused:
@@ -161,4 +159,4 @@ def _check_order(graph: Graph, handlers: dict[str, list[Handler]]) -> None:
                 f"It can't be undone, yet {missed!r} could still fail after it.",
                 f"Run the steps in this order: {order}.",
                 field="after",
-            ).at(name)
+            )._at(name)

@@ -91,7 +91,7 @@ def may_resend(f: Facts, op: Op) -> bool:
         return False
     if op.pending or op.refused or op.attempt >= contract.attempts:
         return False
-    listed = f.tx.tools is None or op.role != "step" or op.tool in f.tx.tools
+    listed = op.role != "step" or f.tx.lists(op.tool)
     allowed = listed and f.rules.policy._allows(op.agent, _tool(op))
     if op.role in ("step", "confirm") and not (f.tx.forward and allowed):
         # A resend may be what causes the effect. After the turn, that is only for want of any other

@@ -46,8 +46,8 @@ def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> 
 
 def require_listed(f: Facts, tool: str) -> None:
     """Checked again at the claim, since joining a transaction can narrow its tools."""
-    if f.tx.tools is not None and tool not in f.tx.tools:
-        remedy = f"Use one of: {', '.join(f.tx.tools)}."
+    if not f.tx.lists(tool):
+        remedy = f"Use one of: {', '.join(f.tx.tools or ())}."
         raise Refused("not_allowed", f"This transaction may not use {tool}.", remedy, field="tool")
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from counterfoil.core.values import FOREVER_SECONDS, Frozen
+from counterfoil.core.values import FOREVER_SECONDS, Record
 
 EffectClass = Literal["read_only", "idempotent", "compensatable", "irreversible"]
 GateLevel = Literal["plan", "step"]
@@ -10,20 +10,20 @@ GateLevel = Literal["plan", "step"]
 _STRICTNESS = {None: 0, "plan": 1, "step": 2}
 
 
-class Undo(Frozen):
+class Undo(Record):
     name: str
     residue: str | None = None
     within: float | None = None
     authority: str | None = None
 
 
-class Confirm(Frozen):
+class Confirm(Record):
     name: str
     within: float | None = None
     undo: Undo | None = None
 
 
-class Contract(Frozen):
+class Contract(Record):
     """A stored format: fields left at their default aren't stored, so a default never changes."""
 
     name: str

@@ -48,6 +48,7 @@ def _expire(f: Facts, agenda: Agenda) -> None:
 
 
 def _tend(f: Facts, op: Op, agenda: Agenda) -> None:
+    # Tending another operation may have given this one strays since the pass began.
     if apply_held(f, op) or review_strays(f, op) is not op:
         return
     if op.state in UNSENT:

@@ -16,8 +16,11 @@ from counterfoil.core.records import Awaited, CaseRecord, Decision, Effect, Find
 from counterfoil.core.signature import reference_of
 from counterfoil.core.states import State as S
 from counterfoil.core.states import Status
-from counterfoil.core.terms import check_size, sketch
+from counterfoil.core.terms import sketch
 from counterfoil.core.values import Message, clean, flaw, span
+
+# What the commands on show have in place of a name.
+PLACEHOLDER = "YOUR_NAME"
 
 
 def decide_gate(f: Facts, verb: str, message: Message, request: str) -> None:
@@ -137,6 +140,9 @@ def _decision(f: Facts, choice: str, message: Message, request: str) -> Decision
         remedy = f"Give text of at most {limits.NOTE_CHARS} characters."
         raise Refused("invalid_args", "The note is too long, or not text.", remedy, field="note")
     by = checked_name("person in 'by'", message.get("by"))
+    if by == PLACEHOLDER:
+        message_ = f"{PLACEHOLDER} is a placeholder, and names nobody."
+        raise Refused("invalid_args", message_, "Put your own name in its place.", field="by")
     signed = message if message.get("signature") else None
     return Decision(choice=choice, at=f.now, by=by, note=clean(note), request=request, signed=signed)
 
@@ -221,12 +227,10 @@ def _fix(f: Facts, op: Op, decision: Decision, given: Any) -> tuple[str, Terms] 
     args = {name: value for name, value in op.terms.args.items() if name in handler.signature.fields}
     args |= given if isinstance(given, dict) else {}
     try:
-        check_size(args)
-        handler.signature.read(args)
+        terms = sketch(handler, args, None)
     except Refused as refused:
         remedy = f"{decision.choice} runs {tool}: give its arguments as the result. {refused.remedy}"
         raise Refused(refused.code, refused.message, remedy, field="result") from None
-    terms = sketch(handler, args, None)
     if not f.rules.policy._holds(decision.by or "", terms.authority):
         message = f"{decision.by!r} lacks the role {terms.authority!r}, which {tool} needs."
         raise Refused("not_allowed", message, "Ask someone who has it.", field="by")

@@ -65,7 +65,7 @@ def _case(f: Facts, case: CaseRecord) -> list[str]:
 
 def _commands(f: Facts, verb: str, signal: str, message: Message) -> list[str]:
     if any(approver.keys for approver in f.rules.policy.approvers):
-        return ["```", f"counterfoil {verb} --by YOUR_NAME --key KEY_FILE", "```"]
+        return ["```", f"counterfoil {verb} --by YOUR_NAME --signing-key KEY_FILE", "```"]
     payload = json.dumps(message | {"by": "YOUR_NAME"})
     raw = [
         "temporal",

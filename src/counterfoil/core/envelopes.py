@@ -8,7 +8,7 @@ from counterfoil.core import identity, phrases
 from counterfoil.core.admission import Draft, add_ways, bind_step
 from counterfoil.core.errors import Refused
 from counterfoil.core.facts import Facts
-from counterfoil.core.gates import open_plan_gate, rule_of, standing_for
+from counterfoil.core.gates import open_plan_gate, rule_of, take_standing
 from counterfoil.core.readiness import prepared
 from counterfoil.core.records import Op, Terms
 from counterfoil.core.reports import Envelope, Preview
@@ -32,7 +32,7 @@ def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], 
         try:
             bind_step(f, step)
         except Refused as refused:
-            refusals[f.current(step).id] = refused.at(step)
+            refusals[f.current(step).id] = refused._at(step)
     open_plan_gate(f)
     for op in list(f.ops.values()):
         trial = trials.get((op.step, op.way), Trial())
@@ -40,7 +40,7 @@ def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], 
             try:
                 identity.bind(f, prepared(f, op, trial.terms))
             except Refused as refused:
-                refusals[op.id] = refused.at(op.step)
+                refusals[op.id] = refused._at(op.step)
         f.put(op, terms=f.ops[op.id].terms.hiding(trial.secrets))
 
     used: dict[str, Decimal] = {}
@@ -55,7 +55,7 @@ def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], 
         intent=f.tx.intent or None,
         goal=f.tx.goal,
         envelopes=envelopes,
-        gates=gates,
+        approvals=gates,
         residue=list(dict.fromkeys(each.residue for each in effects if each.residue)),
         point_of_no_return=next((each.step for each in effects if each.effect == "irreversible"), None),
         refusal=next((each.refusal for each in refusals.values()), None),
@@ -95,7 +95,7 @@ def _envelope(f: Facts, op: Op, trial: Trial, refused: Refused | None, used: dic
         escalation=phrases.escalation(contract),
         gate=gate,
         residue=contract.residue,
-        amount=str(op.terms.amount) if op.terms.amount else None,
+        **op.terms.price,
         forecast=forecast,
         reason=masked(reason, op.terms.secrets),
         result=masked(trial.result, op.terms.secrets),
@@ -115,17 +115,14 @@ def _forecast(op: Op, trial: Trial, refused: Refused | None) -> tuple[str, str]:
 
 
 def _gate(f: Facts, op: Op, used: dict[str, Decimal]) -> tuple[str | None, str]:
-    level, amount = op.contract.gate, op.terms.amount
+    level = op.contract.gate
     if level is None or op.replays:
         return None, "none needed"
     person = op.terms.authority or ("any approver" if op.terms.priced else "an approver")
     if op.gate:
         return "plan", f"{person} approves the plan, since {rule_of(op, level)}"
-    if level == "plan" and op.terms.priced and (standing := standing_for(f, op, used)):
-        used[standing.label] = used.get(standing.label, Decimal(0)) + (
-            abs(amount.value) if amount and not op.way else 0
-        )
-        return "standing", standing.label
+    if level == "plan" and op.terms.priced and (standing := take_standing(f, op, used)):
+        return "standing", standing._label
     when = (
         ""
         if op.terms.priced

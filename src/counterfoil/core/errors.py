@@ -75,7 +75,7 @@ class Refused(Exception):
             code=self.code, message=self.message, remedy=self.remedy, step=self.step, field=self.field
         )
 
-    def at(self, step: str) -> "Refused":
+    def _at(self, step: str) -> "Refused":
         """The same refusal, naming the step that met it."""
         return Refused(self.code, f"Step {step!r}: {self.message}", self.remedy, step, self.field)
 

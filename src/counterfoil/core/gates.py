@@ -18,9 +18,7 @@ def open_plan_gate(f: Facts) -> None:
     for op in f.ops.values():
         if op.contract.gate != "plan" or op.replays or op.superseded or not op.terms.priced:
             continue
-        if standing := standing_for(f, op, used):
-            used[standing.label] = used.get(standing.label, Decimal(0)) + (0 if op.way else _size(op))
-        else:
+        if not take_standing(f, op, used):
             listed.append(op)
     # One person decides a gate, so a step that needs a second role gets a gate of its own.
     role = next((op.terms.authority for op in listed if op.terms.authority), None)
@@ -46,26 +44,33 @@ def cleared(f: Facts, op: Op) -> bool:
     elif level == "plan":
         before = {op.approved_by: f.tx.standing.get(op.approved_by, 0) - _size(op)} if op.approved_by else {}
         used = f.tx.standing | before
-        if standing := standing_for(f, op, used):
-            if op.approved_by != standing.label:
-                f.update(standing=used | {standing.label: used.get(standing.label, Decimal(0)) + _size(op)})
-                f.put(op, approved_by=standing.label)
-                f.note("standing_approval", standing.label, op)
+        if standing := _standing_for(f, op, used):
+            if op.approved_by != standing._label:
+                f.update(standing=used | {standing._label: used.get(standing._label, Decimal(0)) + _size(op)})
+                f.put(op, approved_by=standing._label)
+                f.note("standing_approval", standing._label, op)
             return True
     _open(f, [op], op.step, op.terms.authority)
     return False
 
 
-def standing_for(f: Facts, op: Op, used: dict[str, Decimal]) -> Standing | None:
+def take_standing(f: Facts, op: Op, used: dict[str, Decimal]) -> Standing | None:
+    """Looking ahead through a plan: the standing approval that will pass a step, counted in `used`."""
+    if standing := _standing_for(f, op, used):
+        used[standing._label] = used.get(standing._label, Decimal(0)) + (0 if op.way else _size(op))
+    return standing
+
+
+def _standing_for(f: Facts, op: Op, used: dict[str, Decimal]) -> Standing | None:
     policy, amount = f.rules.policy, op.terms.amount
     for standing in policy.standing:
-        if not standing.applies(op.tool, op.agent, f.tx.tenant) or same_name(standing.by, op.agent):
+        if not standing._applies(op.tool, op.agent, f.tx.tenant) or same_name(standing.by, op.agent):
             continue
         if standing.until and standing.until.timestamp() <= f.now:
             continue
         if op.terms.authority and not policy._holds(standing.by, op.terms.authority):
             continue
-        total = used.get(standing.label, 0) + _size(op)
+        total = used.get(standing._label, 0) + _size(op)
         if (
             standing.up_to is None
             or not amount
@@ -122,8 +127,8 @@ def _signature_fits(f: Facts, by: str, verb: str, message: Message) -> bool:
 
 def _still_good(f: Facts, gate: GateRecord, decision: Decision) -> bool:
     """The worker that sends judges the approval by its own policy, not by that of the one that stored it."""
-    by = decision.by or ""
-    return f.rules.policy._holds(by, gate.role) and _signature_fits(f, by, "approve", decision.signed or {})
+    by, signed = decision.by or "", (decision.signed or {}) | {"gate": gate.id}
+    return f.rules.policy._holds(by, gate.role) and _signature_fits(f, by, "approve", signed)
 
 
 def _size(op: Op) -> Decimal:

@@ -59,6 +59,13 @@ def bind(f: Facts, op: Op) -> Op:
     )
 
 
+def skip_to(f: Facts, way: Op) -> None:
+    """An earlier transaction did a step by this alternate, so the ways before it must never be sent."""
+    for earlier in [f.ops[each] for each in f.steps[way.step]]:
+        if earlier.way < way.way and earlier.state is State.PREPARED:
+            f.move(earlier, State.REJECTED, "the step was already done another way", superseded=True)
+
+
 def unbind(f: Facts, op: Op) -> Op:
     return f.put(op, replays=None, key=None, generation=None, bound_at=None)
 

@@ -77,7 +77,7 @@ def recheck_wait(f: Facts, op: Op, done: int) -> float:
 
 
 def refuse(f: Facts, op: Op, refused: Refused) -> Op:
-    return f.move(op, S.REJECTED, refused.message, refusal=refused.at(op.step).refusal)
+    return f.move(op, S.REJECTED, refused.message, refusal=refused._at(op.step).refusal)
 
 
 def stall(f: Facts, op: Op, why: str) -> Op:

@@ -2,7 +2,7 @@
 
 from counterfoil.core.catalog import Handler
 from counterfoil.core.contract import Contract
-from counterfoil.core.reports import ToolInfo
+from counterfoil.core.reports import Case, Envelope, GatedStep, ToolInfo
 from counterfoil.core.values import FOREVER_SECONDS, span
 
 
@@ -46,6 +46,10 @@ def compensation(contract: Contract) -> str:
 def escalation(contract: Contract) -> str:
     endings = f"; endings: {', '.join(contract.outcomes)}" if contract.outcomes else ""
     return f"a case for {contract.escalate_to or 'any approver'}{endings}"
+
+
+def money(of: GatedStep | Case | Envelope) -> str | None:
+    return None if of.amount is None else f"{of.amount:,f} {of.currency}"
 
 
 def is_complete(contract: Contract) -> bool:

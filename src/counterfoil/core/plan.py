@@ -54,7 +54,7 @@ class Step(_Written):
     otherwise: list[Alternate] = Field(default_factory=list, max_length=limits.ALTERNATES)
 
     @property
-    def ways(self) -> list[Alternate]:
+    def _ways(self) -> list[Alternate]:
         return [Alternate.model_construct(tool=self.tool, args=self.args), *self.otherwise]
 
 
@@ -99,7 +99,7 @@ def parse(written: Any, most_steps: int) -> Plan:
         field = ".".join(place)
         subject = repr(field) if field else "It" if step else "The plan"
         refused = Refused("invalid_plan", f"{subject} {problem}.", _SHAPE, field=field or None)
-        raise (refused.at(step) if step else refused) from None
+        raise (refused._at(step) if step else refused) from None
     if (count := sum(1 + len(step.otherwise) for step in plan.steps)) > most_steps:
         raise too_many_steps(count, most_steps)
     return plan
@@ -148,7 +148,20 @@ def substitute(value: Any, fetch: Callable[[str], Any]) -> Any:
     return [substitute(item, fetch) for item in value] if isinstance(value, list) else value
 
 
-def pick(result: Any, source: str) -> Any:
+def sources(args: Message) -> list[str]:
+    """The steps whose results well-formed arguments take."""
+    return [str(each[FROM]).partition(".")[0] for each in references([*args.values()])]
+
+
+def with_results(args: Message, result_of: Callable[[str], Any]) -> Message:
+    """Each `$from` replaced. A result is never searched for more of them."""
+    return {
+        name: substitute(value, lambda source: _pick(result_of(source.partition(".")[0]), source))
+        for name, value in args.items()
+    }
+
+
+def _pick(result: Any, source: str) -> Any:
     """The part of a step's result that `STEP.FIELD...` names."""
     step, *path = source.split(".")
     for part in path:
@@ -187,7 +200,7 @@ class Graph:
     @staticmethod
     def _sources(step: Step, by_id: dict[str, Step]) -> list[str]:
         found = []
-        for field, value in (pair for way in step.ways for pair in way.args.items()):
+        for field, value in (pair for way in step._ways for pair in way.args.items()):
             for reference in references(value):
                 source = reference[FROM]
                 if len(reference) > 1 or not isinstance(source, str):
@@ -224,4 +237,4 @@ class Graph:
 
 
 def _invalid(step: Step, field: str, message: str, remedy: str) -> Refused:
-    return Refused("invalid_plan", message, remedy, field=field).at(step.id)
+    return Refused("invalid_plan", message, remedy, field=field)._at(step.id)

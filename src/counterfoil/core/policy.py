@@ -48,7 +48,7 @@ class _Scoped(_Rule):
     agents: Names = ()
     tenants: Names = ()
 
-    def applies(self, tool: str, agent: str, tenant: str | None) -> bool:
+    def _applies(self, tool: str, agent: str, tenant: str | None) -> bool:
         pairs = ((tool, self.tools), (agent, self.agents), (tenant, self.tenants))
         return all(not among or name in among for name, among in pairs)
 
@@ -87,7 +87,7 @@ class Standing(_Scoped):
         return self
 
     @property
-    def label(self) -> str:
+    def _label(self) -> str:
         limit = f" up to {self.up_to} {self.currency}" if self.currency else ""
         return f"{self.by}'s standing approval of {', '.join(self.tools)}{limit}"
 

@@ -8,7 +8,7 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.forward import confirm_next
 from counterfoil.core.gates import cleared
 from counterfoil.core.outcomes import refuse
-from counterfoil.core.plan import FROM, pick, references, substitute
+from counterfoil.core.plan import sources, with_results
 from counterfoil.core.records import Op, Terms
 from counterfoil.core.states import UNSENT
 from counterfoil.core.states import State as S
@@ -40,13 +40,9 @@ def who_of(f: Facts, op: Op) -> Who:
 
 
 def arguments(f: Facts, op: Op) -> Message:
-    """Its arguments, with each `$from` replaced. A result is never searched for more of them."""
     if op.role != "step" or f.tx.plan_hash is None:
         return op.terms.args
-    return {
-        name: substitute(value, lambda source: pick(f.current(source.partition(".")[0]).result, source))
-        for name, value in op.terms.args.items()
-    }
+    return with_results(op.terms.args, lambda step: f.current(step).result)
 
 
 def prepared(f: Facts, op: Op, terms: Terms) -> Op:
@@ -58,8 +54,8 @@ def prepared(f: Facts, op: Op, terms: Terms) -> Op:
         sketch.authority,
         sketch.secrets,
     )
-    for reference in references([sketch.args[name] for name in later]) if f.tx.plan_hash is not None else ():
-        if (source := str(reference[FROM]).partition(".")[0]) in f.steps:
+    for source in sources(sketch.args) if f.tx.plan_hash is not None else ():
+        if source in f.steps:
             terms = terms.hiding(f.current(source).terms.secrets)
     # The plan gate's approval covers only what the approver was shown.
     return f.put(op, terms=terms, sketch=sketch, gate=op.gate if same else None, stalls=0, reason="")
@@ -156,8 +152,7 @@ def _is_still_to_do(f: Facts, op: Op, agenda: Agenda) -> bool:
             _wait_while_busy(f, op, refused)
             return False
         if first and first.id not in f.steps[op.step]:
-            for earlier in (each for each in ways if each.way < way.way and each.state is S.PREPARED):
-                f.move(earlier, S.REJECTED, "the step was already done another way", superseded=True)
+            identity.skip_to(f, way)
             return False
     if conflict and not identity.first_receipt(f, op):
         raise conflict

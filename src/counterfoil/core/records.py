@@ -13,7 +13,7 @@ from pydantic import Field
 from counterfoil.core.contract import Contract, Undo
 from counterfoil.core.errors import Refusal
 from counterfoil.core.states import AT_REST, GONE, State, Status
-from counterfoil.core.values import Frozen, Message, masked
+from counterfoil.core.values import Message, Record, masked
 
 Role = Literal["step", "undo", "confirm", "fix"]
 Outcome = Literal["executed", "partial", "rejected", "not_executed", "pending", "unknown", "reversed"]
@@ -34,15 +34,12 @@ CaseKind = Literal[
 ]
 
 
-class Money(Frozen):
+class Money(Record):
     value: Decimal
     currency: str
 
-    def __str__(self) -> str:
-        return f"{self.value:,f} {self.currency}"
 
-
-class Charge(Frozen):
+class Charge(Record):
     """What an operation takes from one budget, in millionths."""
 
     budget: str
@@ -52,7 +49,7 @@ class Charge(Frozen):
     window: float | None = None
 
 
-class Terms(Frozen):
+class Terms(Record):
     """An operation's arguments, and all that its contract derives from them."""
 
     args: Message = Field(default_factory=dict)
@@ -73,6 +70,11 @@ class Terms(Frozen):
     locks: tuple[str, ...] = ()
     charges: tuple[Charge, ...] = ()
 
+    @property
+    def price(self) -> Message:
+        """Its amount, as the two fields that reports have."""
+        return {"amount": self.amount and self.amount.value, "currency": self.amount and self.amount.currency}
+
     def hiding(self, secrets: Iterable[str]) -> "Terms":
         if more := [each for each in secrets if each not in self.secrets]:
             hidden = {"shown": masked(self.shown, more), "business": masked(self.business, more)}
@@ -80,13 +82,13 @@ class Terms(Frozen):
         return self
 
 
-class Effect(Frozen):
+class Effect(Record):
     reference: str | None = None
     result: Any = None
     secrets: tuple[str, ...] = ()
 
 
-class Finding(Frozen):
+class Finding(Record):
     """What one source says of an operation: a tool's answer, a lookup, evidence or a person."""
 
     source: str
@@ -99,7 +101,7 @@ class Finding(Frozen):
     """It has no reference, but is known not to be an effect that was seen before."""
 
 
-class Proof(Frozen):
+class Proof(Record):
     """One line of an operation's evidence."""
 
     at: float
@@ -110,7 +112,7 @@ class Proof(Frozen):
     detail: Any = None
 
 
-class Op(Frozen):
+class Op(Record):
     id: str
     seq: int
     step: str
@@ -269,7 +271,7 @@ class Op(Frozen):
         return "settled" if self.state in AT_REST and not (self.blocked or self.is_hold) else "in_transit"
 
 
-class Decision(Frozen):
+class Decision(Record):
     choice: str
     at: float
     by: str | None = None
@@ -279,7 +281,7 @@ class Decision(Frozen):
     signed: Message | None = None
 
 
-class Turn(Frozen):
+class Turn(Record):
     reason: str
     by: str | None = None
     """The person who allowed undoing, even past the point of no return."""
@@ -288,7 +290,7 @@ class Turn(Frozen):
     request: str | None = None
 
 
-class Tx(Frozen):
+class Tx(Record):
     id: str
     workflow: str
     intent: str
@@ -316,12 +318,15 @@ class Tx(Frozen):
     """Whether it needs a workflow. A finished one does while it has a case."""
     refusal: Refusal | None = None
 
+    def lists(self, tool: str) -> bool:
+        return self.tools is None or tool in self.tools
+
     @property
     def forward(self) -> bool:
         return self.turn is None and self.halted_by is None and self.ended_at is None
 
 
-class Awaited(Frozen):
+class Awaited(Record):
     """Something that waits for a person."""
 
     id: str
@@ -348,7 +353,7 @@ class CaseRecord(Awaited):
     remind_at: float
 
 
-class Entry(Frozen):
+class Entry(Record):
     """One line of the journal."""
 
     at: float

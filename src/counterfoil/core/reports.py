@@ -107,8 +107,10 @@ class GatedStep(Frozen):
     args: Message
     residue: str | None = None
     irreversible: bool = False
-    amount: str | None = None
-    alternate: bool = False
+    amount: Decimal | None = None
+    currency: str | None = None
+    alternate: int = 0
+    """As in an envelope."""
 
 
 class Gate(Frozen):
@@ -152,7 +154,8 @@ class Case(Frozen):
     tool: str
     args: Message
     key: str | None
-    amount: str | None
+    amount: Decimal | None
+    currency: str | None
     evidence: list[Evidence]
     choices: list[str]
     compensations: list[Compensation]
@@ -248,7 +251,7 @@ class Inbox(Frozen):
     next: str | None = None
 
 
-class Listing(Frozen):
+class TransactionPage(Frozen):
     transactions: list[Summary]
     next: str | None = None
 
@@ -283,12 +286,13 @@ class Unmatched(Frozen):
 class Obstacle(Frozen):
     step: str
     tool: str
-    why: str
+    reason: str
 
 
 class UndoPreview(Frozen):
     intent: str
     transaction: str
+    """The `id` of the run that was previewed."""
     step: str | None
     compensations: list[Compensation]
     """In the order that they would run."""
@@ -322,7 +326,8 @@ class Envelope(Frozen):
     gate: str | None
     """`plan`, `step`, `standing` if a standing approval passes it, or None."""
     residue: str | None
-    amount: str | None
+    amount: Decimal | None
+    currency: str | None
     forecast: str
     """`send`, `read`, `replay`, `alternate`, `skip`, `unknown`, `rejected`, or the code of a refusal."""
     reason: str = ""
@@ -335,7 +340,8 @@ class Preview(Frozen):
     intent: str | None
     goal: str
     envelopes: list[Envelope]
-    gates: list[str]
+    approvals: list[str]
+    """A sentence for each gate that it would meet."""
     residue: list[str]
     """What would stay if the plan were undone."""
     point_of_no_return: str | None

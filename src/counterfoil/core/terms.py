@@ -29,7 +29,7 @@ def budgets_of(handler: Handler, policy: Policy, who: Who) -> list[Budget]:
     return [
         budget
         for budget in policy.budgets
-        if budget.applies(handler.key, who.agent, who.tenant)
+        if budget._applies(handler.key, who.agent, who.tenant)
         and (budget.tools or handler.contract.effect != "read_only")
         and all(part[5:] in handler.signature.fields for part in budget.per if part.startswith("args."))
     ]
@@ -51,6 +51,7 @@ def check_size(args: Message) -> None:
 
 def sketch(handler: Handler, args: Message, places: Mapping[str, int] | None) -> Terms:
     """What can be said before `$from` and `normalize` are applied. Outside a plan, `$from` is just data."""
+    check_size(args)
     later = later_fields(args) if places else []
     model = handler.signature.read_some(args, later)
 

@@ -33,6 +33,10 @@ class Frozen(BaseModel):
     # Unknown fields are ignored, so that a client can read what a newer worker says.
     model_config = ConfigDict(frozen=True, defer_build=True)
 
+
+class Record(Frozen):
+    """What is stored, and is no part of the interface."""
+
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 

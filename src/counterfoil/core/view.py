@@ -117,8 +117,8 @@ def gate(f: Facts, record: GateRecord) -> Gate:
             args=op.terms.shown,
             residue=op.contract.residue,
             irreversible=op.contract.effect == "irreversible",
-            amount=_amount(op),
-            alternate=op.way > 0,
+            **op.terms.price,
+            alternate=op.way,
         )
         for op in ops
     ]
@@ -162,7 +162,7 @@ def case(f: Facts, record: CaseRecord) -> Case:
         tool=op.name,
         args=op.terms.shown,
         key=op.key,
-        amount=_amount(op),
+        **op.terms.price,
         evidence=_evidence(op) + (_evidence(undos[-1]) if undos else []),
         choices=choices(f, record),
         compensations=[_compensation(each) for each in islice(valid, MOST_COMPENSATIONS)],
@@ -182,7 +182,7 @@ def undo_preview(f: Facts, step: str | None) -> UndoPreview:
         step=step,
         compensations=[_compensation(op) for op in can],
         residue=list(dict.fromkeys(op.undo.residue for op in can if op.undo and op.undo.residue)),
-        cannot=[Obstacle(step=op.step, tool=op.name, why=why) for op, why in cannot],
+        cannot=[Obstacle(step=op.step, tool=op.name, reason=why) for op, why in cannot],
         relied_on_by=list(dict.fromkeys(others))[: limits.PAGE_ROWS],
     )
 
@@ -275,10 +275,6 @@ def _evidence(op: Op) -> list[Evidence]:
         Evidence.model_validate(masked(proof.__dict__, op.terms.secrets) | {"at": moment(proof.at)})
         for proof in op.evidence
     ]
-
-
-def _amount(op: Op) -> str | None:
-    return str(op.terms.amount) if op.terms.amount else None
 
 
 def _when(at: float | None) -> datetime | None:

@@ -10,7 +10,7 @@ from counterfoil.core.errors import Refused
 from counterfoil.core.facts import Facts
 from counterfoil.core.plan import Plan, checked_name, parse, workflow_id
 from counterfoil.core.records import Tx
-from counterfoil.core.terms import Who, check_size, needs_hooks, sketch
+from counterfoil.core.terms import Who, needs_hooks, sketch
 from counterfoil.core.values import Message, clean, digest, seconds
 from counterfoil.engine.drafting import due_for_hooks, run_hooks, terms_of
 from counterfoil.engine.request import Request
@@ -87,7 +87,6 @@ async def call(r: Request) -> Message:
     rules, who, args = r.engine.rules, r.who, r.get("args", dict) or {}
     handler = rules.catalog.offered(r.get("tool", str) or "")
     rules.policy._require(who.agent, handler.key)
-    check_size(args)
     if r.engine.serves(handler) or not needs_hooks(handler, rules.policy, who):
         terms = await terms_of(r.engine, handler, handler.key, args, who)
     else:

@@ -73,7 +73,7 @@ async def file_evidence(r: Request) -> Message:
         await r.change(r.transaction, lambda f: f.note("ignored", f"evidence {piece.id} {why}"))
     return (
         filed(piece)
-        .but(matched=bool(change), repeat=repeat, intent=change and change.value)
+        .model_copy(update={"matched": bool(change), "repeat": repeat, "intent": change and change.value})
         .model_dump(mode="json")
     )
 

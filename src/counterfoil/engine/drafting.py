@@ -9,7 +9,7 @@ from counterfoil.core.catalog import Handler
 from counterfoil.core.errors import Refused, Rejected
 from counterfoil.core.operation import Operation
 from counterfoil.core.records import Terms
-from counterfoil.core.terms import Who, budgets_of, check_size, later_fields, settle
+from counterfoil.core.terms import Who, budgets_of, check_size, later_fields, needs_hooks, settle
 from counterfoil.core.values import Message, masked, moment, secrets_in, to_json
 from counterfoil.engine.calling import call_hook, text_of
 from counterfoil.engine.engine import Engine
@@ -36,13 +36,15 @@ async def run_hooks(engine: Engine, drafts: list[Draft], who: Who) -> list[Draft
         )
         for place, terms in zip(places, await asyncio.gather(*calls, return_exceptions=True), strict=True):
             if isinstance(terms, BaseException):
-                raise terms.at(drafts[place].step) if isinstance(terms, Refused) else terms
+                raise terms._at(drafts[place].step) if isinstance(terms, Refused) else terms
             drafts[place] = drafts[place]._replace(terms=terms)
     return drafts
 
 
 async def terms_of(engine: Engine, handler: Handler, step: str, args: Message, who: Who) -> Terms:
     """Raises `busy` if a hook failed, since it may work next time."""
+    if not needs_hooks(handler, engine.rules.policy, who):
+        return settle(handler, args, engine.rules.policy, who, {})
     check_size(args)
     op = unbound_operation(engine, handler, args, who)
     if "normalize" in handler.hooks:

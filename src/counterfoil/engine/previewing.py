@@ -1,17 +1,17 @@
 """`check` and dry runs. Only hooks and ungated read-only tools are called, and nothing is stored."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
-from counterfoil.core import admission
+from counterfoil.core import admission, identity
 from counterfoil.core.admission import Draft
 from counterfoil.core.envelopes import Trial, preview
 from counterfoil.core.errors import Refused
-from counterfoil.core.plan import checked_name, parse, pick, references, substitute, workflow_id
+from counterfoil.core.facts import Facts
+from counterfoil.core.plan import checked_name, parse, sources, with_results, workflow_id
 from counterfoil.core.records import Op, Terms, Tx
 from counterfoil.core.reports import Preview
-from counterfoil.core.terms import Who, differences
+from counterfoil.core.terms import Who
 from counterfoil.core.values import Message, clean
 from counterfoil.engine.calling import answer_of, call_hook, call_tool, verdict_of
 from counterfoil.engine.drafting import run_hooks, terms_of, unbound_operation
@@ -19,7 +19,6 @@ from counterfoil.engine.engine import Engine
 from counterfoil.engine.probe import Call
 from counterfoil.engine.request import Request
 from counterfoil.ledger import transactions
-from counterfoil.ledger.shared import Shared
 from counterfoil.ledger.unit import Unit
 
 
@@ -32,30 +31,24 @@ async def check(r: Request) -> Message:
     trials = await _try_all(engine, drafts, who) if r.message["verb"] == "dry_run" else {}
 
     def work(unit: Unit) -> Preview:
-        unit.keep = False
-        workflow = workflow_id(who.tenant, who.intent)
-        existing = engine.load(unit, "workflow", workflow)
-        tx = Tx(
-            id="tx_preview",
-            workflow=workflow,
-            created_at=0,
-            goal=clean(plan.goal),
-            plan_hash="",
-            **who._asdict(),
-        )
-        found = preview(transactions.create(engine.ledger, unit, engine.rules, tx), drafts, trials)
+        existing = engine.load(unit, "workflow", workflow_id(who.tenant, who.intent))
+        found = preview(_unstored(engine, unit, who, clean(plan.goal)), drafts, trials)
         if existing is None or (r.get("again", bool) and admission.may_run_again(existing)):
             return found
         try:
             admission.check_same(existing, drafts)
         except Refused as refused:
-            return found.but(refusal=refused.refusal)
+            return found.model_copy(update={"refusal": refused.refusal})
         joined = {
             "forecast": "replay",
             "reason": "its transaction exists already; nothing more would be sent",
         }
-        return found.but(
-            joins=existing.tx.status, refusal=None, envelopes=[each.but(**joined) for each in found.envelopes]
+        return found.model_copy(
+            update={
+                "joins": existing.tx.status,
+                "refusal": None,
+                "envelopes": [each.model_copy(update=joined) for each in found.envelopes],
+            }
         )
 
     return (await engine.ledger.write(work)).model_dump(mode="json")
@@ -84,20 +77,16 @@ async def _try(engine: Engine, each: Draft, who: Who, results: dict[str, Any]) -
     if not engine.serves(handler):
         return Trial(forecast="unknown", reason=f"its hooks run only on the queue {handler.queue}")
     if not terms.final:
-        sources = {reference["$from"].partition(".")[0] for reference in references([*terms.args.values()])}
-        if missing := sorted(sources - results.keys()):
+        if missing := sorted({*sources(terms.args)} - results.keys()):
             return Trial(
                 forecast="unknown", reason=f"it needs the result of {missing[0]}, which isn't simulated"
             )
         try:
-            args = {
-                name: substitute(value, lambda source: pick(results[source.partition(".")[0]], source))
-                for name, value in terms.args.items()
-            }
+            args = with_results(terms.args, results.__getitem__)
             terms = await terms_of(engine, handler, each.step, args, who)
         except Refused as refused:
             return Trial(forecast="unknown" if refused.code == "busy" else "rejected", reason=refused.message)
-    if first := await engine.ledger.read(lambda unit: _replayed(engine, unit, terms)):
+    if first := await engine.ledger.read(lambda unit: _replayed(_unstored(engine, unit, who), each, terms)):
         return Trial(terms, result=first.result, secrets=first.terms.secrets)
 
     op = replace(unbound_operation(engine, handler, terms.args, who), id="op_dry_run", key="cf_dry_run")
@@ -124,10 +113,16 @@ async def _try(engine: Engine, each: Draft, who: Who, results: dict[str, Any]) -
     return Trial(terms, "rejected" if answer.outcome in ("rejected", "partial") else "unknown", answer.reason)
 
 
-def _replayed(engine: Engine, unit: Unit, terms: Terms) -> Op | None:
-    """The operation whose result a replay would give to later steps."""
-    for op, _ in Shared(unit, engine.ledger.id).holders(terms.identity)[:1] if terms.identity else ():
-        if op.stands and not differences(op.terms, terms):
-            lapsed = unit.now() >= (op.confirmed_at or 0) + (op.contract.identity_for or math.inf)
-            return None if lapsed else op
-    return None
+def _unstored(engine: Engine, unit: Unit, who: Who, goal: str = "") -> Facts:
+    unit.keep = False
+    workflow = workflow_id(who.tenant, who.intent)
+    tx = Tx(id="tx_preview", workflow=workflow, created_at=0, goal=goal, plan_hash="", **who._asdict())
+    return transactions.create(engine.ledger, unit, engine.rules, tx)
+
+
+def _replayed(f: Facts, each: Draft, terms: Terms) -> Op | None:
+    """The operation whose result a replay would give to later steps. A refusal is the preview's to show."""
+    try:
+        return identity.first_receipt(f, f.add(each.handler.key, terms, each.step))
+    except Refused:
+        return None

@@ -59,13 +59,13 @@ class Adapter(Generic[T]):
         scope: str | None = None,
         only: Sequence[str] | None = None,
         wait: Duration = 20,
-        pause: bool = True,
+        pause_at_gate: bool = True,
     ) -> list[T]:
         """The tools that this agent may use, or `only` some of them.
 
         On an open transaction, each call is one of its steps. On a client, each is a transaction of its own,
         named under `scope`. A call gives its receipt so far after `wait`. At a gate the run pauses; or, with
-        `pause=False`, the model is told that the call is waiting.
+        `pause_at_gate=False`, the model is told that the call is waiting.
         """
         if isinstance(on, Transaction) and scope is None:
             client = Client(on._line.transport, on._line.agent, on._line.tenant)
@@ -82,7 +82,7 @@ class Adapter(Generic[T]):
             raise SetupError(
                 f"{box.client.agent!r} has no tool {missing[0]!r}. It may use: {', '.join(box.tools)}."
             )
-        return [self._native(Bound(box, box.tools[name], pause)) for name in dict.fromkeys(names)]
+        return [self._native(Bound(box, box.tools[name], pause_at_gate)) for name in dict.fromkeys(names)]
 
     def tools_sync(
         self,
@@ -91,9 +91,11 @@ class Adapter(Generic[T]):
         scope: str | None = None,
         only: Sequence[str] | None = None,
         wait: Duration = 20,
-        pause: bool = True,
+        pause_at_gate: bool = True,
     ) -> list[T]:
         """`tools`, for a client from `connect_sync`."""
         if not isinstance(on, SyncTransaction | SyncClient):
             raise SetupError("`tools_sync` is for a client from `connect_sync`. Use `await tools(...)`.")
-        return list(on._wait(self.tools(on._inner, scope=scope, only=only, wait=wait, pause=pause)))
+        return list(
+            on._wait(self.tools(on._inner, scope=scope, only=only, wait=wait, pause_at_gate=pause_at_gate))
+        )

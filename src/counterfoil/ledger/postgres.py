@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg import errors
-from sqlalchemy import URL, NullPool, create_engine, text
+from sqlalchemy import URL, Dialect, NullPool, create_engine, text
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
 from counterfoil.core.errors import Unavailable
@@ -27,7 +27,7 @@ STRIPES = 512
 IDLE_IN_TRANSACTION_MS = 15_000
 
 _LOCK_SPACE = 0x43464F49
-_DIALECT = PGDialect_psycopg(paramstyle="numeric_dollar")
+_DIALECT: Dialect = PGDialect_psycopg(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
 _CLOCK = Statement(text("SELECT CAST(extract(epoch FROM clock_timestamp()) AS double precision)"))
 _GUARD = Statement(
     text(f"SELECT pg_advisory_xact_lock({_LOCK_SPACE}, x) FROM unnest(CAST(:stripes AS int[])) x")

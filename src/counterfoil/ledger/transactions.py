@@ -84,13 +84,13 @@ def store(unit: Unit, f: Facts) -> None:
     always: Message = {"version": version, "active_at": f.now if tx.active else None}
     if tx is not f.stored_tx:
         always["body"] = _body(tx)
-    _write(unit, _t, f.stored_tx and _columns(f.stored_tx), _columns(tx), always)
+    _write(unit, _t, _columns(f.stored_tx) if f.stored_tx else None, _columns(tx), always)
 
     changed = [(before, f.ops[each]) for each, before in f.stored_ops.items()]
     # One that gives a generation up goes before the one that may take it.
     changed.sort(key=lambda pair: (pair[0] is None, pair[1].generation is not None))
     for before, op in changed:
-        stored = before and own | operations.columns(before)
+        stored = own | operations.columns(before) if before else None
         _write(unit, tables.operations, stored, own | operations.columns(op), _whole(op, version))
     postings.post(unit, f, changed)
 

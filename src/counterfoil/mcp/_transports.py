@@ -12,11 +12,11 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from counterfoil import _serving
 from counterfoil.core import limits
 from counterfoil.core.errors import SetupError
 
 TOKEN_VARIABLE = "COUNTERFOIL_MCP_TOKEN"
-SHORTEST_TOKEN = 16
 REQUEST_BYTES = 2 * limits.PLAN_BYTES
 DRAIN_SECONDS = 5
 
@@ -27,29 +27,18 @@ async def over_stdio(server: Server[Any]) -> None:
 
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:
-    make = "python -c 'import secrets; print(secrets.token_urlsafe())'"
-    if token is not None and not (len(token) >= SHORTEST_TOKEN and token.isascii() and token.isprintable()):
-        raise SetupError(
-            f"{TOKEN_VARIABLE} must be {SHORTEST_TOKEN} or more ASCII characters. Make one with: {make}"
-        )
-    if token is None and not _is_loopback(host):
+    if token is not None:
+        _serving.checked_secret(TOKEN_VARIABLE, token)
+    elif not _is_loopback(host):
         raise SetupError(
             f"Whoever reaches {host!r} could act as this agent. Set {TOKEN_VARIABLE}, or leave out --host. "
-            f"Make a token with: {make}"
+            "Make a token with: openssl rand -hex 24"
         )
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError, TypeError, UnicodeError) as error:
-        raise SetupError(f"Can't listen on {host!r}, port {port}: {error}. Choose another.") from None
-
-
-def address_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return _serving.listen(host, port)
 
 
 async def over_http(server: Server[Any], listener: socket.socket, token: str | None) -> None:
-    hosts = [address_of(listener), f"localhost:{listener.getsockname()[1]}"]
+    hosts = [_serving.address_of(listener), f"localhost:{listener.getsockname()[1]}"]
     # With no token, this is all that keeps a web page in the operator's browser out.
     security = TransportSecuritySettings(
         enable_dns_rebinding_protection=token is None,

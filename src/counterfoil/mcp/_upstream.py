@@ -60,7 +60,7 @@ class Upstream:
         /,
         *,
         fixed: Mapping[str, Any] | None = None,
-        key: str | None = None,
+        key_arg: str | None = None,
         rejected: Pattern = None,
         not_executed: Pattern = None,
         description: str | None = None,
@@ -68,15 +68,15 @@ class Upstream:
     ) -> Tool:
         """One of the server's tools, with the contract that the options of `cf.tool` describe.
 
-        `fixed` arguments are yours to set, and hidden from agents. `key` is an argument that gets `op.key`.
+        `fixed` arguments are yours to set, and hidden from agents. `key_arg` names one that gets `op.key`.
         `rejected` and `not_executed` are as for `call`.
         """
         if (found := self._offered.get(upstream_name)) is None:
             names = clean(", ".join(self._offered), 1000)
             raise SetupError(f"The MCP server has no tool {upstream_name!r}. It has: {names}.")
-        hidden = {*(fixed or ()), *filter(None, [key])}
+        hidden = {*(fixed or ()), *filter(None, [key_arg])}
         if unknown := hidden - found.input_schema.get("properties", {}).keys():
-            raise SetupError(f"{upstream_name} has no argument {min(unknown)!r}. Correct fixed= or key=.")
+            raise SetupError(f"{upstream_name} has no argument {min(unknown)!r}. Correct fixed= or key_arg=.")
         taken = parameters(found.input_schema, hidden)
         refused, idle = _compiled(rejected), _compiled(not_executed)
 
@@ -86,7 +86,7 @@ class Upstream:
                 for name, each in taken.items()
                 if given[each.name] is not None or each.default is not None
             }
-            args |= {**(fixed or {}), **({key: op.key} if key else {})}
+            args |= {**(fixed or {}), **({key_arg: op.key} if key_arg else {})}
             return await self.call(op, upstream_name, args, rejected=refused, not_executed=idle)
 
         first = inspect.Parameter("op", inspect.Parameter.POSITIONAL_ONLY)

@@ -11,6 +11,7 @@ import httpx
 
 from counterfoil._spelling import safe
 from counterfoil.core.errors import SetupError
+from counterfoil.core.phrases import money
 from counterfoil.core.reports import Case, Gate
 from counterfoil.core.values import Message, clean
 from counterfoil.notify._standard import key_of, signature
@@ -71,8 +72,8 @@ def _lines(item: Gate | Case) -> list[str]:
     asked = f"Asked by {item.agent}." + (f" It needs the role {item.role}." if item.role else "")
     if isinstance(item, Case):
         title = f"{'Still needs' if item.raised > 1 else 'Needs'} a person: {name}"
-        return [title, item.summary or item.kind, _call(item.tool, item.args, item.amount), asked]
-    steps = [_call(each.tool, each.args, each.amount) for each in item.steps[:SLACK_STEPS]]
+        return [title, item.summary or item.kind, _call(item.tool, item.args, money(item)), asked]
+    steps = [_call(each.tool, each.args, money(each)) for each in item.steps[:SLACK_STEPS]]
     if len(item.steps) > SLACK_STEPS:
         steps.append(f"and {len(item.steps) - SLACK_STEPS} more steps")
     return [f"Awaiting approval: {name}", f"{item.rule}.", *steps, asked]

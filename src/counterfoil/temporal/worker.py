@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -17,19 +18,21 @@ from counterfoil.core.errors import SetupError, Unavailable
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.upgrades import hold_after_restore
 from counterfoil.temporal import search, settings, telemetry
-from counterfoil.temporal.embedded import FOLDER, embedded_server
+from counterfoil.temporal.devserver.embedded import FOLDER, embedded_server
 from counterfoil.temporal.flags import add_flags
 from counterfoil.temporal.inline import InlineExecutor
 from counterfoil.temporal.plugin import RuntimePlugin
 from counterfoil.temporal.runtime import Runtime
-from counterfoil.temporal.telemetry_logs import format_logs
+from counterfoil.temporal.telemetry.logs import format_logs
 
 SLOTS = 1000
 CACHED_WORKFLOWS = 1000
 
 
 def main(runtime: Runtime, argv: Sequence[str] | None) -> None:
-    parser = argparse.ArgumentParser(description="Run a Counterfoil worker until SIGINT or SIGTERM.", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        description="Run a Counterfoil worker until SIGINT or SIGTERM.", allow_abbrev=False
+    )
     add_flags(parser)
     serve(runtime, parser.parse_args(argv))
 
@@ -117,6 +120,8 @@ async def _serve(runtime: Runtime, tool_queue: str | None, migrate: Collection[s
             await search.register(client)
         queue = tool_queue or settings.task_queue()
         await stack.enter_async_context(running(runtime, client, queue, ledger, migrate, restored))
+        # What has been loaded by now stays for good, and each full collection would walk it.
+        gc.freeze()
         logger.info("The worker is ready on the task queue %r", queue)
         for other in [] if tool_queue else [each for each in queues if each != queue]:
             logger.info("The tools of the queue %r need a worker started with --queue %s", other, other)

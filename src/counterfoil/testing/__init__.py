@@ -10,11 +10,15 @@ if TYPE_CHECKING:
     from counterfoil.testing.crash.checks import before_run as before_run
     from counterfoil.testing.crash.checks import invariant as invariant
     from counterfoil.testing.crash.matrix import crashtest as crashtest
+    from counterfoil.testing.crash.results import Cell as Cell
+    from counterfoil.testing.crash.results import Matrix as Matrix
 
 # Each name and its module. They load on first use, since pytest imports this package in every run.
 _HOMES = {
     "Harness": "_harness",
     "operation": "_operation",
+    "Cell": "crash.results",
+    "Matrix": "crash.results",
     "Run": "crash.checks",
     "before_run": "crash.checks",
     "crashtest": "crash.matrix",

@@ -44,7 +44,7 @@ class Submit(Check):
     wait: Wait = 0
 
 
-class Step(_Body):
+class AddStep(_Body):
     intent: str
     tool: str
     args: dict[str, Any] = Field(default_factory=dict)
@@ -52,7 +52,7 @@ class Step(_Body):
     stop_at_gate: bool = Field(default=False, description="Answer as soon as the step waits for approval.")
 
 
-class Call(Step):
+class Call(AddStep):
     again: Again = False
 
 
@@ -178,7 +178,7 @@ async def begin(client: AsAgent, body: Begin) -> reports.Report:
 
 
 @router.post("/transaction/call", tags=["agents"])
-async def add_step(client: AsAgent, body: Step) -> reports.Receipt:
+async def add_step(client: AsAgent, body: AddStep) -> reports.Receipt:
     """Add a step to an open transaction."""
     tx = await client.get(body.intent)
     return await tx.call(body.tool, body.args, wait=body.wait, stop_at_gate=body.stop_at_gate)
@@ -226,7 +226,7 @@ async def transactions(
     agent: str | None = None,
     limit: Rows = 100,
     after: After = None,
-) -> reports.Listing:
+) -> reports.TransactionPage:
     """Transactions, the newest first."""
     return await desk.client.list(status=status, agent=agent, limit=limit, after=after)
 

@@ -46,12 +46,17 @@ class Desk:
     async def decide(self, gate: str, verb: Literal["approve", "deny"], note: str) -> Decided:
         self._require((await self.awaited("gate", gate)).item.role)
         decide = self.client.approve if verb == "approve" else self.client.deny
-        return await decide(gate, by=self.reviewer.name, note=note, key=self.reviewer.key)
+        return await decide(gate, by=self.reviewer.name, note=note, signing_key=self.reviewer.signing_key)
 
     async def resolve(self, case: str, choice: str, note: str, result: Any) -> Decided:
         self._require((await self.awaited("case", case)).item.role)
         return await self.client.resolve(
-            case, choice, by=self.reviewer.name, note=note, result=result, key=self.reviewer.key
+            case,
+            choice,
+            by=self.reviewer.name,
+            note=note,
+            result=result,
+            signing_key=self.reviewer.signing_key,
         )
 
     async def undo(
@@ -65,11 +70,13 @@ class Desk:
             )
         for each in preview.compensations:
             self._require(each.authority)
-        tx = await client.undo(intent, by=self.reviewer.name, step=step, note=note, key=self.reviewer.key)
+        tx = await client.undo(
+            intent, by=self.reviewer.name, step=step, note=note, signing_key=self.reviewer.signing_key
+        )
         return await tx.report()
 
     def _require(self, role: str | None) -> None:
         # The worker checks roles only if its policy lists approvers.
-        if not self.reviewer.holds(role):
+        if not self.reviewer._holds(role):
             message = f"{self.reviewer.name!r} lacks the role {role!r}."
             raise Refused("not_allowed", message, "Ask someone who has it.")

@@ -1,9 +1,7 @@
 """`Service`: who may come in, and a server to let them."""
 
 import asyncio
-import os
 import re
-import socket
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -12,6 +10,7 @@ from urllib.parse import quote
 
 import uvicorn
 
+from counterfoil._serving import address_of, listen
 from counterfoil.client.client import Client
 from counterfoil.client.transport import TemporalTransport
 from counterfoil.core.errors import SetupError
@@ -78,8 +77,8 @@ class Service:
             server_header=False,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
-        with _listening(host, port) as listener:
-            url = self.url or _url_of(listener)
+        with listen(host, port) as listener:
+            url = self.url or f"http://{address_of(listener)}"
             server = _Server(config)
             serving = asyncio.create_task(server.serve([listener]))
             try:
@@ -100,18 +99,3 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Signals belong to the program that runs the service."""
         yield
-
-
-def _listening(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError, TypeError) as error:
-        number = getattr(error, "errno", None) or 0
-        why = os.strerror(number) if number > 0 else "there is no such address"
-        raise SetupError(f"Can't listen on {host!r}, port {port}: {why}. Choose another.") from None
-
-
-def _url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from counterfoil._spelling import safe
 from counterfoil.core import limits
+from counterfoil.core.phrases import money
 from counterfoil.core.plan import workflow_id
 from counterfoil.core.values import clean
 from counterfoil.web import _picture, _words
@@ -52,12 +53,13 @@ templates = Environment(
 templates.filters |= {
     "exact": _exact,
     "time": _time,
-    "money": "{:,f}".format,
+    "digits": "{:,f}".format,
     "cut": clean,
     "segment": lambda text: quote(text, safe=""),
 }
 templates.globals |= {
     "link": link,
+    "money": money,
     "words": _words,
     "drawing": _picture,
     "limits": limits,

@@ -18,8 +18,9 @@ from counterfoil.client.client import connect
 from counterfoil.core.errors import SetupError
 from counterfoil.sandbox import Sandbox, SandboxError
 from counterfoil.sandbox.reference import reference_dir
-from counterfoil.temporal import program, search, settings, worker
-from counterfoil.temporal.embedded import FOLDER, Server, embedded_server
+from counterfoil.temporal import search, settings, worker
+from counterfoil.temporal.devserver import program
+from counterfoil.temporal.devserver.embedded import FOLDER, Server, embedded_server
 from counterfoil.temporal.loading import load_runtime
 
 STORIES_SECONDS = 600.0

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from counterfoil.cli.views.reports import awaited
 from counterfoil.cli.views.screen import Piece, fields, heading, indented, line, listed, state, table, text
-from counterfoil.core.reports import Case, Exposure, Gate, Inbox, Listing, Stats, ToolInfo, Unmatched
+from counterfoil.core.audit import Audit
+from counterfoil.core.reports import Case, Exposure, Gate, Inbox, Stats, ToolInfo, TransactionPage, Unmatched
 from counterfoil.core.values import clean, span
 
 GOAL_CHARS = 60
 
 
-def transactions(found: Listing) -> Iterator[Piece]:
+def transactions(found: TransactionPage) -> Iterator[Piece]:
     tenants = any(each.tenant for each in found.transactions)
     rows = [
         [
@@ -119,3 +120,28 @@ def _share(part: int, whole: int) -> str:
 def _more(cursor: str | None) -> Iterator[Piece]:
     if cursor:
         yield from ("", line("There are more. Add:", text(f"--after {cursor}", "bold cyan")))
+
+
+def audit(found: Audit) -> Iterator[Piece]:
+    yield text(f"Sent since {found.since:%Y-%m-%d %H:%M:%S} UTC", "bold")
+    rows = [
+        (
+            each.tool,
+            f"{each.operations:,}",
+            f"{each.compared:,}",
+            "-" if each.listed is None else f"{each.listed:,}",
+        )
+        for each in found.coverage
+    ]
+    yield table(("tool", ">operations", ">compared", ">listed"), rows) if rows else "  nothing"
+    for covered in (each for each in found.coverage if each.problem):
+        yield from heading(f"The audit of {covered.tool} is incomplete. {covered.problem}", "bold yellow")
+    for each in found.discrepancies:
+        yield from heading(f"{each.kind}: {each.tool}. {each.detail}", "bold red")
+        yield fields(
+            [
+                *((name, getattr(each, name)) for name in ("intent", "tenant", "step", "key", "case")),
+                ("at the provider", ", ".join(each.references)),
+            ]
+        )
+    yield from heading(f"Discrepancies: {len(found.discrepancies) or 'none'}")

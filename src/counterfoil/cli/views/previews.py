@@ -17,6 +17,7 @@ from counterfoil.cli.views.screen import (
     table,
     text,
 )
+from counterfoil.core.phrases import money
 from counterfoil.core.reports import Envelope, Preview, UndoPreview
 
 _ENVELOPE = (
@@ -37,7 +38,7 @@ _ENVELOPE = (
 def check(found: Preview) -> Iterator[Piece]:
     yield line(text(found.intent or "The plan", "bold"), "would be admitted. Nothing was sent.")
     for each in found.envelopes:
-        yield from ("", line(text(f"{_step(each)}: {each.tool}", "bold"), state(each.effect), each.amount))
+        yield from ("", line(text(f"{_step(each)}: {each.tool}", "bold"), state(each.effect), money(each)))
         yield fields(
             [
                 ("arguments", exact(each.args)),
@@ -71,7 +72,7 @@ def _whole_plan(found: Preview) -> Iterator[Piece]:
     yield fields(
         [
             ("goal", found.goal),
-            *listed("gates", found.gates or ["none"]),
+            *listed("gates", found.approvals or ["none"]),
             *listed("residue if undone", found.residue or ["none"]),
             ("point of no return", text(f"step {last}", "red") if last else "none"),
             ("joins", found.joins and f"the transaction with this intent, which is {found.joins}"),
@@ -88,7 +89,7 @@ def undo(found: UndoPreview) -> Iterator[Piece]:
             *listed("residue", found.residue),
             *listed(
                 "can't be undone",
-                (text(f"{each.step}: {each.tool}: {each.why}", "red") for each in found.cannot),
+                (text(f"{each.step}: {each.tool}: {each.reason}", "red") for each in found.cannot),
             ),
             *listed("relied on by", found.relied_on_by),
         ]
@@ -103,7 +104,7 @@ def mermaid(found: Preview) -> str:
     lines += ['plan{{"a person approves the plan"}}'] * planned
     for each in found.envelopes:
         entry = node = nodes[each.step, each.alternate]
-        label = [f"{each.step}: {each.tool}", each.amount, each.effect.replace("_", " ")]
+        label = [f"{each.step}: {each.tool}", money(each), each.effect.replace("_", " ")]
         label.append("point of no return" if each.step == found.point_of_no_return else None)
         style = ":::irreversible" * (each.effect == "irreversible")
         lines.append(f'{node}["{"<br>".join(_label(part) for part in label if part)}"]{style}')

@@ -21,6 +21,7 @@ from counterfoil.cli.views.screen import (
     when,
 )
 from counterfoil.core.errors import Refusal
+from counterfoil.core.phrases import money
 from counterfoil.core.reports import Case, Compensation, Event, Evidence, Gate, Receipt, Report, Summary
 from counterfoil.core.states import State
 
@@ -125,7 +126,7 @@ def gate(found: Gate) -> Iterator[Piece]:
     yield from heading(f"Approval needed: {found.id}", "bold yellow")
     steps: list[tuple[str, Cell]] = []
     for each in found.steps:
-        marks = [each.amount, "IRREVERSIBLE" if each.irreversible else None]
+        marks = [money(each), "IRREVERSIBLE" if each.irreversible else None]
         name = text(f"{each.step}: {each.tool}", "bold")
         steps += [
             ("or else" if each.alternate else "step", line(name, *(state(mark) for mark in marks if mark))),
@@ -155,7 +156,7 @@ def case(found: Case) -> Iterator[Piece]:
         [
             *_whose(found),
             ("what happened", found.summary),
-            ("step", line(text(f"{found.step}: {found.tool}", "bold"), found.amount)),
+            ("step", line(text(f"{found.step}: {found.tool}", "bold"), money(found))),
             ("arguments", exact(found.args)),
             ("key", found.key),
             *listed("evidence", map(_evidence, found.evidence)),

@@ -68,6 +68,8 @@ def _adapt(runtime: Runtime, orders: Message) -> list[str]:
     policy = runtime._rules.policy
     if policy.approvers:
         keys = [orders["public_key"]] if any(each.keys for each in policy.approvers) else []
-        tester = Approver(name=orders["tester"], keys=tuple(keys)).but(roles=_EveryRole())
-        runtime._rules = replace(runtime._rules, policy=policy.but(approvers=(*policy.approvers, tester)))
+        tester = Approver(name=orders["tester"], keys=tuple(keys)).model_copy(update={"roles": _EveryRole()})
+        runtime._rules = replace(
+            runtime._rules, policy=policy.model_copy(update={"approvers": (*policy.approvers, tester)})
+        )
     return sorted(queues)

@@ -18,10 +18,10 @@ from temporalio.client import Client
 
 from counterfoil.core.errors import SetupError
 from counterfoil.core.values import Message
-from counterfoil.temporal import _devserver
-from counterfoil.temporal._command import HOST, free_port, server_command, server_environment
-from counterfoil.temporal._processes import DETACHED, family, last_words
-from counterfoil.temporal.program import temporal_program
+from counterfoil.temporal.devserver import instance
+from counterfoil.temporal.devserver.command import HOST, free_port, server_command, server_environment
+from counterfoil.temporal.devserver.processes import DETACHED, family, last_words
+from counterfoil.temporal.devserver.program import temporal_program
 
 # On macOS a fork isn't safe once system libraries are loaded.
 FORK = sys.platform == "linux"
@@ -129,21 +129,21 @@ async def _open(program: Path, attempts: int = START_ATTEMPTS) -> Lab:
         # Each run has task queues of its own, and every partition of each would be loaded and polled.
         for kind in ("Read", "Write"):
             command += ["--dynamic-config-value", f"matching.numTaskqueue{kind}Partitions=1"]
-        log = str(folder / _devserver.LOG)
+        log = str(folder / instance.LOG)
         _write(nursery, {"folder": str(folder), "log": log, "server": command, "fork": FORK})
         assert nursery.stdout
         if not (pid := await asyncio.to_thread(nursery.stdout.readline)):
             raise SetupError("The crash test's processes can't be started. The reason is on standard error.")
         try:
-            server = _devserver.DevServer(folder, psutil.Process(int(pid)), port, None)
+            server = instance.DevServer(folder, psutil.Process(int(pid)), port, None)
         except psutil.NoSuchProcess:
-            raise _devserver.Exited(f"Temporal didn't start: {last_words(Path(log), lines=2)}") from None
+            raise instance.Exited(f"Temporal didn't start: {last_words(Path(log), lines=2)}") from None
         await server.ready(announced=True)
         return Lab(folder, address, await Client.connect(address), nursery)
     except BaseException as error:
         await asyncio.to_thread(nursery.communicate)
         # Another process can take a port between our choosing it and the server binding it.
-        if isinstance(error, _devserver.Exited) and attempts > 1:
+        if isinstance(error, instance.Exited) and attempts > 1:
             return await _open(program, attempts - 1)
         raise
 

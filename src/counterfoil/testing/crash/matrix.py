@@ -111,7 +111,7 @@ async def crashtest(
                 so_far = (
                     trial.cell("error") if trial else Cell(step=row.name, boundary=boundary, verdict="error")
                 )
-                return so_far.but(reason=checks.described(error))
+                return so_far.model_copy(update={"reason": checks.described(error)})
 
         async def fill(row: _Row, boundary: str) -> Cell:
             if not (cell := _foregone(row, boundary)):
@@ -120,7 +120,9 @@ async def crashtest(
             finished.append(cell)
             if progress:
                 progress(cell, len(finished), len(wanted))
-            return cell.but(repeat=f"crashtest(..., steps=[{row.name!r}], at=[{boundary!r}])")
+            return cell.model_copy(
+                update={"repeat": f"crashtest(..., steps=[{row.name!r}], at=[{boundary!r}])"}
+            )
 
         tasks = [asyncio.create_task(fill(*each)) for each in wanted]
         try:
@@ -131,7 +133,7 @@ async def crashtest(
             await asyncio.gather(*tasks, return_exceptions=True)
     return Matrix(
         intent=written["intent"],
-        rehearsal=rehearsal.but(repeat="it starts every crash test"),
+        rehearsal=rehearsal.model_copy(update={"repeat": "it starts every crash test"}),
         cells=cells,
         unchecked=[*unchecked],
         invariants=[getattr(each, "__name__", repr(each)) for each in own.invariants],
@@ -179,7 +181,7 @@ def _unless_spoilt(cell: Cell, row: _Row, ops: Sequence[judge.Seen]) -> Cell:
     refused = any(each.name == row.name and each.op.refused and not each.answers for each in ops)
     if row.accepted and refused and not cell.breaches:
         reason = "the provider refused what it took in the rehearsal. Put $run in each business identity."
-        return cell.but(verdict="not_reached", reason=reason)
+        return cell.model_copy(update={"verdict": "not_reached", "reason": reason})
     return cell
 
 

@@ -109,7 +109,9 @@ class Trial:
         finally:
             await self._clear_away()
         cell = self.cell("breach") if breaches or not report else self.cell(*self._verdict(report))
-        return cell.but(status=report.status.value if report else None, breaches=breaches)
+        return cell.model_copy(
+            update={"status": report.status.value if report else None, "breaches": breaches}
+        )
 
     def cell(self, verdict: Verdict, reason: str = "") -> Cell:
         """The run so far."""
@@ -218,7 +220,7 @@ class Trial:
     def _decide(self, awaited: list[str], how: Callable[..., Awaitable[Any]]) -> None:
         async def decide(name: str) -> None:
             try:
-                await _insist(partial(how, name, by=TESTER, key=self._subject.key))
+                await _insist(partial(how, name, by=TESTER, signing_key=self._subject.key))
             except Refused as refused:
                 # It may have been withdrawn, or decided by a request whose answer a kill took.
                 self._moments.append((time.time(), f"{TESTER}: {refused.message}"))

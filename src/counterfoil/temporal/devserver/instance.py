@@ -19,8 +19,8 @@ from pathlib import Path
 import psutil
 
 from counterfoil.core.errors import SetupError
-from counterfoil.temporal._command import DATABASE, HOST, accepts, server_command, server_environment
-from counterfoil.temporal._processes import DETACHED, POLL_SECONDS, family, last_words, running
+from counterfoil.temporal.devserver.command import DATABASE, HOST, accepts, server_command, server_environment
+from counterfoil.temporal.devserver.processes import DETACHED, POLL_SECONDS, family, last_words, running
 
 RECORD = "server.json"
 LOG = "temporal.log"

@@ -12,8 +12,8 @@ from opentelemetry.trace import SpanKind, StatusCode, TracerProvider, get_curren
 from counterfoil.core.facts import Facts
 from counterfoil.core.records import Entry
 from counterfoil.engine.probe import Call, Probe
-from counterfoil.temporal.telemetry_context import announce
-from counterfoil.temporal.telemetry_labels import labels, outcome_of
+from counterfoil.temporal.telemetry.context import announce
+from counterfoil.temporal.telemetry.labels import labels, outcome_of
 
 
 class Spans(Probe):

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from counterfoil.core.errors import SetupError
-from counterfoil.temporal import _devserver
-from counterfoil.temporal._command import HOST, free_port, is_free
-from counterfoil.temporal._devserver import DevServer
-from counterfoil.temporal._processes import locked, try_lock
-from counterfoil.temporal.program import temporal_program
+from counterfoil.temporal.devserver import instance
+from counterfoil.temporal.devserver.command import HOST, free_port, is_free
+from counterfoil.temporal.devserver.instance import DevServer
+from counterfoil.temporal.devserver.processes import locked, try_lock
+from counterfoil.temporal.devserver.program import temporal_program
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -49,8 +49,8 @@ def find_server(start: Path) -> Server | None:
     """
     start = start.resolve()
     for folder in (start, *start.parents):
-        if _devserver.read_record(folder / FOLDER):
-            server = _devserver.recorded(folder / FOLDER)
+        if instance.read_record(folder / FOLDER):
+            server = instance.recorded(folder / FOLDER)
             return _public(server) if server else None
     return None
 
@@ -111,11 +111,11 @@ class _User:
         async with self._turn():
             self._presence = try_lock(self._file)
             shared = self._has_company()
-            server = _devserver.find(self._home)
+            server = instance.find(self._home)
             if server and not shared and self._ui and not server.ui_port:
                 await server.stop()
             self._server = await self._adopt(shared) or await self._start(
-                _devserver.read_record(self._home), shared
+                instance.read_record(self._home), shared
             )
             return self._server
 
@@ -127,7 +127,7 @@ class _User:
                 continue
             try:
                 async with self._turn():
-                    last = _devserver.Record(server.process.pid, server.port, server.ui_port)
+                    last = instance.Record(server.process.pid, server.port, server.ui_port)
                     self._server = server = await self._adopt(True) or await self._start(last, True)
             except (SetupError, OSError) as error:
                 pause = min(pause * 2, LONGEST_RETRY_SECONDS)
@@ -148,7 +148,7 @@ class _User:
             async with self._turn():
                 # Inside the lock, or two who leave together could each count on the other.
                 self._presence.release()
-                if not self._has_company() and (server := _devserver.find(self._home)):
+                if not self._has_company() and (server := instance.find(self._home)):
                     await server.stop()
         finally:
             self._presence.release()
@@ -168,7 +168,7 @@ class _User:
         return company
 
     async def _adopt(self, shared: bool) -> DevServer | None:
-        if (server := _devserver.find(self._home)) is None:
+        if (server := instance.find(self._home)) is None:
             return None
         try:
             await server.ready()
@@ -180,7 +180,7 @@ class _User:
         server.record()
         return server
 
-    async def _start(self, last: _devserver.Record | None, shared: bool) -> DevServer:
+    async def _start(self, last: instance.Record | None, shared: bool) -> DevServer:
         attempts = START_ATTEMPTS
         preferred: tuple[int | None, ...] = (last.port if last else None, PORT)
         preferred_ui: tuple[int | None, ...] = (last.ui_port if last else None, UI_PORT)
@@ -194,8 +194,8 @@ class _User:
             wants_ui = self._ui or bool(shared and last and last.ui_port)
             ui_port = free_port(*preferred_ui, other_than=port) if wants_ui else None
             try:
-                return await _devserver.start(self._home, self._program, port, ui_port)
-            except _devserver.Exited:
+                return await instance.start(self._home, self._program, port, ui_port)
+            except instance.Exited:
                 attempts -= 1
                 if not attempts:
                     raise

@@ -1,4 +1,4 @@
-"""A script that fetches the `temporal` program: `_download.py conda|sdk TARGET`.
+"""A script that fetches the `temporal` program: `download.py conda|sdk TARGET`.
 
 It may fill TARGET's folder with anything. On failure, its last line of output is the reason.
 """

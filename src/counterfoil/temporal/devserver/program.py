@@ -13,7 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from counterfoil.core.errors import SetupError
-from counterfoil.temporal._processes import DETACHED, kill_tree, last_words, locked
+from counterfoil.temporal.devserver.processes import DETACHED, kill_tree, last_words, locked
 
 SETTING = "COUNTERFOIL_TEMPORAL_BIN"
 # Older servers drop the summaries and details that the Web UI shows.
@@ -115,7 +115,7 @@ async def _download(road: str, scratch: Path) -> str | None:
     log = scratch / "log"
     with log.open("wb") as output:
         child = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("_download.py")), road, str(scratch / _NAME)],
+            [sys.executable, "-P", str(Path(__file__).with_name("download.py")), road, str(scratch / _NAME)],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,

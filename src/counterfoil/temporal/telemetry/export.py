@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from counterfoil.temporal.telemetry import Signal, otlp_setting
-from counterfoil.temporal.telemetry_logs import fields_of
+from counterfoil.temporal.telemetry.logs import fields_of
 
 GRPC_PORT = 4317
 

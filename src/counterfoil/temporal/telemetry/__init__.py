@@ -35,14 +35,14 @@ def traced(client: "Client") -> "Client":
     """The same connection, carrying the caller's trace to the workers."""
     if (traces := _provider("traces")) is None:
         return client
-    from counterfoil.temporal.telemetry_context import with_interceptors
+    from counterfoil.temporal.telemetry.context import with_interceptors
 
     return with_interceptors(client, traces)
 
 
 def configure_worker(config: "WorkerConfig") -> None:
     if traces := _provider("traces"):
-        from counterfoil.temporal.telemetry_context import interceptors
+        from counterfoil.temporal.telemetry.context import interceptors
 
         theirs = config.get("interceptors", ())
         every = [*config["client"].config(active_config=True)["interceptors"], *theirs]
@@ -55,11 +55,11 @@ def watch(engine: "Engine", *, stats: bool) -> None:
     if _theirs("logs") is None:
         _ours("logs")
     if traces:
-        from counterfoil.temporal.telemetry_spans import Spans
+        from counterfoil.temporal.telemetry.spans import Spans
 
         engine.probes = (Spans(traces), *engine.probes)
     if metrics:
-        from counterfoil.temporal.telemetry_metrics import measures
+        from counterfoil.temporal.telemetry.metrics import measures
 
         engine.probes = (measures(metrics), *engine.probes)
         if stats:
@@ -104,7 +104,7 @@ def _ours(signal: Signal) -> Any:
 def _made(signal: Signal, exporters: str) -> Any:
     # Payments shouldn't stop because they can't be watched.
     try:
-        from counterfoil.temporal.telemetry_export import provider
+        from counterfoil.temporal.telemetry.export import provider
 
         return provider(signal, [name.strip() for name in exporters.split(",") if name.strip()])
     except ImportError:

@@ -18,7 +18,7 @@ from counterfoil.engine.probe import Call, Probe
 from counterfoil.engine.request import Request
 from counterfoil.ledger.postings import AGES, age_of
 from counterfoil.temporal.telemetry import setting
-from counterfoil.temporal.telemetry_labels import labels, outcome_of
+from counterfoil.temporal.telemetry.labels import labels, outcome_of
 
 # Counting reads the whole ledger, so the wait between counts grows with what one takes.
 REST_PER_SECOND_COUNTING = 100

@@ -1,0 +1,58 @@
+"""Making keys, and reading them."""
+
+import os
+import re
+
+from counterfoil.cli.common import Commands, Options, add_json, add_verb, answer, say
+
+
+def register(commands: Commands) -> None:
+    keygen = add_verb(commands, "keygen", _keygen, "make a key that signs a person's decisions")
+    keygen.add_argument("name", metavar="NAME", help="the person, as they will give it in --by")
+    keygen.add_argument("--role", action="append", default=[], help="a role that they hold; may be repeated")
+    keygen.add_argument("--out", metavar="FILE", help="where to keep the private key (default: NAME.key)")
+    add_json(keygen)
+
+
+def read_signing_key(path: str) -> str:
+    from counterfoil.cli.planfile import read_text
+
+    return read_text(path, "invalid_args").strip()
+
+
+def read_public_key(given: str) -> str:
+    from counterfoil.cli.planfile import read_text
+    from counterfoil.core.errors import Refused, SetupError
+    from counterfoil.core.signing import read_public
+
+    key = given if given.strip().startswith("ed25519") else read_text(given, "invalid_args")
+    try:
+        read_public(key)
+    except SetupError:
+        remedy = "Give the one that `counterfoil keygen` printed, which starts 'ed25519:'."
+        raise Refused("invalid_args", "--public-key is not a public key.", remedy) from None
+    return key
+
+
+def _keygen(options: Options) -> int:
+    from counterfoil.core.errors import SetupError
+    from counterfoil.core.plan import checked_name
+    from counterfoil.core.signing import new_key, public_key
+
+    name, private = checked_name("name", options.name), new_key()
+    path = options.out or re.sub(r"[^\w@-]+", "-", name).strip("-") + ".key"
+    try:
+        with open(path, "x", opener=lambda file, flags: os.open(file, flags, 0o600)) as file:
+            file.write(f"{private}\n")
+    except OSError as error:
+        raise SetupError(
+            f"No key was written to {path}: {error.strerror}. Name another with --out."
+        ) from None
+    public = public_key(private)
+    say(
+        f"The private key is in {path}. Keep it out of the repository, and where no agent can read it.",
+        "Add this to the worker's cf.Policy(approvers=[...]):",
+    )
+    data = {"name": name, "roles": options.role, "public_key": public, "file": path}
+    answer(options, data, f"cf.Approver(name={name!r}, roles={options.role!r}, keys={[public]!r})")
+    return 0

@@ -1,0 +1,1 @@
+"""Temporal's dev server, as a worker starts it when no address is set."""

@@ -1,6 +1,7 @@
 """An audit, judged against what the provider really holds."""
 
 import asyncio
+import time
 
 import httpx
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import counterfoil as cf
 from counterfoil.cli import main
 from counterfoil.engine import auditing
-from counterfoil.ledger.unit import Unit
+from counterfoil.ledger import sqlite
 from tests.support.serving import until
 from tests.support.waiting import eventually
 
@@ -53,8 +54,7 @@ def payments(intent, count):
 
 
 def later(monkeypatch, seconds):
-    now = Unit.now
-    monkeypatch.setattr(Unit, "now", lambda unit: now(unit) + seconds)
+    monkeypatch.setattr(sqlite._Unit, "clock", lambda unit: lambda: time.time() + seconds)
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 import counterfoil as cf
-from counterfoil.core import signing
+from counterfoil.core import decisions, signing
 from tests.rules.provider import LOST_REQUEST, LOST_RESPONSE, Slow
 from tests.rules.world import DAY, DECLINED, HOUR, hold, plan, refused, result_of, step, tool, usd
 
@@ -226,6 +226,25 @@ def test_once_approvers_have_keys_only_their_own_signature_of_this_decision_coun
     w.signal("approve", decision | {"signature": 7})
     assert w.provider.requests == []
     assert (w.approve(signing_key=dana).status, w.provider.live) == ("committed", ["wire-1"])
+
+
+def test_a_stored_approval_whose_signature_is_of_another_gate_passes_nothing(world, monkeypatch):
+    dana = signing.new_key()
+    w = world(tool("wire", "irreversible"), policy=signed_policy(dana=dana))
+    first = w.run(plan("wire")).gates[0].id
+    of_another = signing.sign(dana, "approve", {"gate": "gate_0", "by": "dana"})
+    decision = decisions._decision
+    monkeypatch.setattr(decisions, "_decision", lambda *given: decision(*given).but(signed=of_another))
+    assert w.approve(signing_key=dana).gates[0].id != first
+    assert w.provider.requests == []
+
+
+def test_a_command_that_is_pasted_with_its_placeholder_decides_nothing(world):
+    w = world(tool("wire", "irreversible"))
+    w.run(plan("wire"))
+    with refused("invalid_args", "YOUR_NAME is a placeholder"):
+        w.approve(by="YOUR_NAME")
+    assert (w.report().status, w.provider.requests) == ("awaiting_approval", [])
 
 
 def test_approval_is_void_if_its_approver_is_removed_before_the_send(world):

@@ -42,7 +42,7 @@ def test_check_shows_envelopes_gates_residue_and_the_point_of_no_return(world):
         "currency": "USD",
         "forecast": "send",
     }
-    assert preview.gates == [
+    assert preview.approvals == [
         "the plan: charge leaves residue",
         "step wire: treasury approves it, since wire can't be undone",
     ]
@@ -77,6 +77,14 @@ def test_dry_run_shows_what_would_be_replayed_and_what_would_conflict(world):
     with refused("conflict"):
         w.client.check(written)
     assert w.client.check(plan("a", "b", intent="first")).joins == "committed"
+
+
+def test_dry_run_replays_for_as_long_as_admission_would(world):
+    w = world(tool("a", identity_for=60), tool("b"))
+    w.run(plan("a", intent="first"))
+    w.replace_worker(tool("a"), tool("b"), after=DAY)
+    preview = w.client.dry_run(plan("a", step("b", link=result_of("a.id"))))
+    assert (forecasts(preview), preview.envelopes[1].args["link"]) == ({"a": "replay", "b": "send"}, "a-1")
 
 
 def test_dry_run_follows_a_failed_precondition_to_the_alternate_or_stops(world):

@@ -14,7 +14,7 @@ import counterfoil as cf
 from activities import accounts, bank, billing, orders, travel
 from activities.providers import Providers, usd
 from counterfoil.core.catalog import Catalog
-from counterfoil.core.plan import Graph, pick, substitute
+from counterfoil.core.plan import Graph, with_results
 from counterfoil.sandbox import Sandbox
 from counterfoil.sandbox.reference import reference_dir
 
@@ -86,7 +86,7 @@ async def test_each_step_takes_effect_and_its_compensation_undoes_it(box, send, 
     box.configure("hotels", full=[])
     results, done = {}, []
     for step in Graph(read_plan(name)).steps:
-        args = substitute(step.args, lambda source: pick(results[source.partition(".")[0]], source))
+        args = with_results(step.args, results.__getitem__)
         op = await send(step.tool, dict(CATALOG[step.tool].signature.read(args)))
         results[step.id] = op.result.model_dump()
         done.append((f"{step.tool}.compensation", op))

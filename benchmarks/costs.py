@@ -65,13 +65,16 @@ async def long_plans(deployment, options):
     client = await deployment.serve(steps.runtime())
     for tool in ("step", "local"):
         await steps.run(client, tool, 20)
-        each = {100: [], 1000: []}
+        clock, cpu = {100: [], 1000: []}, {100: [], 1000: []}
         for count in (100, 100, 1000, 100, 100) * max(options.rounds // 2, 1):
-            began = time.perf_counter()
+            began, used = time.perf_counter(), time.process_time()
             await steps.run(client, tool, count)
-            each[count].append(1000 * (time.perf_counter() - began) / count)
-        short, long = map(statistics.median, each.values())
-        print(f"Time per step, {tool}: {short:.1f} ms at 100, {long:.1f} ms at 1,000: {long / short:.2f}x")
+            clock[count].append(1000 * (time.perf_counter() - began) / count)
+            cpu[count].append(1000 * (time.process_time() - used) / count)
+        # CPU too, since Temporal's pause between runs could hide a step that slows down.
+        for what, each in (("Time", clock), ("CPU", cpu)):
+            short, long = map(statistics.median, each.values())
+            print(f"{what} per step, {tool}: {short:.1f} ms at 100, {long:.1f} at 1,000: {long / short:.2f}x")
 
 
 async def storage(deployment, options):

@@ -8,6 +8,7 @@ from typing import get_args
 import pytest
 
 import counterfoil as cf
+from counterfoil.sandbox import Sandbox
 from counterfoil.core import limits
 from counterfoil.core.catalog import CHOICES
 from counterfoil.core.contract import EffectClass
@@ -76,7 +77,12 @@ def test_table_lists_all_that_exists_and_nothing_else(name, heading, real):
 
 @pytest.mark.parametrize(
     ("name", "heading", "kind"),
-    [("tools", "Hook", cf.Tool), ("client", "`client.`", cf.Client), ("client", "`tx.`", cf.Transaction)],
+    [
+        ("tools", "Hook", cf.Tool),
+        ("client", "`client.`", cf.Client),
+        ("client", "`tx.`", cf.Transaction),
+        ("testing", "`sandbox.`", Sandbox),
+    ],
 )
 def test_every_method_is_listed_with_keywords_that_it_takes(name, heading, kind):
     calls = {re.match(r"(?:@t\.)?(\w+)", each)[1]: each for each in listed(name, heading)}
@@ -101,6 +107,18 @@ def test_stated_defaults_are_the_real_ones(name, heading, function):
     cf.Policy.model_rebuild()  # It is built on first use, and has no signature until then.
     real = inspect.signature(function).parameters
     assert stated and stated == {option: real[option].default for option in stated}
+
+
+def test_every_type_is_listed_with_its_fields():
+    stated = {code(name)[0]: code(fields) for name, _, fields in table("interface", "Type")}
+    assert {*stated} == {*cf.types.__all__, "Report", "Gate", "Case"} - {
+        "State",
+        "Status",
+        "Step",
+        "Alternate",
+    }
+    for name, fields in stated.items():
+        assert fields == [*(getattr(cf.types, name, None) or getattr(cf, name)).model_fields]
 
 
 def test_every_refusal_code_is_listed():

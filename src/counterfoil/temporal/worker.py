@@ -12,7 +12,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from temporalio.client import Client
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from counterfoil.core.errors import SetupError, Unavailable
 from counterfoil.engine.engine import Engine, logger
@@ -26,6 +26,7 @@ from counterfoil.temporal.runtime import Runtime
 from counterfoil.temporal.telemetry.logs import format_logs
 
 SLOTS = 1000
+POLLERS = 16
 CACHED_WORKFLOWS = 1000
 
 
@@ -73,6 +74,8 @@ async def running(
         workflow_task_executor=InlineExecutor(SLOTS),
         max_cached_workflows=CACHED_WORKFLOWS,
         max_concurrent_workflow_tasks=SLOTS // 2,
+        # With no poll waiting, the server has to store a task and read it back.
+        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(POLLERS),
         max_concurrent_activities=SLOTS,
         max_concurrent_local_activities=SLOTS,
         # These two, and the heartbeat timeout, are how long others wait for a worker that was killed.

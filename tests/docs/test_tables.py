@@ -8,12 +8,12 @@ from typing import get_args
 import pytest
 
 import counterfoil as cf
-from counterfoil.sandbox import Sandbox
 from counterfoil.core import limits
 from counterfoil.core.catalog import CHOICES
 from counterfoil.core.contract import EffectClass
 from counterfoil.core.records import Account, CaseKind
 from counterfoil.core.states import TRANSITIONS, Status
+from counterfoil.sandbox import Sandbox
 from tests.docs.pages import ROOT, code, listed, page, table
 
 SOURCE = ROOT / "src" / "counterfoil"

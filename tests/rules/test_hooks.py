@@ -1,8 +1,10 @@
 """Conditions, `normalize`, second phases, and what each function is told."""
 
 import re
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 import counterfoil as cf
 from tests.rules.provider import LOST_RESPONSE, Slow
@@ -33,6 +35,19 @@ def test_precondition_that_does_not_hold_keeps_the_step_from_being_sent(world, a
     w = world(tool("book"), charge)
     assert w.run(plan("book", "charge")).status == "compensated"
     assert (w.provider.asked("charge"), w.provider.live) == ([], [])
+
+
+def test_the_same_plan_gets_its_report_even_if_its_tools_validator_now_fails(world):
+    known = {"1": "1"}
+
+    @cf.tool(effect="read_only")
+    async def read(op, ref: Annotated[str, AfterValidator(known.__getitem__)]):
+        return ref
+
+    w = world(read)
+    first = w.run(plan("read"))
+    known.clear()
+    assert (first.status, w.run(plan("read")).id) == ("committed", first.id)
 
 
 def test_precondition_is_checked_before_the_first_send_only_and_kept_as_evidence(world):

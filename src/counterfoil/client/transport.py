@@ -65,6 +65,7 @@ class TemporalTransport:
     def __init__(self, temporal: Client, queue: str) -> None:
         self.temporal = temporal
         self.queue = queue
+        self._place = nearby.place_of(temporal, queue)
 
     async def start(self, workflow: str, request: Message, summary: str) -> Message:
         options = {
@@ -75,7 +76,7 @@ class TemporalTransport:
             "id_conflict_policy": WorkflowIDConflictPolicy.FAIL,
             "static_summary": summary or None,
         }
-        start = self._start_here if nearby.has_worker(self.temporal, self.queue) else self._start_anywhere
+        start = self._start_here if nearby.has_worker(self._place) else self._start_anywhere
         try:
             return await self._attended(workflow, partial(start, request, options), durable=False)
         except _NO_REPLY:
@@ -100,7 +101,9 @@ class TemporalTransport:
 
     async def outcome(self, workflow: str, seconds: float) -> Message | None:
         with suppress(RPCError, WorkflowFailureError, TimeoutError):
-            return await asyncio.wait_for(self.temporal.get_workflow_handle(workflow).result(), seconds)  # type: ignore[no-any-return]
+            async with asyncio.timeout(seconds):
+                here = await nearby.ending(self._place, workflow)
+                return here or await self.temporal.get_workflow_handle(workflow).result()
         return None
 
     async def has_worker(self) -> bool:
@@ -122,15 +125,21 @@ class TemporalTransport:
                 handle.exception()
 
     async def _start_here(self, request: Message, options: Message) -> Any:
-        with nearby.listening(request) as admission:
+        workflow = options["id"]
+        if (admission := nearby.expect(self._place, workflow, request)) is None:
+            return await self._start_anywhere(request, options)
+        reply = None
+        try:
             started = await self.temporal.start_workflow(
                 names.TRANSACTION, request, request_eager_start=True, **options
             )
             # Without an eager start, a worker of another process may have taken it.
-            if getattr(started, "__temporal_eagerly_started", False):
-                await asyncio.wait([admission], timeout=names.TASK_TIMEOUT.total_seconds())
-            if admission.done() and admission.result():
-                return admission.result()
+            eager = getattr(started, "__temporal_eagerly_started", False)
+            if eager and (reply := await nearby.heard(self._place, workflow, admission)):
+                return reply
+        finally:
+            if not reply:
+                nearby.forget(self._place, workflow)
         run = self.temporal.get_workflow_handle(started.id, run_id=started.result_run_id)
         try:
             return await run.execute_update(names.ADMITTED)
@@ -150,7 +159,7 @@ class TemporalTransport:
                 task_timeout=names.TASK_TIMEOUT,
                 execution_timeout=None if request.get("durable") else timedelta(seconds=ANSWER_SECONDS),
                 rpc_timeout=2 * RPC_TIMEOUT,
-                request_eager_start=nearby.has_worker(self.temporal, self.queue),
+                request_eager_start=nearby.has_worker(self._place),
             )
         except RPCError as error:
             raise self._no_server(error) from None

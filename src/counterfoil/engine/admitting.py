@@ -33,7 +33,7 @@ async def submit(r: Request) -> Message:
     drafts: list[Draft] | None
     try:
         drafts = admission.draft(plan, r.engine.rules, who)
-    except Refused:
+    except Exception:
         if not await r.engine.ledger.read(joins):
             raise
         drafts = None

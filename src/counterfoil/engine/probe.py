@@ -30,7 +30,7 @@ class Probe:
         """A send has been claimed durably; its answer is in hand; its answer is stored durably."""
 
     def storing(self, f: Facts, entries: Sequence[Entry]) -> None:
-        """Rows are written and not yet committed. With PostgreSQL, this and `stored` run on a thread."""
+        """The change is about to be committed. With PostgreSQL, this and `stored` run on a thread."""
 
     def stored(self, f: Facts, entries: Sequence[Entry]) -> None:
         """The change is durable."""

@@ -69,7 +69,7 @@ class Sqlite(Database):
     def _connect(self, wait: float) -> sqlite3.Connection:
         connection = sqlite3.connect(
             self._path or ":memory:",
-            BUSY_SECONDS,
+            timeout=BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             cached_statements=512,

@@ -43,11 +43,6 @@ def activities(
         finally:
             timer.cancel()
 
-    async def answer(request: Any) -> Any:
-        reply = await ask(engine(), request)
-        nearby.pass_on(request, reply)
-        return reply
-
     work: dict[str, Activity] = {
         activity_name(handler, kind): act
         for handler in handlers
@@ -56,7 +51,7 @@ def activities(
     }
     if main:
         work[NOTIFY] = act
-        work[names.ASK] = answer
+        work[names.ASK] = lambda request: ask(engine(), request)
         work[names.SWEEP] = lambda about: sweep(engine(), activity.client(), about)
     return {name: _named(name, each) for name, each in work.items()}
 
@@ -65,12 +60,16 @@ def _named(name: str, work: Activity) -> Activity:
     @activity.defn(name=name)
     async def named(message: Any) -> Any:
         try:
-            return await work(message)
+            reply = await work(message)
         except (Unavailable, WrongLedger) as error:
             # Temporal tries it again. Unless it is marked benign, the SDK logs a traceback each time.
             logger.warning("%s has to wait. %s", name, error)
             raise ApplicationError(
                 str(error), type=type(error).__name__, category=ApplicationErrorCategory.BENIGN
             ) from None
+        if (info := activity.info()).is_local and info.workflow_type == names.TRANSACTION:
+            place = nearby.place_of(activity.client(), info.task_queue)
+            nearby.pass_on(place, info.workflow_id or "", message, reply)
+        return reply
 
     return named

@@ -61,7 +61,9 @@ class RuntimePlugin(Plugin):
         versioned = config.get("deployment_config") or config.get("use_worker_versioning")
         eager = self._is_main(worker.task_queue) and not versioned
         try:
-            with nearby.serving(worker.client, worker.task_queue) if eager else nullcontext():
+            with (
+                nearby.serving(nearby.place_of(worker.client, worker.task_queue)) if eager else nullcontext()
+            ):
                 await next(worker)
         finally:
             await self._stop(engine)

@@ -33,7 +33,6 @@ async def find_hold(op: cf.Operation) -> list[Record]:
 @hold_card.confirm(within=timedelta(days=4), timeout=TIMEOUT)
 async def capture(op: cf.Operation) -> Record:
     """Take the money that was held."""
-    assert op.confirms
     return await providers(op).send("captures", op.key, of=op.confirms.reference)
 
 

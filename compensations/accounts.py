@@ -8,7 +8,6 @@ from activities.providers import TIMEOUT, VISIBLE_WITHIN, Record, providers
 @provision.compensation(residue=None, timeout=TIMEOUT)
 async def deprovision(op: cf.Operation) -> Record:
     """Take the account off its new tier."""
-    assert op.undoes
     return await providers(op).send("deprovisions", op.key, of=op.undoes.reference)
 
 

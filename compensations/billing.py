@@ -14,7 +14,6 @@ from activities.providers import TIMEOUT, VISIBLE_WITHIN, Record, providers
 )
 async def refund(op: cf.Operation) -> Record:
     """Refund the whole charge."""
-    assert op.undoes
     return await providers(op).send("refunds", op.key, of=op.undoes.reference)
 
 
@@ -36,7 +35,6 @@ async def charge_still_stands(op: cf.Operation) -> dict[str, str]:
 @post_entry.compensation(residue=None, timeout=TIMEOUT)
 async def reverse_entry(op: cf.Operation) -> Record:
     """Post the opposite entry."""
-    assert op.undoes
     return await providers(op).send("reversals", op.key, of=op.undoes.reference)
 
 

@@ -12,7 +12,6 @@ from activities.providers import TIMEOUT, VISIBLE_WITHIN, Record, providers
 )
 async def reclaim_refund(op: cf.Operation) -> Record:
     """Withdraw the refund before it is paid out."""
-    assert op.undoes
     return await providers(op).send("reclaims", op.key, of=op.undoes.reference)
 
 
@@ -26,7 +25,6 @@ async def find_reclaim(op: cf.Operation) -> list[Record]:
 )
 async def send_correction(op: cf.Operation) -> Record:
     """Tell the customer to disregard the message."""
-    assert op.undoes
     return await providers(op).send("corrections", op.key, of=op.undoes.reference)
 
 
@@ -38,7 +36,6 @@ async def find_correction(op: cf.Operation) -> list[Record]:
 @reserve_stock.compensation(residue=None, timeout=TIMEOUT)
 async def release_stock(op: cf.Operation) -> Record:
     """Put the stock back on sale."""
-    assert op.undoes
     return await providers(op).send("releases", op.key, of=op.undoes.reference)
 
 

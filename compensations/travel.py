@@ -10,7 +10,6 @@ from activities.travel import book_flight, book_hotel, capture, hold_card
 @book_flight.compensation(residue=None, within=timedelta(hours=24), timeout=TIMEOUT)
 async def cancel_flight(op: cf.Operation) -> Record:
     """Cancel the seat, which is free for a day."""
-    assert op.undoes
     return await providers(op).send("flight_cancellations", op.key, of=op.undoes.reference)
 
 
@@ -22,7 +21,6 @@ async def find_flight_cancellation(op: cf.Operation) -> list[Record]:
 @hold_card.compensation(residue=None, timeout=TIMEOUT)
 async def void_hold(op: cf.Operation) -> Record:
     """Release the money that was held."""
-    assert op.undoes
     return await providers(op).send("voids", op.key, of=op.undoes.reference)
 
 
@@ -38,7 +36,6 @@ async def find_void(op: cf.Operation) -> list[Record]:
 )
 async def refund_capture(op: cf.Operation) -> Record:
     """Refund the money that was taken."""
-    assert op.undoes
     return await providers(op).send("refunds", op.key, of=op.undoes.reference)
 
 
@@ -50,7 +47,6 @@ async def find_capture_refund(op: cf.Operation) -> list[Record]:
 @book_hotel.compensation(residue=None, timeout=TIMEOUT)
 async def cancel_hotel(op: cf.Operation) -> Record:
     """Cancel the room."""
-    assert op.undoes
     return await providers(op).send("hotel_cancellations", op.key, of=op.undoes.reference)
 
 

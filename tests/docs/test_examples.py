@@ -3,6 +3,8 @@
 import asyncio
 import importlib
 import json
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 import yaml
 
 import counterfoil as cf
-from tests.docs.pages import examples
+from tests.docs.pages import ROOT, examples
 from tests.rules.provider import LOST_RESPONSE, Late, Provider
 from tests.rules.world import DAY, DECLINED, World, refused
 from tests.support.serving import until
@@ -54,6 +56,15 @@ def test_every_example_is_run_here():
     assert [
         name for name in EXAMPLES if f'"{name}"' not in source and f'load("{Path(name).stem}")' not in source
     ] == []
+
+
+def test_documented_tools_and_policy_pass_a_type_checker(load, tmp_path):
+    [worker, agent] = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+    (tmp_path / "readme.py").write_text(worker + agent)
+    (tmp_path / "wrong.py").write_text("import counterfoil as cf\ncf.Standing(by='me', tools=[], upto=1)\n")
+    command = [sys.executable, "-m", "mypy", "readme.py", "policy.py", "billing.py", "shop.py", "wrong.py"]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.findall(r"^(\S+): error", said, re.M) == ["wrong.py:2"], said
 
 
 def test_documented_charge_is_made_once_in_any_spelling_and_refunded_once(bot):

@@ -7,11 +7,9 @@ from typing import get_args
 
 import pytest
 
-import counterfoil as cf
 from counterfoil.cli import _parser
 from counterfoil.core.records import CaseKind
 from counterfoil.temporal import search
-from tests.production import theirs
 from tests.production.shop import plan, shop
 from tests.support.serving import ROOT
 from tests.support.waiting import eventually
@@ -45,7 +43,6 @@ async def test_the_manuals_worker_and_search_attributes_work(
     [source], example = re.findall(r"```python\n(.*?)```", OPERATING, re.DOTALL), {}
     exec(source, example)
     monkeypatch.setenv("COUNTERFOIL_LEDGER", deployment.ledger)
-    async with example["make_worker"](deployment.temporal, shop(provider), [], [theirs.greet]):
-        client = await cf.connect(temporal=deployment.temporal)
-        assert (await (await client.submit(plan("pay"))).result(120)).status == "committed"
+    report = await example["run_here"](deployment.temporal, shop(provider), plan("pay"))
+    assert report.status == "committed"
     assert len(provider.records("pay")) == 1

@@ -162,3 +162,8 @@ def test_malformed_signals_change_nothing_and_are_noted(world):
 
     w.signal("approve", {"gate": gate, "by": "dana"})
     assert (w.settle("it").status, w.provider.live) == ("committed", ["wire-1"])
+
+
+def test_a_misspelt_argument_is_not_said_to_be_required(world):
+    with refused("invalid_args", "'ref' of charge is required; 'rfe' is not an argument"):
+        world(tool("charge")).client.call("charge", {"rfe": "1"}, intent="it")

@@ -85,12 +85,12 @@ def _with_command(cell: Cell, options: Options) -> Cell:
         "invariants": options.invariants,
         "agent": options.agent != "cli" and options.agent,
         "tenant": options.tenant,
-        "step": cell.step,
-        "at": cell.boundary,
     }
-    return cell.model_copy(
-        update={"repeat": shlex.join([*words, *(f"--{name}={each}" for name, each in flags.items() if each)])}
-    )
+    words += [f"--{name}={each}" for name, each in flags.items() if each]
+    # A rehearsal has no step or boundary. Once it is mended, the same cells should follow it as before.
+    words += [f"--step={each}" for each in ([cell.step] if cell.boundary else options.step)]
+    words += [f"--at={each}" for each in ([cell.boundary] if cell.boundary else options.at)]
+    return cell.model_copy(update={"repeat": shlex.join(words)})
 
 
 def _write(path: str, text: str, mode: str = "w") -> None:

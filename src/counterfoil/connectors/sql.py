@@ -72,7 +72,6 @@ class Database:
 
             def undo(op: cf.Operation) -> Any:
                 def work(connection: sa.Connection) -> Any:
-                    assert op.undoes is not None
                     return function(op, connection) if _take_back(connection, op.undoes.key) else None
 
                 return self._once(op.key, timeout, work)

@@ -101,7 +101,7 @@ def authorize(f: Facts, verb: str, message: Message, roles: Iterable[str | None]
             "not_allowed", f"{by!r} is not an approver.", "Ask someone that the policy lists.", field="by"
         )
     if not _signature_fits(f, by, verb, message):
-        remedy = "Sign it with a key that the policy lists for that person."
+        remedy = "Sign it with a key that the policy lists for that person: --signing-key, or signing_key=."
         raise Refused("not_allowed", f"The decision isn't signed by {by!r}.", remedy, field="signature")
     for role in roles:
         if not policy._holds(by, role):

@@ -20,8 +20,9 @@ class Operation:
     """The validated arguments, by attribute. A compensation or a confirm sees those of its step."""
     result: Any = None
     reference: str | None = None
-    undoes: "Operation | None" = None
-    confirms: "Operation | None" = None
+    # Each is None except in a compensation or a confirm, which needn't prove that to a type checker.
+    undoes: "Operation | Any" = None
+    confirms: "Operation | Any" = None
     deps: Any = field(default=None, repr=False)
 
 

@@ -1,6 +1,7 @@
 """What agents may do and who may decide. It comes from the worker, never from a plan."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,7 @@ from counterfoil.core.catalog import Catalog
 from counterfoil.core.errors import Refused, SetupError, spare_traceback
 from counterfoil.core.signing import read_public
 from counterfoil.core.tools import Tool
-from counterfoil.core.values import Frozen, seconds
+from counterfoil.core.values import Duration, Frozen, seconds
 
 
 def _names(value: Any) -> Any:
@@ -22,6 +23,11 @@ def _names(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Seconds = Annotated[float, BeforeValidator(seconds), Field(gt=0)]
 Currency = Annotated[str, BeforeValidator(lambda code: str(code).strip().upper())]
+
+# What the constructors take, for type checkers. Pydantic would tell them the types that are stored.
+Texts = str | Iterable[str]
+Tools = str | Tool | Iterable[str | Tool]
+Number = Decimal | float | str
 
 
 class _Rule(Frozen):
@@ -67,6 +73,21 @@ class Budget(_Scoped):
     per: Names = ()
     window: Seconds | None = None
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            name: str,
+            limit: Number | Callable[..., Any],
+            currency: str | None = None,
+            per: Texts = (),
+            window: Duration | None = None,
+            tools: Tools = (),
+            agents: Texts = (),
+            tenants: Texts = (),
+        ) -> None: ...
+
 
 class Standing(_Scoped):
     """A person's approval, given beforehand, for steps that would meet the plan gate.
@@ -79,6 +100,20 @@ class Standing(_Scoped):
     up_to: Decimal | None = None
     currency: Currency | None = None
     until: AwareDatetime | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            by: str,
+            tools: Tools,
+            up_to: Number | None = None,
+            currency: str | None = None,
+            until: datetime | None = None,
+            agents: Texts = (),
+            tenants: Texts = (),
+        ) -> None: ...
 
     @model_validator(mode="after")
     def _limit_has_currency(self) -> "Standing":
@@ -99,6 +134,10 @@ class Approver(_Rule):
     roles: Names = ()
     keys: Names = ()
 
+    if TYPE_CHECKING:
+
+        def __init__(self, *, name: str, roles: Texts = (), keys: Texts = ()) -> None: ...
+
 
 class Policy(_Rule):
     max_steps: int = Field(default=limits.STEPS, ge=1, le=limits.STEPS)
@@ -108,6 +147,19 @@ class Policy(_Rule):
     standing: tuple[Standing, ...] = ()
     approvers: tuple[Approver, ...] = ()
     gate_expires: Seconds = 72 * 3600.0
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            max_steps: int = ...,
+            agents: Mapping[str, Tools] | None = None,
+            budgets: Iterable[Budget] = (),
+            standing: Iterable[Standing] = (),
+            approvers: Iterable[Approver] = (),
+            gate_expires: Duration = ...,
+        ) -> None: ...
 
     def _allows(self, agent: str, tool: str) -> bool:
         allowed = ("*",) if self.agents is None else self.agents.get(agent, self.agents.get("*", ()))

@@ -140,12 +140,12 @@ class Signature:
 
     def _refusal(self, error: ValidationError) -> Refused:
         # The input is left out: it may be a secret.
-        first, *others = error.errors(include_input=False, include_url=False)
         said = {"missing": "is required", "extra_forbidden": "is not an argument"}
-        problem = said.get(first["type"]) or f"is wrong ({first['msg']})"
-        if others:
-            problem += "; so is " + ", ".join(repr(_path(other["loc"])) for other in others[:5])
-        return self._invalid(_path(first["loc"]), problem)
+        (field, problem), *others = [
+            (_path(each["loc"]), said.get(each["type"]) or f"is wrong ({each['msg']})")
+            for each in error.errors(include_input=False, include_url=False)[:6]
+        ]
+        return self._invalid(field, "; ".join([problem, *(f"{name!r} {wrong}" for name, wrong in others)]))
 
     def _invalid(self, field: str, problem: str) -> Refused:
         takes = ", ".join(name + ("" if each.is_required() else "?") for name, each in self.fields.items())

@@ -156,7 +156,6 @@ class Bucket:
         contract: dict[str, Any],
     ) -> cf.Tool:
         def undo(op: cf.Operation) -> Change:
-            assert op.undoes is not None
             with reading():
                 known = isinstance(op.undoes.result, Change)
                 changes = [op.undoes.result] if known else find(op.undoes)

@@ -4,12 +4,17 @@ import asyncio
 import gc
 import statistics
 import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+import psutil
 
 from benchmarks.contenders import OURS_LOCAL, PEER, PLAIN, contenders
 
 IN_FLIGHT = 32
 LATENCY_SECONDS = 0.8
 THROUGHPUT_SECONDS = 3.0
+PROCESSES = {"temporal": "Temporal", "postgres": "PostgreSQL", "here": "Client and worker"}
 
 
 async def latency(run, steps):
@@ -23,7 +28,7 @@ async def latency(run, steps):
 
 
 async def throughput(run, steps):
-    """Plans a second, up to the end of the last one that was started in time."""
+    """Plans a second, up to the end of the last one that was started in time, and the CPU that each took."""
 
     async def lane():
         count = 0
@@ -32,12 +37,26 @@ async def throughput(run, steps):
             count += 1
         return count
 
-    began = time.perf_counter()
-    counts = await asyncio.gather(*(lane() for _ in range(IN_FLIGHT)))
-    return sum(counts) / (time.perf_counter() - began)
+    before, began = cpu(), time.perf_counter()
+    count = sum(await asyncio.gather(*(lane() for _ in range(IN_FLIGHT))))
+    rate = count / (time.perf_counter() - began)
+    # The server goes on tidying up after a burst, which the next one mustn't pay for.
+    await asyncio.sleep(0.3)
+    after = cpu()
+    return rate, {name: 1000 * (after[name] - before[name]) / count for name in PROCESSES}
 
 
-def spread(values):
+def cpu():
+    """Seconds so far, by program. A server's count takes in those of its processes that have ended."""
+    used = Counter(here=time.process_time())
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            used[child.name()] += sum(child.cpu_times()[:4])
+    return used
+
+
+def against(ours, theirs):
+    values = [a / b for a, b in zip(ours, theirs, strict=True)]
     return f"{statistics.median(values):.2f}x ({min(values):.2f} to {max(values):.2f})"
 
 
@@ -48,27 +67,42 @@ async def measure(deployment, dbos_url, sizes, rounds):
         # As a worker does. Otherwise whoever allocates the most would pay to walk everyone's imports.
         gc.freeze()
         print("| Steps | | Latency, ms | against plain | Plans/s | against plain |\n|" + " --- |" * 6)
+        used = {steps: await race(runs, steps, rounds) for steps in sizes}
+        print(f"\n| Steps | CPU for a plan, ms | {' | '.join(PROCESSES.values())} |\n|" + " --- |" * 5)
         for steps in sizes:
-            found = {(name, how): [] for name in runs for how in (latency, throughput)}
-            for number in range(rounds):
-                order = [*runs][number % len(runs) :] + [*runs][: number % len(runs)]
-                for how in (latency, throughput):
-                    for name in order:
-                        found[name, how].append(await how(runs[name], steps))
-                        # The server goes on tidying up after a burst, which the next one mustn't pay for.
-                        await asyncio.sleep(0.3 if how is throughput else 0)
-
-            def against(name, other, how, found=found):
-                return spread([a / b for a, b in zip(found[name, how], found[other, how], strict=True)])
-
             for name in runs:
-                cells = []
-                for how in (latency, throughput):
-                    cells.append(f"{statistics.median(found[name, how]):.0f}")
-                    cells.append("" if name == PLAIN else against(name, PLAIN, how))
-                print(f"| {steps} | {name} | {' | '.join(cells)} |", flush=True)
-            print(f"| {steps} | {OURS_LOCAL}, against DBOS | | | | {against(OURS_LOCAL, PEER, throughput)} |")
+                cells = (statistics.median(each[of] for each in used[steps][name]) for of in PROCESSES)
+                print(f"| {steps} | {name} | {' | '.join(f'{each:.1f}' for each in cells)} |")
         for name in (each for each in runs if each != PEER):
-            history = await deployment.temporal.get_workflow_handle(await runs[name](3)).fetch_history()
-            print(f"\nHistory events for 3 steps, {name}: {len(history.events)}", end="")
+            workflow = deployment.temporal.get_workflow_handle(await runs[name](3))
+            # A client can hear the ending from its own worker before Temporal does.
+            await workflow.result()
+            print(
+                f"\nHistory events for 3 steps, {name}: {len((await workflow.fetch_history()).events)}",
+                end="",
+            )
         print()
+
+
+async def race(runs, steps, rounds):
+    """Prints a row for each contender. Gives the CPU that each used, by round."""
+    times, rates, used = defaultdict(list), defaultdict(list), defaultdict(list)
+    for number in range(rounds):
+        order = [*runs][number % len(runs) :] + [*runs][: number % len(runs)]
+        for name in order:
+            times[name].append(await latency(runs[name], steps))
+        for name in order:
+            rate, spent = await throughput(runs[name], steps)
+            rates[name].append(rate)
+            used[name].append(spent)
+    for name in runs:
+        cells = []
+        for found in (times, rates):
+            cells.append(f"{statistics.median(found[name]):.0f}")
+            cells.append("" if name == PLAIN else against(found[name], found[PLAIN]))
+        print(f"| {steps} | {name} | {' | '.join(cells)} |")
+    print(
+        f"| {steps} | {OURS_LOCAL}, against DBOS | | | | {against(rates[OURS_LOCAL], rates[PEER])} |",
+        flush=True,
+    )
+    return used

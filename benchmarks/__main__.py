@@ -43,7 +43,7 @@ def main():
     names = [part.__name__ for part in PARTS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(names)}; all by default")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--steps", type=int, nargs="+", default=[1, 3, 10])
     parser.add_argument("--waiting", type=int, default=10_000)
     options = parser.parse_args()

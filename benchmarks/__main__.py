@@ -1,4 +1,4 @@
-"""`python -m benchmarks [PART...]`: every figure in docs/performance.md, on servers that it starts itself."""
+"""`python -m benchmarks [PART...]`: the figures of docs/performance.md and sizing.md, on its own servers."""
 
 import argparse
 import asyncio
@@ -26,12 +26,22 @@ async def postgresql(deployment, options):
         await deployment.stop()
 
 
-PARTS = [sqlite, postgresql, costs.long_plans, costs.storage, costs.takeover, costs.waiting, costs.start]
+PARTS = [
+    sqlite,
+    postgresql,
+    costs.long_plans,
+    costs.storage,
+    costs.actions,
+    costs.takeover,
+    costs.waiting,
+    costs.start,
+]
 
 
 async def run(part, options):
     with TemporalServer() as server, tempfile.TemporaryDirectory() as folder:
         deployment = await Deployment.on(server.address, uuid.uuid4().hex, Path(folder))
+        options.metrics_url = server.metrics_url
         try:
             await part(deployment, options)
         finally:

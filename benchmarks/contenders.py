@@ -5,13 +5,11 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from dbos import DBOS
-from temporalio.client import Client
 from temporalio.worker import Worker
 
-import counterfoil as cf
 from benchmarks import plain_saga, steps
 
-PLAIN, OURS, OURS_LOCAL, PEER = "Plain saga", "Counterfoil", "Counterfoil, `local=True`", "DBOS"
+PLAIN, OURS, OURS_LOCAL, PEER = "Plain saga", "Counterfoil", "`local=True`", "DBOS"
 
 
 @DBOS.step()
@@ -37,8 +35,7 @@ async def contenders(deployment, dbos_url):
         return name
 
     client = await deployment.serve(steps.runtime())
-    # On a connection of its own, as in another process, a client gets no eager start.
-    apart = await cf.connect(temporal=await Client.connect(deployment.address), task_queue=deployment.queue)
+    apart = await steps.client_apart(deployment)
     DBOS(config={"name": "benchmark", "system_database_url": dbos_url, "log_level": "ERROR"})
     DBOS.launch()
     sagas = [plain_saga.PlainSaga, plain_saga.TunedSaga, plain_saga.LocalSaga]
@@ -51,8 +48,8 @@ async def contenders(deployment, dbos_url):
         ):
             yield {
                 PLAIN: partial(plain, plain_saga.PlainSaga, False),
-                "Plain, eager start, no sandbox": partial(plain, plain_saga.TunedSaga, True),
-                "Plain, the same with local activities": partial(plain, plain_saga.LocalSaga, True),
+                "Plain, eager": partial(plain, plain_saga.TunedSaga, True),
+                "Plain, local": partial(plain, plain_saga.LocalSaga, True),
                 OURS: partial(steps.run, client, "step"),
                 OURS_LOCAL: partial(steps.run, client, "local"),
                 f"{OURS}, client apart": partial(steps.run, apart, "step"),

@@ -1,4 +1,4 @@
-"""What isn't a race: takeover, memory, long plans, commits, bytes, and the start of the CLI."""
+"""What isn't a race: takeover, memory, long plans, commits, bytes, actions, and the start of the CLI."""
 
 import asyncio
 import sqlite3
@@ -7,7 +7,9 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from itertools import pairwise, product
 from pathlib import Path
+from urllib.request import urlopen
 
 import psutil
 
@@ -95,6 +97,20 @@ async def storage(deployment, options):
         print(f"{count} steps: {counter.commits} ledger commits, and {size / 1000:.1f} kB of SQLite")
 
 
+async def actions(deployment, options):
+    """As the server counts them. The median leaves out the sweeps."""
+    near = await deployment.serve(steps.runtime())
+    for where, client in (("", near), (", client apart", await steps.client_apart(deployment))):
+        for tool, count in product(("step", "local"), options.steps):
+            totals = []
+            for _ in range(4):
+                await asyncio.sleep(1.5)  # The server publishes its counters once a second.
+                totals.append(await asyncio.to_thread(_actions, options.metrics_url))
+                await steps.run(client, tool, count)
+            each = statistics.median(after - before for before, after in pairwise(totals))
+            print(f"{count} steps, {tool}{where}: {each:.0f} actions")
+
+
 async def start(deployment, options):
     commands = (
         [Path(sys.executable).with_name("counterfoil"), "--help"],
@@ -108,6 +124,11 @@ def _seconds(command):
     began = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - began
+
+
+def _actions(url):
+    with urlopen(url) as page:
+        return sum(float(line.split()[-1]) for line in page if line.startswith(b"action{"))
 
 
 def _bytes(deployment):

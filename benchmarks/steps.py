@@ -5,6 +5,8 @@ import os
 import uuid
 from pathlib import Path
 
+from temporalio.client import Client
+
 import counterfoil as cf
 
 
@@ -36,6 +38,11 @@ def plan(tool, steps, **args):
     name = uuid.uuid4().hex
     listed = [{"id": f"s{n}", "tool": tool, "args": {"name": f"{name}-{n}", **args}} for n in range(steps)]
     return {"intent": name, "steps": listed}
+
+
+async def client_apart(deployment):
+    """On a connection of its own, as in another process, a client gets no eager start."""
+    return await cf.connect(temporal=await Client.connect(deployment.address), task_queue=deployment.queue)
 
 
 async def run(client, tool, steps):

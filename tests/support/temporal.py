@@ -42,6 +42,10 @@ class TemporalServer(Server):
     def ui_url(self):
         return f"http://{HOST}:{self.ui_port}" if self._ui else None
 
+    @property
+    def metrics_url(self):
+        return re.search(r"Metrics:\s+(\S+)", self._process.log.read_text())[1]
+
     def stop(self):
         self._end(signal.SIGKILL if self._temporary else signal.SIGTERM)
         if self._temporary:

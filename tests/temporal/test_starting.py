@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+from datetime import timedelta
 
 import pytest
 import temporalio.client
 from temporalio.api.enums.v1 import EventType
 
 import counterfoil as cf
-from counterfoil.temporal import nearby
+from counterfoil.engine.driver import TURNS_PER_RUN
+from counterfoil.temporal import names, nearby, sweeper
 from tests.released.shop import Shop, plan
 from tests.support.waiting import eventually
 
@@ -99,6 +101,77 @@ async def test_an_admission_that_is_not_passed_on_is_fetched_from_temporal(deplo
     monkeypatch.setattr(nearby, "pass_on", lambda *_: None)
     tx = await (await deployment.client()).submit(plan("elsewhere", PAY))
     assert (await tx.result()).status == "committed"
+
+
+@pytest.mark.parametrize("single", [False, True])
+async def test_a_rerun_is_not_given_the_ending_of_the_run_that_it_replaces(deployment, single):
+    checking, go_on, sent = asyncio.Event(), asyncio.Event(), []
+
+    @cf.tool(effect="idempotent", identity=["text"], dedupes_for=60, residue=None, local=True)
+    async def note(op, text: str):
+        sent.append(text)
+
+    @note.precondition
+    async def allowed(op):
+        checking.set()
+        await go_on.wait()
+        return True
+
+    client = await deployment.serve(cf.Runtime([note]))
+    await eventually(lambda: is_nearby(deployment))
+    written = {"intent": "rerun", "steps": [{"id": "call", "tool": "note", "args": {"text": "a"}}]}
+    first = await client.submit(written)
+    await checking.wait()
+    await client.cancel("rerun")
+    cancelled = await first.report()
+
+    async def rerun():
+        if single:
+            return await client.call("note", {"text": "a"}, intent="rerun", again=True)
+        return (await (await client.submit(written, again=True)).result()).receipts[0]
+
+    async def is_replaced():
+        return (await first.report()).id != cancelled.id
+
+    rerunning = asyncio.create_task(rerun())
+    await eventually(is_replaced)
+    go_on.set()
+    assert ((await rerunning).current_state, sent) == ("COMMITTED", ["a"])
+
+
+async def test_an_undo_whose_workflow_starts_late_is_not_given_the_ending_before_it(
+    deployment, client, shop, monkeypatch
+):
+    assert (await (await client.submit(plan("undone", PAY))).result()).status == "committed"
+    with monkeypatch.context() as patch:
+        patch.setattr(sweeper, "wake", lambda *_: asyncio.sleep(0))
+        undoing = await client.undo("undone", by="ada")
+        for handle in (undoing, await client.get("undone")):
+            assert not (await handle.result(0.3)).ended
+    assert (await undoing.result()).status == "compensated"
+    assert [each[0] for each in shop.sent] == ["charge", "refund"]
+
+
+GOING_ON = {"next": {"actions": [{"local": True}]}}
+
+
+async def admitted_nearby(place):
+    nearby.expect(place, "moved", {"id": "1"})
+    nearby.pass_on(place, "moved", {"id": "1"}, GOING_ON | {"answer": {}})
+    assert (place, "moved") in nearby._started
+
+
+async def test_a_workflow_that_may_have_moved_to_another_worker_is_forgotten(monkeypatch):
+    monkeypatch.setattr(names, "TASK_TIMEOUT", timedelta(seconds=0.05))
+    await admitted_nearby(place := (object(), "default", "queue"))
+    await eventually(lambda: (place, "moved") not in nearby._started)
+
+
+async def test_a_long_plan_is_forgotten_before_its_workflow_hands_over_to_a_new_run():
+    await admitted_nearby(place := (object(), "default", "queue"))
+    for _ in range(TURNS_PER_RUN - 1):
+        nearby.pass_on(place, "moved", {}, GOING_ON)
+    assert (place, "moved") not in nearby._started
 
 
 async def test_a_worker_that_has_stopped_is_no_longer_nearby(deployment, shop):

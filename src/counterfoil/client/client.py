@@ -113,7 +113,7 @@ class Client:
         fields["tools"] = None if tools is None else [tools] if isinstance(tools, str) else [*tools]
         fields = plain(fields, "request", limits.ARGS_BYTES)
         started = await self._line.start("begin", checked_name("intent", intent), goal, **fields)
-        return Transaction(self._line, started["intent"], ended=started["ended"])
+        return Transaction._from_start(self._line, started)
 
     async def get(self, intent: str) -> Transaction:
         found = await self._line.ask("summary", intent=checked_name("intent", intent))
@@ -238,7 +238,7 @@ class Client:
         started = await self._line.start(
             "submit", named, lowered.get("goal"), plan=written, again=again or None, **more
         )
-        return Transaction(self._line, started["intent"], ended=started["ended"]), started
+        return Transaction._from_start(self._line, started), started
 
     async def _preview(self, verb: str, plan: Written, intent: str | None, again: bool) -> Preview:
         return Preview.model_validate(

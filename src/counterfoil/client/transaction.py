@@ -20,11 +20,17 @@ WATCH_SECONDS = 0.2
 class Transaction:
     """It is no context manager: agent frameworks pause by raising, and a pause must not compensate."""
 
-    def __init__(self, line: Line, intent: str, *, ended: bool = False) -> None:
+    def __init__(self, line: Line, intent: str, *, ended: bool = False, made: str | None = None) -> None:
         self._line = line
         self._workflow = line.workflow(intent)
         self._ended = ended
+        self._made = made
         self.intent = intent
+
+    @classmethod
+    def _from_start(cls, line: Line, started: Message) -> "Transaction":
+        made = None if started["repeated"] else started.get("transaction")
+        return cls(line, started["intent"], ended=started["ended"], made=made)
 
     def __repr__(self) -> str:
         return f"<transaction {self._workflow!r}>"
@@ -43,11 +49,11 @@ class Transaction:
             return report
         while deadline.left > 0:
             slice_ = _Deadline(min(patience, deadline.left))
-            outcome = await self._line.transport.outcome(self._workflow, slice_.left)
+            ending = await self._ending(slice_.left)
             with suppress(Unavailable):
-                if outcome and outcome.get("report"):
-                    return await self._whole(outcome["report"])
-                # Its workflow is slow, or gone. The ledger knows which.
+                if ending:
+                    return await self._whole(ending)
+                # Its workflow is slow, or gone, or can't be taken at its word. The ledger knows.
                 if deadline.left > 0 and (report := await self.report()).ended:
                     return report
             patience = patience if slice_.left > 0 else min(2 * patience, MOST_PATIENCE)
@@ -114,12 +120,21 @@ class Transaction:
         if stop_at_gate and not self._ended:
             await self._await_progress(deadline, lambda progress: "gate" in progress["live"].values())
         elif not self._ended and wait:
-            outcome = await self._line.transport.outcome(self._workflow, deadline.left)
-            if outcome and outcome.get("report") and not started["repeated"]:
-                return Receipt.model_validate(outcome["report"]["receipts"][0])
-            if not outcome and deadline.left > 0:
-                await self.result(deadline.left)
+            if ending := await self._ending(deadline.left):
+                return Receipt.model_validate(ending["receipts"][0])
+            if deadline.left > 0:
+                with suppress(Unavailable):
+                    await self.result(deadline.left)
         return await self._fetch(started)
+
+    async def _ending(self, seconds: float) -> Message | None:
+        """Waits for the workflow, and gives its report if that is of the transaction that this handle made.
+
+        Any other may be from before a rerun or an undo, since an intent has one workflow id for them all.
+        """
+        outcome = await self._line.transport.outcome(self._workflow, seconds)
+        report: Message | None = outcome.get("report") if outcome else None
+        return report if report and report["id"] == self._made else None
 
     async def _receipt(self, added: Message, deadline: "_Deadline", stop_at_gate: bool) -> Receipt:
         def arrived(progress: Message) -> bool:

@@ -158,7 +158,12 @@ async def _start(r: Request, fresh: Tx, enter: Callable[[Facts], None]) -> Messa
 
     def work(f: Facts) -> Message:
         enter(f)
-        answer = {"intent": f.tx.intent, "repeated": f.tx.id != fresh.id, "ended": f.tx.ended_at is not None}
+        answer = {
+            "intent": f.tx.intent,
+            "transaction": f.tx.id,
+            "repeated": f.tx.id != fresh.id,
+            "ended": f.tx.ended_at is not None,
+        }
         first = next(iter(f.ops), None) if r.message.get("single") else None
         return answer | ({"op": first, "receipt": _receipt(f, first)} if first else {})
 

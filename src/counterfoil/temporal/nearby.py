@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from temporalio.client import Client
 
@@ -22,11 +22,16 @@ Place = tuple[object, str, str]
 # Not asyncio's: a blocking client has an event loop of its own. None means that Temporal has to be asked.
 Word = Future[Message | None]
 
+# Well short of the turns after which a run hands over to a new one, which any worker may take.
+MOST_TURNS = 50
 
-class Started(NamedTuple):
+
+@dataclass
+class Started:
     request: str
-    admission: Word
-    ending: Word
+    admission: Word = field(default_factory=Future)
+    ending: Word = field(default_factory=Future)
+    turns: int = 0
 
 
 _workers: Counter[Place] = Counter()
@@ -56,7 +61,7 @@ def has_worker(place: Place) -> bool:
 
 def expect(place: Place, workflow: str, request: Message) -> Word | None:
     """Before a start. Gives its admission, unless this process has that workflow under way already."""
-    mine = Started(request["id"], Future(), Future())
+    mine = Started(request["id"])
     return mine.admission if _started.setdefault((place, workflow), mine) is mine else None
 
 
@@ -79,17 +84,29 @@ def pass_on(place: Place, workflow: str, given: Message, reply: Message) -> None
         return
     if given.get("id") == started.request and "answer" in reply:
         _say(started.admission, {"answer": reply["answer"]})
+    started.turns += 1
     word = reply.get("next", {})
     if word.get("report") and started.admission.done():
         _say(started.ending, {"report": word["report"]})
-    if not word.get("actions") or not all(each.get("local") for each in word["actions"]):
+    stays = word.get("actions") and all(each.get("local") for each in word["actions"])
+    if not stays or started.turns >= MOST_TURNS:
         forget(place, workflow)
+    elif started.turns == 1:
+        # Nothing tells this process if a task times out and another worker takes it.
+        asyncio.get_running_loop().call_later(
+            names.TASK_TIMEOUT.total_seconds(), _expire, place, workflow, started
+        )
 
 
 def forget(place: Place, workflow: str) -> None:
     if started := _started.pop((place, workflow), None):
         _say(started.admission, None)
         _say(started.ending, None)
+
+
+def _expire(place: Place, workflow: str, started: Started) -> None:
+    if _started.get((place, workflow)) is started:
+        forget(place, workflow)
 
 
 def _say(word: Word, what: Message | None) -> None:

@@ -89,7 +89,7 @@ async def storage(deployment, options):
     runtime, counter = steps.runtime(), Counter()
     runtime._probes.append(counter)
     client = await deployment.serve(runtime)
-    for count in (1, 3, 10):
+    for count in options.steps:
         before = _bytes(deployment)
         for _ in range(10):
             await asyncio.gather(*(steps.run(client, "local", count) for _ in range(20)))

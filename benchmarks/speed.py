@@ -66,7 +66,7 @@ async def measure(deployment, dbos_url, sizes, rounds):
             await asyncio.gather(*(run(3) for _ in range(IN_FLIGHT)))
         # As a worker does. Otherwise whoever allocates the most would pay to walk everyone's imports.
         gc.freeze()
-        print("| Steps | | Latency, ms | against plain | Plans/s | against plain |\n|" + " --- |" * 6)
+        print("| Steps | Contender | Latency, ms | Ratio | Plans/s | Ratio |\n|" + " --- |" * 6)
         used = {steps: await race(runs, steps, rounds) for steps in sizes}
         print(f"\n| Steps | CPU for a plan, ms | {' | '.join(PROCESSES.values())} |\n|" + " --- |" * 5)
         for steps in sizes:

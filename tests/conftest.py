@@ -1,6 +1,7 @@
 """Fixtures for every test. A server starts when first asked for, once in each xdist process."""
 
 import os
+import signal
 import uuid
 
 import pytest
@@ -14,6 +15,9 @@ def pytest_configure():
             "COUNTERFOIL_TASK_QUEUE",
         ):
             del os.environ[name]
+    # A script's background job ignores SIGINT, and so would each command that a test sends Ctrl-C to.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

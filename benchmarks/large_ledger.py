@@ -19,9 +19,9 @@ from pathlib import Path
 
 from sqlalchemy import BigInteger, Text, cast, func, literal, select, text, true
 
-from counterfoil.engine.requests import ask
-from counterfoil.engine.sweeping import sweep
+from counterfoil.engine.requests.dispatch import ask
 from counterfoil.engine.upgrades import check_tools
+from counterfoil.engine.upkeep import sweep
 from counterfoil.ledger import tables
 from counterfoil.ledger.ledger import Ledger
 from tests.ledger.bank import answer, engine_on, request, run, submit

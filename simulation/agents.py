@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox
-from counterfoil.core.plan import workflow_id
-from counterfoil.core.values import Message
+from counterfoil.model.plan import workflow_id
+from counterfoil.model.values import Message
 from simulation.checks import Checks
 from simulation.world import World
 

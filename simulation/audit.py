@@ -5,11 +5,11 @@ from decimal import Decimal
 
 import counterfoil as cf
 from counterfoil.core.facts import Rules
-from counterfoil.core.records import CaseRecord
-from counterfoil.core.states import AT_REST, State
 from counterfoil.ledger import postings, tables, transactions
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Statement, Unit
+from counterfoil.model.records import CaseRecord
+from counterfoil.model.states import AT_REST, State
 from simulation.checks import Checks
 
 _LOCKS = Statement(tables.locks.select())

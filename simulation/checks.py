@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 import counterfoil as cf
-from counterfoil.core.catalog import Handler
-from counterfoil.core.records import Awaited, CaseRecord, Op, Tx
-from counterfoil.core.states import ENDINGS, Status
-from counterfoil.core.states import State as S
-from counterfoil.core.values import Message
+from counterfoil.authoring.catalog import Handler
+from counterfoil.model.records import Awaited, CaseRecord, Op, Tx
+from counterfoil.model.states import ENDINGS, Status
+from counterfoil.model.states import State as S
+from counterfoil.model.values import Message
 from simulation import tools
 from simulation.decisions import Decisions
 from simulation.mirror import Mirror, Stored

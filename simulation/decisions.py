@@ -4,7 +4,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import counterfoil as cf
-from counterfoil.core.records import CaseRecord, Op
+from counterfoil.model.records import CaseRecord, Op
 from simulation.mirror import Stored
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 from typing import get_args
 
-from counterfoil.core.catalog import CHOICES
-from counterfoil.core.records import CaseKind, Role
-from counterfoil.core.states import ENDINGS
+from counterfoil.authoring.catalog import CHOICES
+from counterfoil.model.records import CaseKind, Role
+from counterfoil.model.states import ENDINGS
 from simulation.providers import FAULTS
 from simulation.workers import TEMPORAL_TROUBLE
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from counterfoil.core.facts import Facts
-from counterfoil.core.records import Awaited, CaseRecord, Entry, GateRecord, Op, Tx
+from counterfoil.model.records import Awaited, CaseRecord, Entry, GateRecord, Op, Tx
 
 
 class Stored(NamedTuple):

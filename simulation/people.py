@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 import counterfoil as cf
-from counterfoil.core.records import Awaited, CaseRecord, Tx
+from counterfoil.model.records import Awaited, CaseRecord, Tx
 from simulation.agents import heard
 from simulation.tools import APPROVERS
 from simulation.workers import Temporal

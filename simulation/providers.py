@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import counterfoil as cf
-from counterfoil.core.catalog import Handler
+from counterfoil.authoring.catalog import Handler
 from simulation.tools import PAUSE_ALLOWANCE, TIMEOUT
 from simulation.world import World
 

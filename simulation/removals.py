@@ -6,40 +6,34 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from counterfoil.core import (
-    attempts,
-    calls,
-    cases,
-    direction,
-    outcomes,
-    readiness,
-    reconcile,
-    scopes,
-    terms,
-    tickets,
-    undoing,
-)
+from counterfoil.authoring import terms
+from counterfoil.core import scopes, undo
 from counterfoil.core.facts import Facts
-from counterfoil.core.records import Finding, Op, Tx
-from counterfoil.core.states import State
-from counterfoil.engine import actions, requests, sending  # noqa: F401 (patches reach only what is loaded)
+from counterfoil.core.lifecycle import attempts, direction, open_transactions, outcomes, readiness
+from counterfoil.core.lifecycle.reconcile import reconcile
+from counterfoil.engine.actions import perform, send  # noqa: F401
+from counterfoil.engine.requests import dispatch  # noqa: F401 (patches reach only what is loaded)
+from counterfoil.ledger.tables import cases
+from counterfoil.model.records import Finding, Op, Tx
+from counterfoil.model.states import State
+from counterfoil.views import tickets
 
 Patches = dict[Callable[..., Any], Callable[..., Any]]
 
 
 def _claims() -> Patches:
     """1. An activity that runs again finds the claim, and sends all the same."""
-    claim = sending._claim
+    claim = send._claim
 
     async def unguarded(engine: Any, action: Any, *rest: Any) -> Any:
         def call_again(f: Facts) -> Any:
             op = f.ops[action["subject"]]
-            return sending.call_of(engine, f, op, "send") if op.state is State.DISPATCHED else None
+            return send.call_of(engine, f, op, "send") if op.state is State.DISPATCHED else None
 
         change = await engine.change(engine.by_id(action["tx"]), call_again)
         if change.value is None:
             return await claim(engine, action, *rest)
-        return type(change)(sending.Claim(change.value, lambda: 1.0), change.workflow, change.next, True)
+        return type(change)(send.Claim(change.value, lambda: 1.0), change.workflow, change.next, True)
 
     return {claim: unguarded}
 
@@ -115,7 +109,7 @@ def _lapse() -> Patches:
 
 def _despite() -> Patches:
     """11. What an agent has read decides which failures a commit accepts, whichever it names."""
-    return {calls._accept_only: lambda f, despite: None}
+    return {open_transactions._accept_only: lambda f, despite: None}
 
 
 def _ticket() -> Patches:
@@ -131,7 +125,7 @@ def _total() -> Patches:
 
 def _preview() -> Patches:
     """14. An undo goes ahead whatever has changed since its preview."""
-    return {undoing.preview_id: lambda *_: "any"}
+    return {undo.preview_id: lambda *_: "any"}
 
 
 def _surplus() -> Patches:

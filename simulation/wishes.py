@@ -6,9 +6,9 @@ What was asked is written down by the agent, in its own words, and is never read
 from typing import TYPE_CHECKING, NamedTuple
 
 import counterfoil as cf
-from counterfoil.core.records import Op, Tx
-from counterfoil.core.states import GONE, State, Status
-from counterfoil.core.values import Message
+from counterfoil.model.records import Op, Tx
+from counterfoil.model.states import GONE, State, Status
+from counterfoil.model.values import Message
 from simulation.mirror import Stored
 
 if TYPE_CHECKING:

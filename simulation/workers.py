@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import counterfoil as cf
 from counterfoil.core.facts import Facts
-from counterfoil.core.values import Message
-from counterfoil.engine import actions
+from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.driver import ADVANCE
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.probe import Call, Probe
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Database, Unit
+from counterfoil.model.values import Message
 from counterfoil.testing._cluster import Cluster, Run
 from simulation.checks import Checks
 from simulation.mirror import Stored
@@ -139,7 +139,7 @@ class Temporal(Cluster):
         # A local activity is in the history only once its workflow task ends, so several may run again.
         for action in self._local_actions[-3:]:
             self.world.reached["local activity run again"] += 1
-            self.world.spawn(self._ghost(actions.perform, action, HEARTBEAT_TIMEOUT))
+            self.world.spawn(self._ghost(perform, action, HEARTBEAT_TIMEOUT))
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
@@ -147,7 +147,7 @@ class Temporal(Cluster):
             self.world.blame(task)
 
     async def activity(self, work: Work[T], message: Message) -> T:
-        world, is_action = self.world, work is actions.perform
+        world, is_action = self.world, work is perform
         if trouble := world.draw(self._trouble):
             await self._make(trouble, work, message)
         if message.get("local"):

@@ -3,6 +3,7 @@
 import os
 import signal
 import uuid
+from contextlib import ExitStack
 
 import pytest
 
@@ -93,3 +94,12 @@ def reference(sandbox):
     from tests.support.serving import ROOT
 
     return runpy.run_path(str(ROOT / "worker.py"))["runtime"]
+
+
+@pytest.fixture
+def world():
+    """Takes tools, and the options of `cf.Runtime`."""
+    from tests.support.world import World
+
+    with ExitStack() as stack:
+        yield lambda *tools, **options: stack.enter_context(World(*tools, **options))

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from temporalio.client import Client, WorkflowExecutionStatus
 
-from counterfoil.temporal.devserver.command import accepts
+from counterfoil.devserver.command import accepts
 from tests.support.postgres import PostgresServer
 from tests.support.temporal import TemporalServer
 from tests.support.waiting import eventually, eventually_sync

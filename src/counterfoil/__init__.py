@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from counterfoil.authoring.policy import Approver, Budget, Policy, Standing
+    from counterfoil.authoring.tools import Tool, tool
     from counterfoil.client.blocking import SyncClient, SyncTransaction, connect_sync
     from counterfoil.client.client import Client, connect
     from counterfoil.client.transaction import Transaction
-    from counterfoil.core.errors import (
+    from counterfoil.model.errors import (
         NotExecuted,
         PartlyExecuted,
         Pending,
@@ -16,12 +18,10 @@ if TYPE_CHECKING:
         SetupError,
         Unavailable,
     )
-    from counterfoil.core.operation import Operation
-    from counterfoil.core.plan import Plan
-    from counterfoil.core.policy import Approver, Budget, Policy, Standing
-    from counterfoil.core.reports import Case, Gate, Receipt, Report
-    from counterfoil.core.tools import Tool, tool
-    from counterfoil.core.values import FOREVER
+    from counterfoil.model.operation import Operation
+    from counterfoil.model.plan import Plan
+    from counterfoil.model.reports import Case, Gate, Receipt, Report
+    from counterfoil.model.values import FOREVER
     from counterfoil.temporal.runtime import Runtime
 
 __all__ = [
@@ -59,7 +59,7 @@ _HOMES = {
     "client.blocking": ["SyncClient", "SyncTransaction", "connect_sync"],
     "client.client": ["Client", "connect"],
     "client.transaction": ["Transaction"],
-    "core.errors": [
+    "model.errors": [
         "NotExecuted",
         "PartlyExecuted",
         "Pending",
@@ -68,12 +68,12 @@ _HOMES = {
         "SetupError",
         "Unavailable",
     ],
-    "core.operation": ["Operation"],
-    "core.plan": ["Plan"],
-    "core.policy": ["Approver", "Budget", "Policy", "Standing"],
-    "core.reports": ["Case", "Gate", "Receipt", "Report"],
-    "core.tools": ["Tool", "tool"],
-    "core.values": ["FOREVER"],
+    "model.operation": ["Operation"],
+    "model.plan": ["Plan"],
+    "authoring.policy": ["Approver", "Budget", "Policy", "Standing"],
+    "model.reports": ["Case", "Gate", "Receipt", "Report"],
+    "authoring.tools": ["Tool", "tool"],
+    "model.values": ["FOREVER"],
     "temporal.runtime": ["Runtime"],
 }
 _MODULES = ("testing", "types")

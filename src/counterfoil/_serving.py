@@ -3,7 +3,7 @@
 import os
 import socket
 
-from counterfoil.core.errors import SetupError
+from counterfoil.model.errors import SetupError
 
 SHORTEST_SECRET = 24
 

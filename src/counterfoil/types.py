@@ -1,9 +1,9 @@
 """The types that a client's methods give and that a plan is made of, for annotations."""
 
 from counterfoil.core.audit import Audit, Coverage, Discrepancy
-from counterfoil.core.errors import Refusal
-from counterfoil.core.plan import Alternate, Step
-from counterfoil.core.reports import (
+from counterfoil.model.errors import Refusal
+from counterfoil.model.plan import Alternate, Step
+from counterfoil.model.reports import (
     Balance,
     Compensation,
     Decided,
@@ -24,7 +24,7 @@ from counterfoil.core.reports import (
     UndoPreview,
     Unmatched,
 )
-from counterfoil.core.states import State, Status
+from counterfoil.model.states import State, Status
 
 __all__ = [
     "Alternate",

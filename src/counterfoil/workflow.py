@@ -11,17 +11,19 @@ from typing import Any, cast
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError, ChildWorkflowError, WorkflowAlreadyStartedError
 
+from counterfoil.model.protocol import names
+
 # Otherwise the sandbox would build every model anew for each run.
 with workflow.unsafe.imports_passed_through():
     from counterfoil.client.client import Client, Written
-    from counterfoil.client.line import Refused as RefusedOutside  # type: ignore[attr-defined]
-    from counterfoil.client.line import answer_of
+    from counterfoil.client.sender import Refused as RefusedOutside  # type: ignore[attr-defined]
+    from counterfoil.client.sender import answer_of
     from counterfoil.client.transport import Transport
-    from counterfoil.core.errors import Refused
-    from counterfoil.core.plan import temporal_id
-    from counterfoil.core.reports import Receipt, Report
-    from counterfoil.core.values import Message
-    from counterfoil.temporal import ids, names
+    from counterfoil.model.errors import Refused
+    from counterfoil.model.plan import temporal_id
+    from counterfoil.model.reports import Receipt, Report
+    from counterfoil.model.values import Message
+    from counterfoil.temporal import ids
 
 __all__ = ["run_call", "run_plan"]
 

@@ -8,7 +8,7 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.cli import main
-from counterfoil.engine import auditing
+from counterfoil.engine.requests import audit
 from counterfoil.ledger import sqlite
 from tests.support.serving import until
 from tests.support.waiting import eventually
@@ -114,7 +114,7 @@ async def test_audit_pages_through_every_operation_once_and_finds_the_one_that_i
     assert (await client.audit()).discrepancies == [], "an effect may still be on its way into view"
 
     later(monkeypatch, 100)
-    monkeypatch.setattr(auditing, "PAGE", 3)
+    monkeypatch.setattr(audit, "PAGE", 3)
     bank.looked_up.clear()
     found = await client.audit()
     assert len(bank.looked_up) == len(set(bank.looked_up)) == 7
@@ -150,7 +150,7 @@ async def test_a_provider_that_is_down_is_left_alone_and_the_audit_does_not_pass
     bank.answer = ConnectionError("no route")
     code, text = await cli("audit")
     assert code == 3 and "The audit of pay is incomplete. A lookup failed: ConnectionError: no route" in text
-    assert len(bank.looked_up) == auditing.LOOKUPS_AT_ONCE
+    assert len(bank.looked_up) == audit.LOOKUPS_AT_ONCE
 
     bank.answer = None
     for unfit in (None, ["pay_1"]):

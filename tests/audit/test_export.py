@@ -14,9 +14,9 @@ from pydantic import SecretStr
 
 import counterfoil as cf
 from counterfoil.cli import main
-from counterfoil.core import limits
-from counterfoil.core.export import NotGenuine, signed, verified
-from counterfoil.core.signing import new_key, public_key
+from counterfoil.model import limits
+from counterfoil.model.signing import new_key, public_key
+from counterfoil.views.export import NotGenuine, signed, verified
 from tests.support.serving import ROOT, Deployment, until
 
 SECRET = "open-sesame"

@@ -16,8 +16,8 @@ import httpx
 import psutil
 import pytest
 
+from counterfoil.devserver.processes import family, running
 from counterfoil.sandbox.reference import PARTS
-from counterfoil.temporal.devserver.processes import family, running
 from tests.cli.commands import finished
 from tests.support.processes import Tethered
 from tests.support.serving import ROOT

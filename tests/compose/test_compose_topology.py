@@ -22,9 +22,9 @@ import psycopg
 import pytest
 import temporalio.client
 
+from counterfoil.devserver.command import free_port
 from counterfoil.sandbox import Sandbox
 from counterfoil.temporal import search, sweeper
-from counterfoil.temporal.devserver.command import free_port
 from tests.support.postgres import postgres_programs
 from tests.support.processes import Tethered
 from tests.support.serving import ROOT

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import counterfoil as cf
-from counterfoil.core.catalog import Catalog
+from counterfoil.authoring.catalog import Catalog
 
 VERDICTS = (cf.Rejected, cf.NotExecuted, cf.Pending, cf.PartlyExecuted)
 

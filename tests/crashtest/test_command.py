@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from counterfoil.cli import main
-from counterfoil.temporal.devserver.processes import running
+from counterfoil.devserver.processes import running
 from counterfoil.testing.crash.results import Cell, Matrix
 from tests.support.serving import ROOT
 from tests.support.waiting import eventually_sync

@@ -2,9 +2,9 @@
 
 import pytest
 
-from counterfoil.core.contract import Contract, Undo
-from counterfoil.core.records import Effect, Finding, Op, Proof, Terms
-from counterfoil.core.reports import Case, Report
+from counterfoil.model.contract import Contract, Undo
+from counterfoil.model.records import Effect, Finding, Op, Proof, Terms
+from counterfoil.model.reports import Case, Report
 from counterfoil.testing.crash.judge import (
     AGREE,
     APPROVED,

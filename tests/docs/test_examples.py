@@ -13,9 +13,9 @@ import yaml
 
 import counterfoil as cf
 from tests.docs.pages import ROOT, examples
-from tests.rules.provider import LOST_RESPONSE, Late, Provider
-from tests.rules.world import DAY, DECLINED, World, refused
+from tests.support.provider import LOST_RESPONSE, Late, Provider
 from tests.support.serving import until
+from tests.support.world import DAY, DECLINED, World, refused
 
 EXAMPLES = examples()
 UPGRADE = json.loads(EXAMPLES["upgrade.json"])

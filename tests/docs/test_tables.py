@@ -8,12 +8,12 @@ from typing import get_args
 import pytest
 
 import counterfoil as cf
-from counterfoil.core import limits
-from counterfoil.core.catalog import CHOICES
-from counterfoil.core.contract import EffectClass
-from counterfoil.core.records import Account, CaseKind
-from counterfoil.core.states import TRANSITIONS, Status
-from counterfoil.core.terms import MOST_AMOUNT
+from counterfoil.authoring.catalog import CHOICES
+from counterfoil.authoring.terms import MOST_AMOUNT
+from counterfoil.model import limits
+from counterfoil.model.contract import EffectClass
+from counterfoil.model.records import Account, CaseKind
+from counterfoil.model.states import TRANSITIONS, Status
 from counterfoil.sandbox import Sandbox
 from tests.docs.pages import ROOT, code, listed, page, table
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 import jsonschema
 import pytest
 from pydantic import BaseModel, Field, ValidationError
+from tests.support.conftest import world  # noqa: F401
 
 import counterfoil as cf
 from counterfoil.frameworks import plan_type
-from tests.rules.conftest import world  # noqa: F401
-from tests.rules.world import DECLINED, tool
+from tests.support.world import DECLINED, tool
 
 STRICT = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "$ref", "$defs"}
 

@@ -12,9 +12,9 @@ from decimal import Decimal
 from pathlib import Path
 
 import counterfoil as cf
-from counterfoil.engine.actions import perform
+from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.probe import Probe
-from counterfoil.engine.requests import ask
+from counterfoil.engine.requests.dispatch import ask
 from counterfoil.ledger.ledger import Ledger
 
 

@@ -6,13 +6,13 @@ from decimal import Decimal
 import pytest
 from sqlalchemy import text
 
-from counterfoil.core.records import Charge
-from counterfoil.engine.actions import perform
-from counterfoil.engine.requests import ask
-from counterfoil.engine.sweeping import sweep
+from counterfoil.engine.actions.perform import perform
+from counterfoil.engine.requests.dispatch import ask
+from counterfoil.engine.upkeep import sweep
 from counterfoil.ledger import evidence, operations, overview, registry
 from counterfoil.ledger.shared import Shared
 from counterfoil.ledger.unit import Statement
+from counterfoil.model.records import Charge
 from tests.ledger.bank import answer, engine_on, finish, records, request, run, submit
 
 

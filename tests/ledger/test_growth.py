@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import closing
 
 from benchmarks.large_ledger import fill, mark, requests
-from counterfoil.engine.requests import ask
+from counterfoil.engine.requests.dispatch import ask
 from counterfoil.ledger.ledger import Ledger
 from tests.ledger.bank import answer, engine_on, submit
 

@@ -13,10 +13,10 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import create_engine, inspect, text
 
 import counterfoil as cf
-from counterfoil.engine.requests import ask
+from counterfoil.devserver.command import free_port
+from counterfoil.engine.requests.dispatch import ask
 from counterfoil.ledger import registry, schema, tables
 from counterfoil.ledger.ledger import Ledger
-from counterfoil.temporal.devserver.command import free_port
 from tests.ledger.bank import answer, engine_on, records, request, run, submit
 from tests.support.postgres import PostgresServer
 

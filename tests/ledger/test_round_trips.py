@@ -6,7 +6,7 @@ import psycopg
 import pytest
 from sqlalchemy import text
 
-from counterfoil.engine.requests import ask
+from counterfoil.engine.requests.dispatch import ask
 from counterfoil.ledger import registry
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.pipeline import Pipeline

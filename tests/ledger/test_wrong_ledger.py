@@ -5,9 +5,9 @@ import time
 import pytest
 
 import counterfoil as cf
-from counterfoil.engine.actions import perform
+from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.engine import WrongLedger
-from counterfoil.engine.requests import ask
+from counterfoil.engine.requests.dispatch import ask
 from counterfoil.ledger.ledger import Ledger
 
 

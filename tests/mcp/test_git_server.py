@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from counterfoil.devserver.processes import running
 from counterfoil.engine.probe import Probe
-from counterfoil.temporal.devserver.processes import running
 from tests.frameworks.examples import example
 from tests.support.waiting import eventually
 

@@ -7,9 +7,9 @@ import pytest
 
 import counterfoil as cf
 from tests.frameworks.hosts import ABC, REWORDED, STOCK, TRANSFER, plain_charge
-from tests.rules.provider import Provider
-from tests.rules.world import tool
+from tests.support.provider import Provider
 from tests.support.waiting import eventually
+from tests.support.world import tool
 
 PLAN = {
     "steps": [
@@ -245,7 +245,7 @@ def test_server_takes_an_intent_or_a_scope_but_not_both():
 
 async def test_a_scope_lists_its_transactions_behind_any_number_of_others(deployment, intent, monkeypatch):
     monkeypatch.setattr("counterfoil.mcp._server.LATEST", 2)
-    monkeypatch.setattr("counterfoil.core.limits.PAGE_ROWS", 2)
+    monkeypatch.setattr("counterfoil.model.limits.PAGE_ROWS", 2)
     client = await deployment.serve(cf.Runtime([tool("book")], deps=Provider()))
     async with session(client, scope=intent) as agent:
         ours = receipt(await agent.call_tool("book", {"ref": "1"}))["intent"]

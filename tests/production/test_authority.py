@@ -6,7 +6,7 @@ import json
 import pytest
 
 import counterfoil as cf
-from counterfoil.core.signing import new_key, public_key, sign
+from counterfoil.model.signing import new_key, public_key, sign
 from tests.production.shop import Provider, plan, shop, simple
 from tests.support.serving import until
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import counterfoil as cf
-from counterfoil.engine import containment
+from counterfoil.engine.breaker import FAILURES_TO_OPEN, Containment
 from tests.production import shop as script
 from tests.production.shop import Provider, plan, shop, simple
 from tests.support.waiting import eventually
@@ -23,9 +23,9 @@ async def endings(transactions):
 
 
 async def test_a_dead_provider_opens_its_breaker_and_holds_up_nothing_else(deployment, provider, monkeypatch):
-    monkeypatch.setattr(containment, "FAILURES_TO_OPEN", 2)
-    monkeypatch.setattr(containment, "FIRST_REST", 3600)
-    monkeypatch.setattr(containment, "LONGEST_REST", 3600)
+    monkeypatch.setattr("counterfoil.engine.breaker.FAILURES_TO_OPEN", 2)
+    monkeypatch.setattr("counterfoil.engine.breaker.FIRST_REST", 3600)
+    monkeypatch.setattr("counterfoil.engine.breaker.LONGEST_REST", 3600)
     tries = []
 
     async def pay(op: cf.Operation, item: str) -> dict:
@@ -50,8 +50,8 @@ async def test_a_dead_provider_opens_its_breaker_and_holds_up_nothing_else(deplo
 
 
 def test_an_open_breaker_lets_one_send_through_and_closes_on_an_answer():
-    pay, breaker = shop(None)._rules.catalog["pay"], containment.Containment()
-    for _ in range(containment.FAILURES_TO_OPEN):
+    pay, breaker = shop(None)._rules.catalog["pay"], Containment()
+    for _ in range(FAILURES_TO_OPEN):
         assert breaker.deferral(pay, 0) is None
         breaker.record(pay, False, 0)
     assert breaker.deferral(pay, 1.9) and not breaker.deferral(pay, 2)

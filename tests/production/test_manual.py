@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 
 from counterfoil.cli import _parser
-from counterfoil.core.records import CaseKind
+from counterfoil.model.records import CaseKind
 from counterfoil.temporal import search
 from tests.production.shop import plan, shop
 from tests.support.serving import ROOT

@@ -12,7 +12,8 @@ from pathlib import Path
 import temporalio.client
 
 import counterfoil as cf
-from counterfoil.temporal import names, search
+from counterfoil.model.protocol import names
+from counterfoil.temporal import search
 from tests.released.interface import interface
 from tests.released.shop import Shop, plan
 from tests.support.serving import Deployment, until

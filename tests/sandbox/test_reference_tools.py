@@ -13,8 +13,8 @@ import compensations  # noqa: F401
 import counterfoil as cf
 from activities import accounts, bank, billing, orders, travel
 from activities.providers import Providers, usd
-from counterfoil.core.catalog import Catalog
-from counterfoil.core.plan import Graph, with_results
+from counterfoil.authoring.catalog import Catalog
+from counterfoil.model.plan import Graph, with_results
 from counterfoil.sandbox import Sandbox
 from counterfoil.sandbox.reference import reference_dir
 

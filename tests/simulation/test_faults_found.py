@@ -3,7 +3,7 @@
 import pytest
 
 import counterfoil as cf
-from counterfoil.core import reconcile
+from counterfoil.core.lifecycle import reconcile
 
 
 def plan(intent, *calls):

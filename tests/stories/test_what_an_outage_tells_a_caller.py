@@ -14,21 +14,21 @@ from temporalio.client import WorkflowExecutionStatus
 import counterfoil as cf
 from counterfoil.client import transport
 from counterfoil.client.toolbox import explained
-from counterfoil.engine import requests
-from counterfoil.temporal import names
+from counterfoil.engine.requests import dispatch
+from counterfoil.model.protocol import names
 from tests.stories.plans import charge
 from tests.support.serving import Deployment, until
 from tests.support.temporal import TemporalServer
 
 DYING_ONCE_IT_HAS_ADMITTED = """
 import os, runpy, signal, sys
-from counterfoil.engine import requests
+from counterfoil.engine.requests import dispatch
 
-async def submit(request, real=requests.VERBS["submit"]):
+async def submit(request, real=dispatch.VERBS["submit"]):
     await real(request)
     os.kill(os.getpid(), signal.SIGKILL)
 
-requests.VERBS["submit"] = submit
+dispatch.VERBS["submit"] = submit
 sys.path.insert(0, ".")
 runpy.run_path("worker.py")["runtime"].main()
 """
@@ -67,10 +67,10 @@ async def test_a_plan_whose_reply_died_with_temporal_is_answered_once_temporal_i
 ):
     await deployment.serve(reference)
     lost = asyncio.Event()
-    admit, send = requests.VERBS["submit"], temporalio.service.WorkflowService.execute_multi_operation
+    admit, send = dispatch.VERBS["submit"], temporalio.service.WorkflowService.execute_multi_operation
 
     async def admit_then_kill(request):
-        monkeypatch.setitem(requests.VERBS, "submit", admit)
+        monkeypatch.setitem(dispatch.VERBS, "submit", admit)
         answer = await admit(request)
         server.kill()
         return answer
@@ -82,7 +82,7 @@ async def test_a_plan_whose_reply_died_with_temporal_is_answered_once_temporal_i
         finally:
             lost.set()
 
-    monkeypatch.setitem(requests.VERBS, "submit", admit_then_kill)
+    monkeypatch.setitem(dispatch.VERBS, "submit", admit_then_kill)
     monkeypatch.setattr(temporalio.service.WorkflowService, "execute_multi_operation", send_once)
     monkeypatch.setattr(transport, "OUTAGE_SECONDS", 200)
     submitting = asyncio.create_task(client.submit(charge()))

@@ -15,7 +15,7 @@ import filelock
 import platformdirs
 import psycopg
 
-from counterfoil.temporal.devserver.command import HOST
+from counterfoil.devserver.command import HOST
 from tests.support.processes import Server, Tethered
 
 INSTALL_SECONDS = 900

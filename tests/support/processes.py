@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import psutil
 
-from counterfoil.temporal.devserver.command import free_port
-from counterfoil.temporal.devserver.processes import family, running
+from counterfoil.devserver.command import free_port
+from counterfoil.devserver.processes import family, running
 from tests.support.waiting import eventually_sync
 
 START_ATTEMPTS = 3

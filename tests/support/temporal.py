@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-from counterfoil.temporal.devserver.command import HOST, free_port, server_command, server_environment
-from counterfoil.temporal.devserver.program import temporal_program
+from counterfoil.devserver.command import HOST, free_port, server_command, server_environment
+from counterfoil.devserver.program import temporal_program
 from tests.support.processes import Server, Tethered
 
 

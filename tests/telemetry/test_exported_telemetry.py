@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import pytest
 from temporalio.worker import Replayer
 
-from counterfoil.core.reports import Stats
 from counterfoil.engine import driver
-from counterfoil.temporal.telemetry.metrics import GAUGES
+from counterfoil.model.reports import Stats
+from counterfoil.telemetry.metrics import GAUGES
 from counterfoil.temporal.workflows import WORKFLOWS
 from tests.support.serving import ROOT, Deployment, until
 from tests.support.waiting import eventually

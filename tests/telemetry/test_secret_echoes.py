@@ -9,8 +9,8 @@ import pytest
 from pydantic import SecretStr
 
 import counterfoil as cf
-from counterfoil.core import limits
-from counterfoil.temporal.telemetry.logs import fields_of
+from counterfoil.model import limits
+from counterfoil.telemetry.logs import fields_of
 
 SECRET = 'sesame/é \\ "open"\n@sesame'
 ECHOES = {

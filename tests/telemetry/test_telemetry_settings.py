@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 
-from counterfoil.temporal import telemetry
-from counterfoil.temporal.telemetry import metrics as telemetry_metrics
+from counterfoil import telemetry
+from counterfoil.telemetry import metrics as telemetry_metrics
 from tests.telemetry.receiver import Receiver
 
 

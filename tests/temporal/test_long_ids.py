@@ -9,10 +9,11 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from counterfoil.cli import main
-from counterfoil.core.plan import temporal_id
+from counterfoil.devserver import command
 from counterfoil.engine import driver
-from counterfoil.temporal import names, sweeper
-from counterfoil.temporal.devserver import command
+from counterfoil.model.plan import temporal_id
+from counterfoil.model.protocol import names
+from counterfoil.temporal import sweeper
 from tests.frameworks.own_workflows import RunPlan
 from tests.released.shop import Shop, plan
 from tests.support.serving import Deployment, until

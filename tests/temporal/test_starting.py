@@ -10,7 +10,8 @@ from temporalio.api.enums.v1 import EventType
 
 import counterfoil as cf
 from counterfoil.engine.driver import TURNS_PER_RUN
-from counterfoil.temporal import names, nearby, sweeper
+from counterfoil.model.protocol import names
+from counterfoil.temporal import nearby, sweeper
 from tests.released.shop import Shop, plan
 from tests.support.waiting import eventually
 

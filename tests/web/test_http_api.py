@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import counterfoil as cf
-from counterfoil.core.signing import new_key, public_key
+from counterfoil.model.signing import new_key, public_key
 from tests.stories.plans import story
 from tests.support.serving import until
 from tests.support.waiting import eventually

@@ -117,7 +117,7 @@ async def test_signed_notification_survives_a_change_of_worker(deployment, recei
 
 @pytest.mark.parametrize("fault", ["hangs", "raises"])
 async def test_broken_notifier_never_holds_a_transaction_up(deployment, fault, monkeypatch):
-    for module in ("actions", "replies"):
+    for module in ("actions.perform", "instructions"):
         monkeypatch.setattr(f"counterfoil.engine.{module}.NOTIFY_SECONDS", 3600.0)
     calls, returned, release = [], [], asyncio.Event()
 

@@ -4,8 +4,8 @@ from typing import get_args
 
 import pytest
 
-from counterfoil.core.records import CaseKind
-from counterfoil.core.states import State, Status
+from counterfoil.model.records import CaseKind
+from counterfoil.model.states import State, Status
 
 
 def plan(**after):

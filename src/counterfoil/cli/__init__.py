@@ -66,7 +66,7 @@ def _run(argv: Sequence[str] | None) -> int:
         check_person(options)
         code: int = options.run(options)
     except Exception as error:
-        from counterfoil.core.errors import Refused, SetupError, Unavailable
+        from counterfoil.model.errors import Refused, SetupError, Unavailable
 
         data: dict[str, object]
         if isinstance(error, Refused):

@@ -69,7 +69,7 @@ def _audit(options: Options) -> int:
 def _export(options: Options) -> int:
     import json
 
-    from counterfoil.core.errors import SetupError
+    from counterfoil.model.errors import SetupError
 
     key = read_signing_key(options.signing_key)
     signed = with_client(options, lambda client: client.export(options.intent, signing_key=key))
@@ -88,8 +88,8 @@ def _export(options: Options) -> int:
 
 
 def _verify(options: Options) -> int:
-    from counterfoil.core.errors import Refused
-    from counterfoil.core.export import SECTIONS, NotGenuine, verified
+    from counterfoil.model.errors import Refused
+    from counterfoil.views.export import SECTIONS, NotGenuine, verified
 
     key = read_public_key(options.public_key)
     try:

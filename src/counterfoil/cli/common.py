@@ -63,7 +63,7 @@ def add_paging(parser: argparse.ArgumentParser) -> None:
 def check_person(options: Options) -> None:
     """Our own hints, help and manual print these after `--by`, and people paste them."""
     if (by := (getattr(options, "by", None) or "").strip()).upper() in ("YOUR_NAME", "NAME"):
-        from counterfoil.core.errors import Refused
+        from counterfoil.model.errors import Refused
 
         message = f"{by} is a placeholder, and names nobody."
         raise Refused("invalid_args", message, "Put your own name after --by.", field="by")

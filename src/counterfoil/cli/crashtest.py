@@ -97,7 +97,7 @@ def _with_command(cell: Cell, options: Options) -> Cell:
 
 
 def _write(path: str, text: str, mode: str = "w") -> None:
-    from counterfoil.core.errors import SetupError
+    from counterfoil.model.errors import SetupError
 
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)

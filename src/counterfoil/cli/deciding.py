@@ -23,8 +23,8 @@ from counterfoil.cli.keys import read_signing_key
 
 if TYPE_CHECKING:
     from counterfoil.client.client import Client
-    from counterfoil.core.reports import Decided, Report
-    from counterfoil.core.values import Message
+    from counterfoil.model.reports import Decided, Report
+    from counterfoil.model.values import Message
 
 
 def register(commands: Commands) -> None:
@@ -96,8 +96,8 @@ def _decide(options: Options) -> int:
 def _print_signal(options: Options, message: Message, key: str | None) -> None:
     import json
 
-    from counterfoil.client.line import decision
-    from counterfoil.core.plan import checked_name, temporal_id, workflow_id
+    from counterfoil.client.sender import decision
+    from counterfoil.model.plan import checked_name, temporal_id, workflow_id
 
     payload = decision(options.verb, message, key)
     if options.intent:
@@ -124,8 +124,8 @@ def _print_signal(options: Options, message: Message, key: str | None) -> None:
 
 
 async def _workflow_of(client: Client, name: str) -> str:
-    from counterfoil.core.errors import Refused
-    from counterfoil.core.plan import workflow_id
+    from counterfoil.model.errors import Refused
+    from counterfoil.model.plan import workflow_id
 
     after = None
     while True:
@@ -142,8 +142,8 @@ async def _workflow_of(client: Client, name: str) -> str:
 
 def _address() -> list[str]:
     """`temporal` reads the same settings as we do, but knows nothing of a folder's dev server."""
+    from counterfoil.devserver.embedded import find_server
     from counterfoil.temporal import settings
-    from counterfoil.temporal.devserver.embedded import find_server
 
     server = None if settings.configured() else find_server(Path.cwd())
     return ["--address", server.address] if server else []
@@ -153,7 +153,7 @@ def _undo(options: Options) -> int:
     from counterfoil.cli.views import previews, reports
     from counterfoil.cli.views.progress import follow
     from counterfoil.cli.views.screen import output, show
-    from counterfoil.core.errors import Refused
+    from counterfoil.model.errors import Refused
 
     key = _signing_key(options)
     preview = with_client(options, lambda client: client.preview_undo(options.intent, step=options.step))

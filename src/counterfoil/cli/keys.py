@@ -22,8 +22,8 @@ def read_signing_key(path: str) -> str:
 
 def read_public_key(given: str) -> str:
     from counterfoil.cli.planfile import read_text
-    from counterfoil.core.errors import Refused, SetupError
-    from counterfoil.core.signing import read_public
+    from counterfoil.model.errors import Refused, SetupError
+    from counterfoil.model.signing import read_public
 
     key = given if given.strip().startswith("ed25519") else read_text(given, "invalid_args")
     try:
@@ -35,9 +35,9 @@ def read_public_key(given: str) -> str:
 
 
 def _keygen(options: Options) -> int:
-    from counterfoil.core.errors import SetupError
-    from counterfoil.core.plan import checked_name
-    from counterfoil.core.signing import new_key, public_key
+    from counterfoil.model.errors import SetupError
+    from counterfoil.model.plan import checked_name
+    from counterfoil.model.signing import new_key, public_key
 
     name, private = checked_name("name", options.name), new_key()
     path = options.out or re.sub(r"[^\w@-]+", "-", name).strip("-") + ".key"

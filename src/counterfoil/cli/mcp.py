@@ -42,7 +42,7 @@ def register(commands: Commands) -> None:
 
 def run(options: Options) -> int:
     from counterfoil._serving import address_of
-    from counterfoil.core.errors import SetupError
+    from counterfoil.model.errors import SetupError
 
     try:
         from counterfoil.mcp import _transports as transports

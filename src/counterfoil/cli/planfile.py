@@ -7,11 +7,11 @@ from typing import Any
 
 from counterfoil.cli.syntax import Flaw, malformed, repeated, too_deep
 from counterfoil.cli.yamlfile import parse_yaml
-from counterfoil.core import limits
-from counterfoil.core.errors import Refused
-from counterfoil.core.habits import number
-from counterfoil.core.plan import as_message
-from counterfoil.core.values import Message
+from counterfoil.model import limits
+from counterfoil.model.errors import Refused
+from counterfoil.model.habits import number
+from counterfoil.model.plan import as_message
+from counterfoil.model.values import Message
 
 # Room for indentation, comments and a wide encoding around the largest plan.
 FILE_BYTES = 4 * limits.PLAN_BYTES

@@ -37,7 +37,7 @@ def _worker(options: Options) -> int:
 
 
 def _init(options: Options) -> int:
-    from counterfoil.core.errors import SetupError
+    from counterfoil.model.errors import SetupError
 
     folder, files = Path(options.folder), _reference_files()
     try:

@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from counterfoil.cli.common import (
-    Commands,
-    Options,
-    add_client_verb,
-    add_paging,
-    print_json,
-    safe,
-    with_client,
-)
+from counterfoil._spelling import safe
+from counterfoil.cli.common import Commands, Options, add_client_verb, add_paging, print_json, with_client
 
 if TYPE_CHECKING:
     from counterfoil.client.client import Client
-    from counterfoil.core.reports import Event, Report
+    from counterfoil.model.reports import Event, Report
 
 
 def register(commands: Commands) -> None:

@@ -17,8 +17,8 @@ from counterfoil.cli.common import (
 
 if TYPE_CHECKING:
     from counterfoil.client.client import Client
-    from counterfoil.core.reports import Report
-    from counterfoil.core.values import Message
+    from counterfoil.model.reports import Report
+    from counterfoil.model.values import Message
 
 
 def register(commands: Commands) -> None:
@@ -77,10 +77,10 @@ def _check(options: Options) -> int:
 def _with_plan(options: Options, work: Callable[[Client, Message], Awaitable[int]]) -> int:
     """A refusal is printed as a report, so that a program reads one shape whatever happens."""
     from counterfoil.cli.planfile import read_plan
-    from counterfoil.core.errors import Refused
-    from counterfoil.core.reports import Report
-    from counterfoil.core.states import Status
-    from counterfoil.core.values import clean
+    from counterfoil.model.errors import Refused
+    from counterfoil.model.reports import Report
+    from counterfoil.model.states import Status
+    from counterfoil.model.values import clean
 
     plan: Message = {}
     try:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from counterfoil.cli.common import Commands, Options, add_verb, safe, say, with_client
+from counterfoil._spelling import safe
+from counterfoil.cli.common import Commands, Options, add_verb, say, with_client
 
 if TYPE_CHECKING:
     from counterfoil.client.client import Client
@@ -57,7 +58,7 @@ def _serve(options: Options) -> int:
 def _service(target: str | None) -> Service:
     from secrets import token_urlsafe
 
-    from counterfoil.core.errors import SetupError
+    from counterfoil.model.errors import SetupError
     from counterfoil.temporal.loading import load
 
     try:
@@ -82,8 +83,8 @@ def _user() -> str:
 
 
 def _dev_ui() -> str | None:
+    from counterfoil.devserver.embedded import find_server
     from counterfoil.temporal import settings
-    from counterfoil.temporal.devserver.embedded import find_server
 
     server = None if settings.configured() else find_server(Path.cwd())
     return server.ui_url if server else None

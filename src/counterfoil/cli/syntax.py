@@ -2,9 +2,9 @@
 
 import re
 
-from counterfoil.core import limits
-from counterfoil.core.errors import Refused
-from counterfoil.core.values import clean
+from counterfoil.model import limits
+from counterfoil.model.errors import Refused
+from counterfoil.model.values import clean
 
 # What a parser's own message doesn't name, and the eye may not see.
 _CAUSES = {

@@ -11,9 +11,9 @@ from typing import Any
 import yaml
 
 from counterfoil.cli.syntax import Flaw, malformed, repeated, too_deep
-from counterfoil.core import limits
-from counterfoil.core.habits import number
-from counterfoil.core.values import clean
+from counterfoil.model import limits
+from counterfoil.model.habits import number
+from counterfoil.model.values import clean
 
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")

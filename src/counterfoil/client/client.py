@@ -9,15 +9,16 @@ from typing import Any, Literal
 
 import temporalio.client
 
-from counterfoil.client import auditing
-from counterfoil.client.line import Line, duration, plain
+from counterfoil import telemetry
+from counterfoil.client import audit
+from counterfoil.client.sender import Line, duration, plain
 from counterfoil.client.transaction import Transaction
 from counterfoil.client.transport import TemporalTransport, Transport
-from counterfoil.core import limits
 from counterfoil.core.audit import Audit
-from counterfoil.core.errors import Refused, Unavailable
-from counterfoil.core.plan import Plan, as_message, checked_name
-from counterfoil.core.reports import (
+from counterfoil.model import limits
+from counterfoil.model.errors import Refused, Unavailable
+from counterfoil.model.plan import Plan, as_message, checked_name
+from counterfoil.model.reports import (
     Decided,
     Exposure,
     Filed,
@@ -30,8 +31,8 @@ from counterfoil.core.reports import (
     UndoPreview,
     Unmatched,
 )
-from counterfoil.core.values import Duration, Message
-from counterfoil.temporal import settings, telemetry
+from counterfoil.model.values import Duration, Message
+from counterfoil.temporal import settings
 
 Written = Plan | Mapping[str, Any]
 
@@ -53,7 +54,7 @@ async def connect(
 
 
 async def _embedded() -> dict[str, Any]:
-    from counterfoil.temporal.devserver.embedded import find_server
+    from counterfoil.devserver.embedded import find_server
 
     for _ in range(int(EMBEDDED_SECONDS / 0.1)):
         if server := find_server(Path.cwd()):
@@ -240,11 +241,11 @@ class Client:
 
     async def audit(self, *, since: Duration = 86400, tools: Sequence[str] | None = None) -> Audit:
         """Compare what was sent in the last `since` with what providers hold. A surplus opens a case."""
-        return await auditing.audit(self._line, duration("since", since), tools)
+        return await audit.audit(self._line, duration("since", since), tools)
 
     async def export(self, intent: str, *, signing_key: str) -> Message:
         """A transaction's whole record as JSON, signed with a private key, for `counterfoil verify`."""
-        return await auditing.export(self._line, checked_name("intent", intent), signing_key)
+        return await audit.export(self._line, checked_name("intent", intent), signing_key)
 
     def _for_person(self, roles: Sequence[str] | None = None) -> "Client":
         """What it reads doesn't count as shown to the agent, and it decides with no more than `roles`."""

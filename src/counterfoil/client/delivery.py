@@ -6,9 +6,9 @@ is called "not taken" only once its workflow has been ended, and its history sho
 
 from dataclasses import dataclass
 
-from counterfoil.core.errors import Unavailable
-from counterfoil.core.values import Message
-from counterfoil.engine.wire import BINDING
+from counterfoil.model.errors import Unavailable
+from counterfoil.model.protocol.wire import BINDING
+from counterfoil.model.values import Message
 
 # The requests that change something, and where the change shows. A read claims nothing, since its caller
 # would take that to be about the write that came before it.

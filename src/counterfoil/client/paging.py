@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 
 from counterfoil.client.client import Client
-from counterfoil.core.errors import Refused
-from counterfoil.core.excerpts import Pages, brief
-from counterfoil.core.reports import Receipt, ToolInfo
-from counterfoil.core.values import Message
+from counterfoil.model.errors import Refused
+from counterfoil.model.excerpts import Pages, brief
+from counterfoil.model.reports import Receipt, ToolInfo
+from counterfoil.model.values import Message
 
 MORE = "counterfoil_more"
 ARGUMENT = {

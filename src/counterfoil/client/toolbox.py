@@ -6,14 +6,14 @@ from typing import TypeVar
 
 from counterfoil.client import paging
 from counterfoil.client.client import Client
-from counterfoil.client.line import duration, plain
+from counterfoil.client.sender import duration, plain
 from counterfoil.client.transaction import Transaction
-from counterfoil.core import limits
-from counterfoil.core.errors import Refused, Unavailable
-from counterfoil.core.plan import checked_name, parse, substitute
-from counterfoil.core.reports import Envelope, Receipt, ToolInfo
 from counterfoil.core.scopes import HASH_CHARS
-from counterfoil.core.values import Duration, Message, canonical, digest
+from counterfoil.model import limits
+from counterfoil.model.errors import Refused, Unavailable
+from counterfoil.model.plan import checked_name, parse, substitute
+from counterfoil.model.reports import Envelope, Receipt, ToolInfo
+from counterfoil.model.values import Duration, Message, canonical, digest
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from counterfoil.client.line import Line, duration, plain
-from counterfoil.core import limits
-from counterfoil.core.errors import Unavailable
-from counterfoil.core.reports import Event, Receipt, Report
-from counterfoil.core.values import Duration, Message
-from counterfoil.engine.wire import BINDING
+from counterfoil.client.sender import Line, duration, plain
+from counterfoil.model import limits
+from counterfoil.model.errors import Unavailable
+from counterfoil.model.protocol.wire import BINDING
+from counterfoil.model.reports import Event, Receipt, Report
+from counterfoil.model.values import Duration, Message
 
 FIRST_PATIENCE = 15.0
 MOST_PATIENCE = 300.0

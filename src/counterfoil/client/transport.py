@@ -27,10 +27,11 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from counterfoil.client.delivery import Delivery
 from counterfoil.client.withdrawal import history, withdraw
-from counterfoil.core.errors import Unavailable
-from counterfoil.core.plan import temporal_id
-from counterfoil.core.values import Message
-from counterfoil.temporal import forks, ids, names, nearby
+from counterfoil.model.errors import Unavailable
+from counterfoil.model.plan import temporal_id
+from counterfoil.model.protocol import names
+from counterfoil.model.values import Message
+from counterfoil.temporal import forks, ids, nearby
 
 P = ParamSpec("P")
 T = TypeVar("T")

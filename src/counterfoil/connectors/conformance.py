@@ -11,10 +11,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 import counterfoil as cf
+from counterfoil.authoring.catalog import Catalog, Handler
+from counterfoil.authoring.results import reference_of
 from counterfoil.connectors._shared import quoted
-from counterfoil.core.catalog import Catalog, Handler
-from counterfoil.core.results import reference_of
-from counterfoil.core.values import Duration, seconds, span
+from counterfoil.model.values import Duration, seconds, span
 
 __all__ = ["Finding", "Findings", "check"]
 

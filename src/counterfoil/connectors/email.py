@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 import counterfoil as cf
 from counterfoil.connectors._shared import quoted
-from counterfoil.core.values import Duration, seconds
+from counterfoil.model.values import Duration, seconds
 
 __all__ = ["Sent", "Smtp"]
 

@@ -15,8 +15,8 @@ import counterfoil as cf
 from counterfoil.connectors._paging import next_link, sign_of_more
 from counterfoil.connectors._route import Route
 from counterfoil.connectors._shared import effects, header_value, quoted, retry_after, stand_for
-from counterfoil.core.values import Duration, seconds, secrets_in
-from counterfoil.core.values import to_json as revealed
+from counterfoil.model.values import Duration, seconds, secrets_in
+from counterfoil.model.values import to_json as revealed
 
 __all__ = ["Api", "UnknownOutcome", "outcome"]
 

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 import counterfoil as cf
 from counterfoil._extras import extra
 from counterfoil.connectors._shared import quoted, stand_for
-from counterfoil.core.values import Duration, seconds
+from counterfoil.model.values import Duration, seconds
 
 __all__ = ["BARRIER", "Database"]
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
-from counterfoil.core.cases import lands_until
 from counterfoil.core.facts import Facts
-from counterfoil.core.outcomes import is_known
-from counterfoil.core.reconcile import looked
-from counterfoil.core.records import Finding, Op
-from counterfoil.core.states import AT_REST, GONE, State
-from counterfoil.core.values import Frozen, clean, masked
+from counterfoil.core.lifecycle.outcomes import is_known
+from counterfoil.core.lifecycle.reconcile import looked
+from counterfoil.core.review.cases import lands_until
+from counterfoil.model.records import Finding, Op
+from counterfoil.model.states import AT_REST, GONE, State
+from counterfoil.model.values import Frozen, clean, masked
 
 Kind = Literal["duplicate", "late_effect", "missing", "contradicted", "unadmitted"]
 

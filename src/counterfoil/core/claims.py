@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from counterfoil.core import attempts
 from counterfoil.core.agenda import Action
 from counterfoil.core.decide import decide
 from counterfoil.core.facts import Facts
-from counterfoil.core.outcomes import stall
-from counterfoil.core.records import Finding, Op
-from counterfoil.core.states import State
+from counterfoil.core.lifecycle import attempts
+from counterfoil.core.lifecycle.outcomes import stall
+from counterfoil.model.records import Finding, Op
+from counterfoil.model.states import State
 
 _ABANDONED = Finding(source="response", outcome="unknown", reason="its worker stopped answering")
 _FORGOTTEN = Finding(source="response", outcome="unknown", reason="it was sent after the ledger's backup")

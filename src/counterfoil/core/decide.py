@@ -1,17 +1,17 @@
 """`decide(facts) -> actions`: every change that needs no outside call, then the calls that are needed."""
 
 from counterfoil.core.agenda import Agenda
-from counterfoil.core.backward import compensate, go_back, undo_ended
-from counterfoil.core.cases import open_case, remind
-from counterfoil.core.direction import deny, turn_back
 from counterfoil.core.facts import Facts
-from counterfoil.core.forward import confirm_ended, go_forward
-from counterfoil.core.outcomes import review_strays
-from counterfoil.core.readiness import ready
-from counterfoil.core.reconcile import apply_held, await_postcondition, reconcile
-from counterfoil.core.records import Awaited, Decision, Op
-from counterfoil.core.states import AT_REST, GONE, UNSENT, Status
-from counterfoil.core.states import State as S
+from counterfoil.core.lifecycle.backward import compensate, go_back, undo_ended
+from counterfoil.core.lifecycle.direction import deny, turn_back
+from counterfoil.core.lifecycle.forward import confirm_ended, go_forward
+from counterfoil.core.lifecycle.outcomes import review_strays
+from counterfoil.core.lifecycle.readiness import ready
+from counterfoil.core.lifecycle.reconcile import apply_held, await_postcondition, reconcile
+from counterfoil.core.review.cases import open_case, remind
+from counterfoil.model.records import Awaited, Decision, Op
+from counterfoil.model.states import AT_REST, GONE, UNSENT, Status
+from counterfoil.model.states import State as S
 
 NOTICES_AT_ONCE = 16
 
@@ -54,7 +54,7 @@ def _tend(f: Facts, op: Op, agenda: Agenda) -> None:
     if op.state in UNSENT:
         ready(f, op, agenda)
     elif op.state is S.DISPATCHED:
-        # Whoever runs this finds the claim, and so sends nothing: see engine/sending.py.
+        # Whoever runs this finds the claim, and so sends nothing: see engine/actions/send.py.
         agenda.do("send", op.id, op.attempt)
     elif op.state in AT_REST:
         _tell_parent(f, op)

@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from counterfoil.core import limits
-from counterfoil.core.catalog import Catalog
-from counterfoil.core.contract import Contract
-from counterfoil.core.policy import Policy
-from counterfoil.core.records import Awaited, CaseRecord, Charge, Entry, GateRecord, Op, Proof, Terms, Tx
-from counterfoil.core.states import GONE, TRANSITIONS, State
-from counterfoil.core.values import clean, digest, flaw, masked
+from counterfoil.authoring.catalog import Catalog
+from counterfoil.authoring.policy import Policy
+from counterfoil.model import limits
+from counterfoil.model.contract import Contract
+from counterfoil.model.records import Awaited, CaseRecord, Charge, Entry, GateRecord, Op, Proof, Terms, Tx
+from counterfoil.model.states import GONE, TRANSITIONS, State
+from counterfoil.model.values import clean, digest, flaw, masked
 
 STOPPING = ("no_return", "hold_lapsed", "confirm_failed")
 

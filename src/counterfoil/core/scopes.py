@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from counterfoil.core.admission.identity import window_of
 from counterfoil.core.facts import Facts
-from counterfoil.core.identity import window_of
-from counterfoil.core.values import digest
+from counterfoil.model.values import digest
 
 HASH_CHARS = 20
 

@@ -9,7 +9,7 @@ from collections import deque
 from typing import Protocol
 
 from counterfoil.core.agenda import backoff
-from counterfoil.core.values import Message
+from counterfoil.model.values import Message
 
 # A run hands over to a new one at the first quiet moment after this many turns, and stops starting
 # actions, to make such a moment, after the second number. Runs are short because an overloaded worker

@@ -9,20 +9,20 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from counterfoil.core.catalog import Handler
+from counterfoil.authoring.catalog import Handler
 from counterfoil.core.decide import decide
-from counterfoil.core.errors import Refused, Unavailable
 from counterfoil.core.facts import Facts, Rules
-from counterfoil.core.reconcile import heard
-from counterfoil.core.records import Entry
-from counterfoil.core.values import Message
-from counterfoil.engine.containment import Containment
+from counterfoil.core.lifecycle.reconcile import heard
+from counterfoil.engine.breaker import Containment
+from counterfoil.engine.instructions import next_message
 from counterfoil.engine.probe import Probe
-from counterfoil.engine.replies import next_message
 from counterfoil.engine.watchdog import Watchdog
 from counterfoil.ledger import evidence, operations, transactions
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Unit
+from counterfoil.model.errors import Refused, Unavailable
+from counterfoil.model.records import Entry
+from counterfoil.model.values import Message
 
 T = TypeVar("T")
 Find = Callable[[Unit], Facts]

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from counterfoil.core.catalog import Handler
+from counterfoil.authoring.catalog import Handler
 from counterfoil.core.facts import Facts
-from counterfoil.core.operation import Operation
-from counterfoil.core.records import Entry
+from counterfoil.model.operation import Operation
+from counterfoil.model.records import Entry
 
 Point = Literal["claimed", "answered", "recorded"]
 

@@ -3,16 +3,16 @@
 from collections.abc import Collection
 from functools import partial
 
-from counterfoil.core import limits
-from counterfoil.core.catalog import Handler
-from counterfoil.core.errors import Refused, SetupError
+from counterfoil.authoring.catalog import Handler
+from counterfoil.authoring.terms import Who, identify, values_of
 from counterfoil.core.facts import Facts
-from counterfoil.core.records import Op
-from counterfoil.core.terms import Who, identify, values_of
-from counterfoil.core.values import span, spelled
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.ledger import operations, overview, registry
 from counterfoil.ledger.unit import Unit
+from counterfoil.model import limits
+from counterfoil.model.errors import Refused, SetupError
+from counterfoil.model.records import Op
+from counterfoil.model.values import span, spelled
 
 PAGE = 500
 MIGRATING = "migrating"

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from types import CodeType
 from typing import NamedTuple
 
-from counterfoil.core.catalog import Catalog
+from counterfoil.authoring.catalog import Catalog
 
 LOOK_SECONDS = 0.25
 BLOCKED_SECONDS = 0.75

@@ -5,10 +5,10 @@ import asyncio
 from counterfoil.client import paging
 from counterfoil.client.toolbox import Toolbox, is_fresh
 from counterfoil.client.transaction import WATCH_SECONDS
-from counterfoil.core.errors import Refused
-from counterfoil.core.reports import Receipt, ToolInfo
-from counterfoil.core.states import AT_REST
-from counterfoil.core.values import Message
+from counterfoil.model.errors import Refused
+from counterfoil.model.reports import Receipt, ToolInfo
+from counterfoil.model.states import AT_REST
+from counterfoil.model.values import Message
 
 ONLOOKER = "counterfoil-onlooker"
 

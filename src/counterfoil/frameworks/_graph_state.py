@@ -12,8 +12,8 @@ from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
-from counterfoil.core.values import Message, canonical, digest
 from counterfoil.frameworks._shared import PAUSE, Version, call_id
+from counterfoil.model.values import Message, canonical, digest
 
 MOST_EDITS = 50
 

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import GetJsonSchemaHandler, model_validator
 from pydantic_core import core_schema
 
-from counterfoil.core import plan
-from counterfoil.core.errors import SetupError
-from counterfoil.core.reports import ToolInfo
-from counterfoil.core.values import Message
 from counterfoil.frameworks._strict import Arguments, closed
+from counterfoil.model import plan
+from counterfoil.model.errors import SetupError
+from counterfoil.model.reports import ToolInfo
+from counterfoil.model.values import Message
 
 _REFERENCE = closed(
     {plan.FROM: {"type": "string", "description": "STEP.FIELD: part of the result of an earlier step."}}

@@ -9,12 +9,12 @@ from counterfoil.client.blocking import SyncClient, SyncTransaction
 from counterfoil.client.client import Client
 from counterfoil.client.toolbox import Toolbox, description, explained
 from counterfoil.client.transaction import Transaction
-from counterfoil.core.errors import Refused, SetupError, Unavailable
-from counterfoil.core.excerpts import brief
-from counterfoil.core.reports import Receipt, ToolInfo
-from counterfoil.core.states import GONE
-from counterfoil.core.values import Duration, Message, digest
 from counterfoil.frameworks._finding import find, is_of
+from counterfoil.model.errors import Refused, SetupError, Unavailable
+from counterfoil.model.excerpts import brief
+from counterfoil.model.reports import Receipt, ToolInfo
+from counterfoil.model.states import GONE
+from counterfoil.model.values import Duration, Message, digest
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from counterfoil.core.plan import FROM
-from counterfoil.core.values import Message
+from counterfoil.model.plan import FROM
+from counterfoil.model.values import Message
 
 JSON = "$json"
 # Strict mode takes ten levels, and a plan uses some of them before it gets to a step's arguments.

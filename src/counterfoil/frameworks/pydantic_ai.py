@@ -3,9 +3,9 @@
 from typing import Any
 
 from counterfoil._extras import extra
-from counterfoil.core.errors import Refused, Unavailable
-from counterfoil.core.values import Message, to_json
 from counterfoil.frameworks._shared import Adapter, Bound, Version, call_id
+from counterfoil.model.errors import Refused, Unavailable
+from counterfoil.model.values import Message, to_json
 
 with extra("pydantic-ai"):
     from pydantic_ai import (

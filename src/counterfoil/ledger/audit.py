@@ -2,9 +2,9 @@
 
 from sqlalchemy import bindparam, func, select
 
-from counterfoil.core.records import Finding
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant
+from counterfoil.model.records import Finding
 
 _o, _e = tables.operations, tables.evidence
 _sent = (_o.c.sent_at >= bindparam("since"), _o.c.key.is_not(None))

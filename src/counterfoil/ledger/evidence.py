@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from sqlalchemy import and_, bindparam, exists, func, or_, select, tuple_
 
-from counterfoil.core.records import Finding
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant, insert_into
+from counterfoil.model.records import Finding
 
 _e, _o = tables.evidence, tables.operations
 

@@ -13,12 +13,12 @@ from urllib.parse import quote, unquote_to_bytes
 from sqlalchemy import URL, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from counterfoil.core.errors import SetupError
 from counterfoil.core.facts import Facts
 from counterfoil.ledger import tables
 from counterfoil.ledger.schema import migrate
 from counterfoil.ledger.sqlite import Sqlite
 from counterfoil.ledger.unit import Database, Unit
+from counterfoil.model.errors import SetupError
 
 T = TypeVar("T")
 

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 from sqlalchemy import bindparam, or_, select
 
-from counterfoil.core.phrases import is_complete
-from counterfoil.core.records import Op
-from counterfoil.core.states import AT_REST, State
-from counterfoil.core.values import Message
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant
+from counterfoil.model.records import Op
+from counterfoil.model.states import AT_REST, State
+from counterfoil.model.values import Message
+from counterfoil.views.phrases import is_complete
 
 _o, _t = tables.operations, tables.transactions
 

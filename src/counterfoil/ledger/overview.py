@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import Text, bindparam, cast, func, select, tuple_
 
-from counterfoil.core.records import Tx
-from counterfoil.core.values import Message
 from counterfoil.ledger import tables
 from counterfoil.ledger.postings import age_of
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant
+from counterfoil.model.records import Tx
+from counterfoil.model.values import Message
 
 _t, _o, _e = tables.transactions, tables.operations, tables.evidence
 _after = tuple_(bindparam("at"), bindparam("id"))

@@ -14,9 +14,9 @@ from psycopg import errors
 from sqlalchemy import URL, Dialect, NullPool, create_engine, text
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
-from counterfoil.core.errors import Unavailable
 from counterfoil.ledger.pipeline import Pipeline, Query
 from counterfoil.ledger.unit import Database, Later, Statement, Unit
+from counterfoil.model.errors import Unavailable
 
 T = TypeVar("T")
 

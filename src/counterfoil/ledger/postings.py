@@ -7,10 +7,10 @@ from decimal import Decimal, localcontext
 from sqlalchemy import func, select
 
 from counterfoil.core.facts import Facts
-from counterfoil.core.records import Op
-from counterfoil.core.reports import Balance, Exposed, Exposure
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Statement, Unit, for_tenant, insert_into
+from counterfoil.model.records import Op
+from counterfoil.model.reports import Balance, Exposed, Exposure
 
 AGES = ((60, "under 1 min"), (900, "1 to 15 min"), (3600, "15 to 60 min"), (86400, "1 to 24 h"))
 _DIGITS = 200

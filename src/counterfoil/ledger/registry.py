@@ -4,9 +4,9 @@ import math
 
 from sqlalchemy import Table, bindparam, exists, select, text
 
-from counterfoil.core import limits
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Statement, Unit
+from counterfoil.model import limits
 
 RESTORED = "restored_at"
 RESTORE_ENDED = "restore_ended_at"

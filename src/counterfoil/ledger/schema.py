@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Engine, inspect, text
 
-from counterfoil.core.errors import SetupError
+from counterfoil.model.errors import SetupError
 
 HEAD = "0001"
 VERSION_TABLE = "counterfoil_version"

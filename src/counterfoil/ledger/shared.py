@@ -6,12 +6,12 @@ from functools import cached_property
 
 from sqlalchemy import and_, bindparam, func, or_, select, text
 
-from counterfoil.core import limits
 from counterfoil.core.facts import Holder
-from counterfoil.core.records import Charge, Op, Tx
-from counterfoil.core.states import GONE
 from counterfoil.ledger import registry, tables
 from counterfoil.ledger.unit import Later, Statement, Unit, insert_into
+from counterfoil.model import limits
+from counterfoil.model.records import Charge, Op, Tx
+from counterfoil.model.states import GONE
 
 GENERATIONS_READ = 32
 # A budget's window moves in this many steps, so what was spent counts for up to one step longer.

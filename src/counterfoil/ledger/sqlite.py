@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from sqlalchemy import NullPool, StaticPool, create_engine, event
 from sqlalchemy.dialects.sqlite import dialect
 
-from counterfoil.core.errors import Unavailable
 from counterfoil.ledger.unit import Database, Later, Statement, Unit
+from counterfoil.model.errors import Unavailable
 
 T = TypeVar("T")
 

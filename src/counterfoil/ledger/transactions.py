@@ -7,12 +7,12 @@ a claim and a turn can't pass each other.
 from sqlalchemy import Table, bindparam, select
 
 from counterfoil.core.facts import Facts, Rules
-from counterfoil.core.records import CaseRecord, GateRecord, Op, Tx
-from counterfoil.core.values import Frozen, Message
 from counterfoil.ledger import operations, postings, registry, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.shared import Shared
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant, insert_into, update_by_id
+from counterfoil.model.records import CaseRecord, GateRecord, Op, Tx
+from counterfoil.model.values import Frozen, Message
 
 _t, _j = tables.transactions, tables.journal
 

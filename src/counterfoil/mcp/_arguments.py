@@ -12,7 +12,7 @@ from jsonschema.validators import validator_for
 from pydantic import AfterValidator, BaseModel, BeforeValidator, WithJsonSchema
 from referencing import Registry
 
-from counterfoil.core.values import Message, clean
+from counterfoil.model.values import Message, clean
 
 # So that 500, 500.0 and "500" are one intention, as they are for any other tool.
 _TYPES: dict[str, Any] = {"string": str, "integer": int, "number": float, "boolean": bool}

@@ -4,12 +4,12 @@ from mcp import types
 
 from counterfoil.client import paging
 from counterfoil.client.toolbox import description, explained
-from counterfoil.core.errors import Refused, Unavailable
-from counterfoil.core.excerpts import fits_brief
-from counterfoil.core.plan import Plan
-from counterfoil.core.reports import BRIEF_STEPS, Envelope, Receipt, Report, ToolInfo
-from counterfoil.core.states import GONE, Status
-from counterfoil.core.values import Message
+from counterfoil.model.errors import Refused, Unavailable
+from counterfoil.model.excerpts import fits_brief
+from counterfoil.model.plan import Plan
+from counterfoil.model.reports import BRIEF_STEPS, Envelope, Receipt, Report, ToolInfo
+from counterfoil.model.states import GONE, Status
+from counterfoil.model.values import Message
 
 PREFIX = "counterfoil/"
 RECEIPTS = "counterfoil_receipts"

@@ -11,15 +11,15 @@ from mcp.server import Server, ServerRequestContext
 
 from counterfoil.client import paging
 from counterfoil.client.client import Client
-from counterfoil.client.line import duration
+from counterfoil.client.sender import duration
 from counterfoil.client.toolbox import Toolbox, checked_scope
 from counterfoil.client.transaction import Transaction
-from counterfoil.core.errors import Refused, SetupError, Unavailable
-from counterfoil.core.habits import decoded
-from counterfoil.core.plan import checked_name
-from counterfoil.core.reports import Report, ToolInfo, TransactionPage
-from counterfoil.core.values import Duration, Message, clean
 from counterfoil.mcp import _listing as listing
+from counterfoil.model.errors import Refused, SetupError, Unavailable
+from counterfoil.model.habits import decoded
+from counterfoil.model.plan import checked_name
+from counterfoil.model.reports import Report, ToolInfo, TransactionPage
+from counterfoil.model.values import Duration, Message, clean
 
 LATEST = 20
 HOSTS_INTENT = f"{listing.PREFIX}intent"

@@ -13,8 +13,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from counterfoil import _serving
-from counterfoil.core import limits
-from counterfoil.core.errors import SetupError
+from counterfoil.model import limits
+from counterfoil.model.errors import SetupError
 
 TOKEN_VARIABLE = "COUNTERFOIL_MCP_TOKEN"
 REQUEST_BYTES = 2 * limits.PLAN_BYTES

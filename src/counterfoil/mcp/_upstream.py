@@ -15,11 +15,11 @@ from typing import Any
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 
-from counterfoil.core.errors import NotExecuted, Rejected, SetupError
-from counterfoil.core.operation import Operation
-from counterfoil.core.tools import Tool, tool
-from counterfoil.core.values import clean
+from counterfoil.authoring.tools import Tool, tool
 from counterfoil.mcp._arguments import parameters
+from counterfoil.model.errors import NotExecuted, Rejected, SetupError
+from counterfoil.model.operation import Operation
+from counterfoil.model.values import clean
 
 START_SECONDS = 120.0
 MOST_PAGES = 100

@@ -10,11 +10,11 @@ from urllib.parse import quote
 import httpx
 
 from counterfoil._spelling import safe
-from counterfoil.core.errors import SetupError
-from counterfoil.core.phrases import money, total
-from counterfoil.core.reports import Case, Gate
-from counterfoil.core.values import Message, clean
+from counterfoil.model.errors import SetupError
+from counterfoil.model.reports import Case, Gate
+from counterfoil.model.values import Message, clean
 from counterfoil.notify._standard import key_of, signature
+from counterfoil.views.phrases import money, total
 
 Notifier = Callable[[Gate | Case], Awaitable[None]]
 

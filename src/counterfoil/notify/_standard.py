@@ -3,7 +3,7 @@
 import base64
 import hmac
 
-from counterfoil.core.errors import SetupError
+from counterfoil.model.errors import SetupError
 
 LEAST_KEY_BYTES = 16
 

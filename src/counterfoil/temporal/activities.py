@@ -7,13 +7,14 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from counterfoil.core.catalog import Handler
-from counterfoil.core.errors import Unavailable
-from counterfoil.engine.actions import perform
+from counterfoil.authoring.catalog import Handler
+from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.engine import Engine, WrongLedger, logger
-from counterfoil.engine.replies import HOOKS, NOTIFY, activity_name
-from counterfoil.engine.requests import ask
-from counterfoil.temporal import names, nearby
+from counterfoil.engine.instructions import HOOKS, NOTIFY, activity_name
+from counterfoil.engine.requests.dispatch import ask
+from counterfoil.model.errors import Unavailable
+from counterfoil.model.protocol import names
+from counterfoil.temporal import nearby
 from counterfoil.temporal.sweeper import sweep
 
 HEARTBEAT_SECONDS = 0.5

@@ -5,11 +5,11 @@ from typing import Any
 
 from temporalio import activity
 
-from counterfoil.core.errors import Refusal
 from counterfoil.engine.engine import Engine
-from counterfoil.engine.replies import VERSION
-from counterfoil.engine.requests import ask
-from counterfoil.temporal import names
+from counterfoil.engine.instructions import VERSION
+from counterfoil.engine.requests.dispatch import ask
+from counterfoil.model.errors import Refusal
+from counterfoil.model.protocol import names
 from counterfoil.temporal.activities import Activity
 
 

@@ -23,7 +23,7 @@ from typing import Any, NoReturn
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode, ServiceClient
 
-from counterfoil.core.errors import SetupError
+from counterfoil.model.errors import SetupError
 
 _ENDED = (
     RPCStatusCode.UNAVAILABLE,

@@ -23,7 +23,7 @@ def load_runtime(target: str = DEFAULT) -> Runtime:
 
 def load(target: str, kind: type[T], called: str, arguments: str, otherwise: str) -> T:
     """Import `FILE[:NAME]`, with its folder on the path as `python FILE` has it. Raises SetupError."""
-    from counterfoil.core.errors import SetupError
+    from counterfoil.model.errors import SetupError
 
     file, colon, name = target.rpartition(":")
     if not colon or not name.isidentifier():

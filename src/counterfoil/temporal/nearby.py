@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 
 from temporalio.client import Client
 
-from counterfoil.core.values import Message
-from counterfoil.temporal import names
+from counterfoil.model.protocol import names
+from counterfoil.model.values import Message
 
 Place = tuple[object, str, str]
 # Not asyncio's: a blocking client has an event loop of its own. None means that Temporal has to be asked.

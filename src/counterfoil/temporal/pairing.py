@@ -14,10 +14,11 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError, RPCStatusCode
 
-from counterfoil.core.errors import SetupError
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.ledger import registry
-from counterfoil.temporal import ids, names, sweeper
+from counterfoil.model.errors import SetupError
+from counterfoil.model.protocol import names
+from counterfoil.temporal import ids, sweeper
 
 QUEUE_SETTING = "task_queue"
 HELLO_SECONDS = 4.0

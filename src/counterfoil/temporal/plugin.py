@@ -4,31 +4,30 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING
 
 from temporalio import activity
 from temporalio.client import Client, WorkflowHistory
 from temporalio.service import RPCError
 from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig, WorkflowReplayResult
 
-from counterfoil.core.errors import SetupError, Unavailable
+from counterfoil import telemetry
+from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.upgrades import check_tools
 from counterfoil.ledger import registry
 from counterfoil.ledger.ledger import Ledger
-from counterfoil.temporal import names, nearby, pairing, search, settings, sweeper, telemetry
+from counterfoil.model.errors import SetupError, Unavailable
+from counterfoil.model.protocol import names
+from counterfoil.temporal import nearby, pairing, search, settings, sweeper
 from counterfoil.temporal.activities import activities
 from counterfoil.temporal.auditing import audit_activity
 from counterfoil.temporal.workflows import WORKFLOWS, RequestWorkflow
-
-if TYPE_CHECKING:
-    from counterfoil.temporal.runtime import Runtime
 
 Replays = AbstractAsyncContextManager[AsyncIterator[WorkflowReplayResult]]
 
 
 class RuntimePlugin(Plugin):
-    def __init__(self, runtime: "Runtime", ledger: str | None, migrate: Collection[str] = ()) -> None:
+    def __init__(self, runtime: Blueprint, ledger: str | None, migrate: Collection[str] = ()) -> None:
         self._runtime = runtime
         self._ledger = ledger
         self._migrate = migrate

@@ -1,63 +1,15 @@
 """`cf.Runtime`: a set of tools and a policy, ready to be a worker."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from counterfoil.core.catalog import Catalog
-from counterfoil.core.errors import SetupError, spare_traceback
-from counterfoil.core.facts import Rules
-from counterfoil.core.policy import Policy, check_amounts, check_roles
-from counterfoil.core.reports import Case, Gate
-from counterfoil.core.tools import Tool
-from counterfoil.core.values import Duration, seconds
-from counterfoil.engine.probe import Probe
+from counterfoil.engine.blueprint import Blueprint
 
 if TYPE_CHECKING:
     from temporalio.worker import Plugin
 
-    from counterfoil.engine.engine import Engine
-    from counterfoil.ledger.ledger import Ledger
 
-LONGEST_DRAIN = 3600.0
-
-
-class Runtime:
-    def __init__(
-        self,
-        tools: Iterable[Tool],
-        *,
-        policy: Policy | None = None,
-        deps: Any = None,
-        notify: Callable[[Gate | Case], Any] | None = None,
-        pause_allowance: Duration = 5,
-        busy_wait: Duration = 15,
-        sweep_every: Duration = 15,
-    ) -> None:
-        """Raises SetupError if a contract is incomplete.
-
-        `deps` is given to every tool as `op.deps`. `notify` is called for each new gate and case, and again
-        as a case ages. `pause_allowance` is the longest that a worker may freeze between claiming a send and
-        making it. `busy_wait` is how long a request waits for another transaction before it is `busy`.
-        """
-        try:
-            catalog, policy = Catalog(tools), policy or Policy()
-            policy._check({each.key: each.signature.fields for each in catalog.tools})
-            check_roles(policy, catalog)
-            check_amounts(policy, catalog)
-            try:
-                pause, wait, self._sweep_every = map(seconds, (pause_allowance, busy_wait, sweep_every))
-            except ValueError as error:
-                raise SetupError(f"Runtime: {error}.") from None
-        except SetupError:
-            spare_traceback()
-            raise
-        self._rules = Rules(catalog, policy, pause, wait, notifies=notify is not None)
-        self._deps = deps
-        self._notify = notify
-        self._probes: list[Probe] = []
-        longest = max((each.contract.timeout for each in catalog.values()), default=0.0)
-        self._drain_seconds = min(2 * longest + 5, LONGEST_DRAIN)
-
+class Runtime(Blueprint):
     def main(self, argv: Sequence[str] | None = None) -> None:
         """Run as a worker until SIGINT or SIGTERM. `--help` lists its options."""
         from counterfoil.temporal.worker import main
@@ -69,8 +21,3 @@ class Runtime:
         from counterfoil.temporal.plugin import RuntimePlugin
 
         return RuntimePlugin(self, ledger)
-
-    def _engine(self, ledger: "Ledger") -> "Engine":
-        from counterfoil.engine.engine import Engine
-
-        return Engine(self._rules, ledger, self._deps, self._notify, tuple(self._probes))

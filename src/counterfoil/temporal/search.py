@@ -5,9 +5,15 @@ from contextlib import suppress
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.client import Client
+from temporalio.common import SearchAttributeKey
 from temporalio.service import RPCError
 
-from counterfoil.temporal.names import SEARCH_PERSON, SEARCH_TEXT
+SEARCH_TEXT = {
+    "status": SearchAttributeKey.for_keyword("CounterfoilStatus"),
+    "agent": SearchAttributeKey.for_keyword("CounterfoilAgent"),
+    "tenant": SearchAttributeKey.for_keyword("CounterfoilTenant"),
+}
+SEARCH_PERSON = SearchAttributeKey.for_bool("CounterfoilNeedsPerson")
 
 
 async def are_registered(client: Client) -> bool:

@@ -12,7 +12,7 @@ from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
-from counterfoil.core.errors import SetupError, Unavailable
+from counterfoil.model.errors import SetupError, Unavailable
 from counterfoil.temporal import forks
 
 CONNECT_SECONDS = 8.0

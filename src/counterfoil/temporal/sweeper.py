@@ -14,14 +14,15 @@ from temporalio.client import (
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
-from counterfoil.core.errors import Unavailable
-from counterfoil.core.plan import TEMPORAL_ID_BYTES, temporal_id
-from counterfoil.core.values import Message
-from counterfoil.engine import sweeping
+from counterfoil.engine import upkeep
 from counterfoil.engine.driver import ADVANCE
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.ledger import overview
-from counterfoil.temporal import ids, names
+from counterfoil.model.errors import Unavailable
+from counterfoil.model.plan import TEMPORAL_ID_BYTES, temporal_id
+from counterfoil.model.protocol import names
+from counterfoil.model.values import Message
+from counterfoil.temporal import ids
 
 # Temporal's list of workflows lags a little, so one that changed just now isn't missing yet.
 SETTLING_SECONDS = 3.0
@@ -71,7 +72,7 @@ async def wake(client: Client, queue: str, ledger: str, workflow: str) -> None:
 async def sweep(engine: Engine, client: Client, about: Message) -> Message:
     engine.check_ledger(about)
     queue = engine.queue or ""
-    if rechecks := await sweeping.sweep(engine):
+    if rechecks := await upkeep.sweep(engine):
         await client.start_workflow(
             names.RECHECK,
             rechecks,

@@ -14,24 +14,25 @@ from pathlib import Path
 from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
-from counterfoil.core.errors import SetupError, Unavailable
+from counterfoil import telemetry
+from counterfoil.devserver.embedded import FOLDER, embedded_server
+from counterfoil.devserver.ledger import ledger_url
+from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.upgrades import hold_after_restore
-from counterfoil.temporal import search, settings, telemetry
-from counterfoil.temporal.devserver.embedded import FOLDER, embedded_server
-from counterfoil.temporal.devserver.ledger import ledger_url
+from counterfoil.model.errors import SetupError, Unavailable
+from counterfoil.telemetry.logs import format_logs
+from counterfoil.temporal import search, settings
 from counterfoil.temporal.flags import add_flags
 from counterfoil.temporal.inline import InlineExecutor
 from counterfoil.temporal.plugin import RuntimePlugin
-from counterfoil.temporal.runtime import Runtime
-from counterfoil.temporal.telemetry.logs import format_logs
 
 SLOTS = 1000
 POLLERS = 16
 CACHED_WORKFLOWS = 1000
 
 
-def main(runtime: Runtime, argv: Sequence[str] | None) -> None:
+def main(runtime: Blueprint, argv: Sequence[str] | None) -> None:
     parser = argparse.ArgumentParser(
         description="Run a Counterfoil worker until SIGINT or SIGTERM.", allow_abbrev=False
     )
@@ -39,7 +40,7 @@ def main(runtime: Runtime, argv: Sequence[str] | None) -> None:
     serve(runtime, parser.parse_args(argv))
 
 
-def serve(runtime: Runtime, options: argparse.Namespace) -> None:
+def serve(runtime: Blueprint, options: argparse.Namespace) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(options.log_level.upper())
     format_logs()
@@ -55,7 +56,7 @@ def serve(runtime: Runtime, options: argparse.Namespace) -> None:
 
 @asynccontextmanager
 async def running(
-    runtime: Runtime,
+    runtime: Blueprint,
     client: Client,
     queue: str,
     ledger: str | None,
@@ -91,7 +92,9 @@ async def running(
             engine.draining = True
 
 
-async def _serve(runtime: Runtime, tool_queue: str | None, migrate: Collection[str], restored: bool) -> None:
+async def _serve(
+    runtime: Blueprint, tool_queue: str | None, migrate: Collection[str], restored: bool
+) -> None:
     queues = sorted({each.queue for each in runtime._rules.catalog.values() if each.queue})
     if tool_queue and tool_queue not in queues:
         raise SetupError(

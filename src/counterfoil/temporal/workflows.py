@@ -13,10 +13,12 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
-from counterfoil.core import limits
-from counterfoil.core.values import Message, clean, flaw
 from counterfoil.engine.driver import ADVANCE, Driver, ask_patiently
-from counterfoil.temporal import ids, names
+from counterfoil.model import limits
+from counterfoil.model.protocol import names
+from counterfoil.model.values import Message, clean, flaw
+from counterfoil.temporal import ids
+from counterfoil.temporal.search import SEARCH_PERSON, SEARCH_TEXT
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=2)
 QUEUED_TIMEOUT = timedelta(minutes=5)
@@ -69,8 +71,8 @@ class _Host:
         # Each upsert is an event, and a running workflow is plain to see without one.
         if search and search != self._indexed and (self._indexed or search["status"] != "running"):
             self._indexed = search
-            texts = [key.value_set(search[name]) for name, key in names.SEARCH_TEXT.items() if search[name]]
-            workflow.upsert_search_attributes([*texts, names.SEARCH_PERSON.value_set(search["person"])])
+            texts = [key.value_set(search[name]) for name, key in SEARCH_TEXT.items() if search[name]]
+            workflow.upsert_search_attributes([*texts, SEARCH_PERSON.value_set(search["person"])])
 
     def is_crowded(self) -> bool:
         return workflow.info().is_continue_as_new_suggested()

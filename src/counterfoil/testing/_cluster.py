@@ -6,13 +6,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import func, select
 
-from counterfoil.core.values import Message
-from counterfoil.engine import actions, requests, sweeping
+from counterfoil.engine import upkeep
+from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.driver import ADVANCE, Driver, ask_patiently
 from counterfoil.engine.engine import Engine
+from counterfoil.engine.requests.dispatch import ask
 from counterfoil.ledger import overview, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Statement
+from counterfoil.model.values import Message
 from counterfoil.temporal.runtime import Runtime
 
 T = TypeVar("T")
@@ -100,7 +102,7 @@ class Cluster:
             self.launch(workflow, ADVANCE | {"ledger": self.ledger.id})
 
     async def perform(self, action: Message) -> Message:
-        return await self.activity(actions.perform, action)
+        return await self.activity(perform, action)
 
     async def sleep(self, seconds: float, why: str) -> None:
         await asyncio.sleep(seconds)
@@ -126,7 +128,7 @@ class Cluster:
     async def ask(self, request: Message) -> Message:
         """A workflow's request says how long it has waited. A client's is a short workflow of its own."""
         if "waited" in request:
-            return await self.activity(requests.ask, request)
+            return await self.activity(ask, request)
         return await ask_patiently(self, request | {"within": None, "signal": False})
 
     async def leave(self, request: Message) -> None:
@@ -159,6 +161,6 @@ class Cluster:
         for workflow in await self.ledger.read(overview.active):
             if not self.running(workflow):
                 await self.wake(workflow)
-        await asyncio.gather(*map(self.perform, await sweeping.sweep(self.engine)), return_exceptions=True)
+        await asyncio.gather(*map(self.perform, await upkeep.sweep(self.engine)), return_exceptions=True)
         if due := await self.ledger.read(lambda unit: unit.value(_NEXT_SECOND_LOOK)):
             self.sweep_soon(due)

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from counterfoil.core.errors import NotExecuted, Rejected
-from counterfoil.core.operation import Operation
 from counterfoil.engine.probe import Call, Probe
+from counterfoil.model.errors import NotExecuted, Rejected
+from counterfoil.model.operation import Operation
 from counterfoil.testing._loop import VirtualLoop
 
 Fault = Literal["lose_request", "lose_response", "land_late", "decline", "rate_limit", "lookup_down"]

@@ -8,14 +8,14 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self, TypeVar, get_args
 
+from counterfoil.authoring.tools import MISSING, Tool
 from counterfoil.client.blocking import SyncClient
 from counterfoil.client.client import Client, Written
-from counterfoil.core import values
-from counterfoil.core.operation import Operation
-from counterfoil.core.plan import workflow_id
-from counterfoil.core.reports import Report
-from counterfoil.core.tools import MISSING, Tool
-from counterfoil.core.values import Duration
+from counterfoil.model import values
+from counterfoil.model.operation import Operation
+from counterfoil.model.plan import workflow_id
+from counterfoil.model.reports import Report
+from counterfoil.model.values import Duration
 from counterfoil.temporal.runtime import Runtime
 from counterfoil.testing._cluster import Cluster
 from counterfoil.testing._faults import Fault, Rule, Script

@@ -5,11 +5,11 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from counterfoil.core.operation import Loose, Operation
-from counterfoil.core.results import reference_of
-from counterfoil.core.signature import Signature
-from counterfoil.core.tools import Tool
-from counterfoil.core.values import moment, to_json
+from counterfoil.authoring.arguments import Signature
+from counterfoil.authoring.results import reference_of
+from counterfoil.authoring.tools import Tool
+from counterfoil.model.operation import Loose, Operation
+from counterfoil.model.values import moment, to_json
 
 SECONDS_TO_DEADLINE = 30
 

@@ -9,15 +9,15 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
 from counterfoil.client.client import Client
-from counterfoil.core import limits, reports
-from counterfoil.core.errors import Refused
-from counterfoil.core.plan import Plan
-from counterfoil.core.states import Status
+from counterfoil.model import limits, reports
+from counterfoil.model.errors import Refused
+from counterfoil.model.plan import Plan
+from counterfoil.model.states import Status
 from counterfoil.web import _bodies
 from counterfoil.web._context import context
-from counterfoil.web._desk import Desk
 from counterfoil.web._people import Agent, Reviewer
 from counterfoil.web._problems import MEDIA_TYPE
+from counterfoil.web._reviewing import Desk
 
 LONGEST_WAIT = 60
 

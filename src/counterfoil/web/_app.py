@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from counterfoil.core.errors import Refused, Unavailable
+from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.web import _api, _pages, _signing_in, _webhooks
 from counterfoil.web._context import Context
 from counterfoil.web._problems import Problem, problem_of

@@ -8,11 +8,11 @@ from urllib.parse import parse_qsl
 
 from starlette.requests import ClientDisconnect, Request
 
-from counterfoil.client.line import plain
-from counterfoil.core import limits
-from counterfoil.core.errors import Refused
-from counterfoil.core.habits import number, without_repeats
-from counterfoil.core.values import clean
+from counterfoil.client.sender import plain
+from counterfoil.model import limits
+from counterfoil.model.errors import Refused
+from counterfoil.model.habits import number, without_repeats
+from counterfoil.model.values import clean
 
 MOST_BYTES = limits.PLAN_BYTES + limits.ARGS_BYTES
 SECONDS = 30

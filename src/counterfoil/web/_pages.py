@@ -9,11 +9,11 @@ from fastapi import APIRouter, Depends, Response
 from starlette.responses import RedirectResponse
 
 from counterfoil.client.transaction import Transaction
-from counterfoil.core.errors import Refused, Unavailable
-from counterfoil.core.reports import Report
+from counterfoil.model.errors import Refused, Unavailable
+from counterfoil.model.reports import Report
 from counterfoil.web import _bodies
-from counterfoil.web._desk import Kind
 from counterfoil.web._problems import Problem, problem_of
+from counterfoil.web._reviewing import Kind
 from counterfoil.web._templates import link
 from counterfoil.web._visit import Visit, visit
 

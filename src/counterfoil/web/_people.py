@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from counterfoil._serving import checked_secret
-from counterfoil.core.errors import Refused, SetupError
-from counterfoil.core.plan import checked_name
-from counterfoil.core.policy import Person
-from counterfoil.core.signing import public_key
+from counterfoil.authoring.policy import Person
+from counterfoil.model.errors import Refused, SetupError
+from counterfoil.model.plan import checked_name
+from counterfoil.model.signing import public_key
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from counterfoil.core.reports import Receipt, Report
+from counterfoil.model.reports import Receipt, Report
 
 WIDTH, NARROW, HEIGHT, GAP = 300, 168, 56, 24
 # Past these, the boxes would be too small or too many to read, and the page shows a square for each step.

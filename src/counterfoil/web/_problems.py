@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from counterfoil.core.errors import Refused, Unavailable
-from counterfoil.core.values import clean
+from counterfoil.model.errors import Refused, Unavailable
+from counterfoil.model.values import clean
 
 MEDIA_TYPE = "application/problem+json"
 

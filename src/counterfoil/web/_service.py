@@ -13,7 +13,7 @@ import uvicorn
 from counterfoil._serving import address_of, listen
 from counterfoil.client.client import Client
 from counterfoil.client.transport import TemporalTransport
-from counterfoil.core.errors import SetupError
+from counterfoil.model.errors import SetupError
 from counterfoil.web._app import build
 from counterfoil.web._auth import Doorkeeper
 from counterfoil.web._context import Context

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from counterfoil.core.errors import Refused, SetupError
+from counterfoil.model.errors import Refused, SetupError
 from counterfoil.notify._standard import key_of, signature
 
 TOLERANCE_SECONDS = 300

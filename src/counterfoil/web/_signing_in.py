@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from starlette.responses import RedirectResponse
 
-from counterfoil.core.errors import Refused
+from counterfoil.model.errors import Refused
 from counterfoil.web._auth import COOKIE, SESSION_SECONDS
 from counterfoil.web._context import context
 from counterfoil.web._people import Reviewer

@@ -9,10 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from counterfoil._spelling import safe
-from counterfoil.core import limits
-from counterfoil.core.phrases import money, needed, total
-from counterfoil.core.plan import temporal_id, workflow_id
-from counterfoil.core.values import clean
+from counterfoil.model import limits
+from counterfoil.model.plan import temporal_id, workflow_id
+from counterfoil.model.values import clean
+from counterfoil.views.phrases import money, needed, total
 from counterfoil.web import _picture, _words
 
 # What ordinary writing needs: line breaks, joiners, and spaces of other widths.

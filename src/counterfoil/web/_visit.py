@@ -7,13 +7,13 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from counterfoil.core.errors import Refused, Unavailable
+from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.web import _bodies
 from counterfoil.web._auth import Session, same
 from counterfoil.web._context import context
-from counterfoil.web._desk import Desk
 from counterfoil.web._polling import LEAST_SECONDS
 from counterfoil.web._problems import Problem
+from counterfoil.web._reviewing import Desk
 from counterfoil.web._templates import templates
 
 T = TypeVar("T")

@@ -9,10 +9,10 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.concurrency import run_in_threadpool
 
-from counterfoil.client.line import plain
-from counterfoil.core import limits
-from counterfoil.core.errors import Refused
-from counterfoil.core.values import Message, clean, digest
+from counterfoil.client.sender import plain
+from counterfoil.model import limits
+from counterfoil.model.errors import Refused
+from counterfoil.model.values import Message, clean, digest
 from counterfoil.web import _bodies
 from counterfoil.web._context import context
 from counterfoil.web._signatures import Webhook

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from counterfoil.core.reports import Receipt
+from counterfoil.model.reports import Receipt
 
 
 class Label(NamedTuple):

@@ -7,7 +7,7 @@ from temporalio import activity
 
 import counterfoil as cf
 from activities.providers import Providers, Record
-from counterfoil.core.signing import new_key, public_key
+from counterfoil.model.signing import new_key, public_key
 
 providers = Providers()
 providers._http.timeout = 60

@@ -15,13 +15,13 @@ from counterfoil.cli.common import FAILED, INTERRUPTED, print_json, say
 from counterfoil.cli.demo.stories import PERSON, Scene, leave_work, tell_all
 from counterfoil.cli.views.screen import Command, heading, show
 from counterfoil.client.client import connect
-from counterfoil.core.errors import SetupError
+from counterfoil.devserver import program
+from counterfoil.devserver.embedded import FOLDER, Server, embedded_server
+from counterfoil.devserver.ledger import ledger_url
+from counterfoil.model.errors import SetupError
 from counterfoil.sandbox import Sandbox, SandboxError
 from counterfoil.sandbox.reference import reference_dir
 from counterfoil.temporal import search, settings, worker
-from counterfoil.temporal.devserver import program
-from counterfoil.temporal.devserver.embedded import FOLDER, Server, embedded_server
-from counterfoil.temporal.devserver.ledger import ledger_url
 from counterfoil.temporal.loading import load_runtime
 
 STORIES_SECONDS = 600.0

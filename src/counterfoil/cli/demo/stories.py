@@ -10,10 +10,10 @@ from counterfoil.cli.views import reports
 from counterfoil.cli.views.screen import Piece, fields, heading, indented, line, listed, state, table, text
 from counterfoil.client.client import Client
 from counterfoil.client.transaction import Transaction
-from counterfoil.core.errors import Refused
-from counterfoil.core.reports import Report
-from counterfoil.core.states import Status
-from counterfoil.core.values import Frozen, Message
+from counterfoil.model.errors import Refused
+from counterfoil.model.reports import Report
+from counterfoil.model.states import Status
+from counterfoil.model.values import Frozen, Message
 from counterfoil.sandbox import Sandbox
 from counterfoil.sandbox.reference import reference_dir
 

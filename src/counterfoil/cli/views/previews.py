@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from counterfoil.cli.common import safe
+from counterfoil._spelling import safe
 from counterfoil.cli.views.reports import compensation, refusal
 from counterfoil.cli.views.screen import (
     Piece,
@@ -17,8 +17,8 @@ from counterfoil.cli.views.screen import (
     table,
     text,
 )
-from counterfoil.core.phrases import money
-from counterfoil.core.reports import Envelope, Preview, UndoPreview
+from counterfoil.model.reports import Envelope, Preview, UndoPreview
+from counterfoil.views.phrases import money
 
 _ENVELOPE = (
     "intent",

@@ -10,9 +10,9 @@ from rich.spinner import Spinner
 from counterfoil.cli.views import reports
 from counterfoil.cli.views.screen import command, console, indented, line, show, text
 from counterfoil.client.transaction import Transaction
-from counterfoil.core.errors import Unavailable
-from counterfoil.core.reports import Case, Gate, Report
-from counterfoil.core.states import AT_REST
+from counterfoil.model.errors import Unavailable
+from counterfoil.model.reports import Case, Gate, Report
+from counterfoil.model.states import AT_REST
 
 LIVE_ROWS = 12
 WORKER_CHECK_SECONDS = 2.0

@@ -21,10 +21,10 @@ from counterfoil.cli.views.screen import (
     text,
     when,
 )
-from counterfoil.core.errors import Refusal
-from counterfoil.core.phrases import money, needed, total
-from counterfoil.core.reports import Case, Compensation, Event, Evidence, Gate, Receipt, Report, Summary
-from counterfoil.core.states import AT_REST, State
+from counterfoil.model.errors import Refusal
+from counterfoil.model.reports import Case, Compensation, Event, Evidence, Gate, Receipt, Report, Summary
+from counterfoil.model.states import AT_REST, State
+from counterfoil.views.phrases import money, needed, total
 
 OPERATIONS_SHOWN = 20
 AWAITED_SHOWN = 3

@@ -11,9 +11,10 @@ from typing import Any
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from counterfoil.cli.common import Options, T, print_json, safe
+from counterfoil._spelling import safe
+from counterfoil.cli.common import Options, T, print_json
 from counterfoil.cli.views.layout import GAP, Columns, Hanging
-from counterfoil.core.values import span
+from counterfoil.model.values import span
 
 # A line that goes to a file or a pipe stays whole, for grep.
 _UNWRAPPED = 10_000_000

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 import counterfoil as cf
 from counterfoil.connectors._shared import quoted
 from counterfoil.connectors.s3._api import MAX_VERSIONS, Api, reading
-from counterfoil.core.values import Duration, seconds
+from counterfoil.model.values import Duration, seconds
 
 # AWS refuses a request this long after it was signed.
 SIGNATURES_LAST = timedelta(minutes=15)

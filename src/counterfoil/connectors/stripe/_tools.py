@@ -20,7 +20,7 @@ from counterfoil.connectors.stripe._objects import (
     paid,
     refunded,
 )
-from counterfoil.core.values import Duration, seconds
+from counterfoil.model.values import Duration, seconds
 
 KEYS_LAST = timedelta(hours=24)
 # Visa's window for a payment made without the customer present. The other brands give seven days.

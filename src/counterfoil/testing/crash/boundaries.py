@@ -1,6 +1,6 @@
 """Where a worker is killed, and what goes wrong on the wire."""
 
-from counterfoil.core.contract import Contract
+from counterfoil.model.contract import Contract
 
 KILLS = {
     "before_send": "before the request leaves",

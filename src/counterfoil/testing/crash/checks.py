@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from counterfoil.core.errors import SetupError
-from counterfoil.core.reports import Report
-from counterfoil.core.values import Message, clean
+from counterfoil.model.errors import SetupError
+from counterfoil.model.reports import Report
+from counterfoil.model.values import Message, clean
 from counterfoil.testing.crash.results import Breach
 
 Function = Callable[..., Any]

@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from temporalio.client import Client
 
-from counterfoil.core.errors import SetupError, Unavailable
-from counterfoil.core.policy import Approver
-from counterfoil.core.values import Message
+from counterfoil.authoring.policy import Approver
+from counterfoil.model.errors import SetupError, Unavailable
+from counterfoil.model.values import Message
 from counterfoil.temporal import worker
 from counterfoil.temporal.loading import load_runtime
 from counterfoil.temporal.runtime import Runtime

@@ -5,13 +5,13 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from counterfoil.core.attempts import may_resend
-from counterfoil.core.errors import Refused
 from counterfoil.core.facts import Facts
-from counterfoil.core.records import Op
-from counterfoil.core.states import UNSENT, State
-from counterfoil.core.values import Message, digest
-from counterfoil.engine.calling import call_hook, call_of, findings_of
+from counterfoil.core.lifecycle.attempts import may_resend
+from counterfoil.engine.invoking import call_hook, call_of, findings_of
+from counterfoil.model.errors import Refused
+from counterfoil.model.records import Op
+from counterfoil.model.states import UNSENT, State
+from counterfoil.model.values import Message, digest
 from counterfoil.testing.crash.link import Link
 from counterfoil.testing.crash.traps import Trap, name_of
 

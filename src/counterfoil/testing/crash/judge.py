@@ -7,10 +7,10 @@ that the provider gave, to workers that were killed before they could store them
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from counterfoil.core.records import Finding, Op
-from counterfoil.core.reports import Report
-from counterfoil.core.states import UNSENT, State, Status
-from counterfoil.core.values import span
+from counterfoil.model.records import Finding, Op
+from counterfoil.model.reports import Report
+from counterfoil.model.states import UNSENT, State, Status
+from counterfoil.model.values import span
 from counterfoil.testing.crash.results import Breach
 
 ONE_EFFECT = "at most one live effect"

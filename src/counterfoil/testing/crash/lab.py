@@ -16,12 +16,12 @@ from pathlib import Path
 import psutil
 from temporalio.client import Client
 
-from counterfoil.core.errors import SetupError
-from counterfoil.core.values import Message
-from counterfoil.temporal.devserver import instance
-from counterfoil.temporal.devserver.command import HOST, free_port, server_command, server_environment
-from counterfoil.temporal.devserver.processes import DETACHED, family, last_words
-from counterfoil.temporal.devserver.program import temporal_program
+from counterfoil.devserver import instance
+from counterfoil.devserver.command import HOST, free_port, server_command, server_environment
+from counterfoil.devserver.processes import DETACHED, family, last_words
+from counterfoil.devserver.program import temporal_program
+from counterfoil.model.errors import SetupError
+from counterfoil.model.values import Message
 
 # On macOS a fork isn't safe once system libraries are loaded.
 FORK = sys.platform == "linux"

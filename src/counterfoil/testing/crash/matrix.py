@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from counterfoil.core import limits
-from counterfoil.core.errors import SetupError
-from counterfoil.core.plan import Plan, checked_name, parse
-from counterfoil.core.states import State
-from counterfoil.core.values import Message
 from counterfoil.engine.engine import logger
+from counterfoil.model import limits
+from counterfoil.model.errors import SetupError
+from counterfoil.model.plan import Plan, checked_name, parse
+from counterfoil.model.states import State
+from counterfoil.model.values import Message
 from counterfoil.testing.crash import checks, judge
 from counterfoil.testing.crash.boundaries import BOUNDARIES, THEN_UNDO, UNDOING, impossible
 from counterfoil.testing.crash.lab import laboratory

@@ -56,9 +56,9 @@ def main(settings: dict[str, Any]) -> None:
 
 def _warm_up() -> None:
     import_module("counterfoil.testing.crash.child")
-    from counterfoil.core.plan import Plan
-    from counterfoil.core.values import Frozen
     from counterfoil.ledger.ledger import Ledger
+    from counterfoil.model.plan import Plan
+    from counterfoil.model.values import Frozen
 
     Ledger.in_memory(time.time).close()
     # The SDK hashes every loaded module for a worker's build id, once in a process. The name is private.

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from pydantic import Field, computed_field
 
 from counterfoil._spelling import safe
-from counterfoil.core.values import Frozen
+from counterfoil.model.values import Frozen
 
 Verdict = Literal["breach", "error", "not_reached", "needs_person", "pending", "passed", "not_applicable"]
 

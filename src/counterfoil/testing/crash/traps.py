@@ -8,16 +8,16 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from counterfoil.core.agenda import Action
-from counterfoil.core.errors import Refused, Rejected
 from counterfoil.core.facts import Facts
-from counterfoil.core.records import Entry, Op
-from counterfoil.core.states import State
-from counterfoil.core.values import Message
-from counterfoil.engine.actions import perform
-from counterfoil.engine.calling import Ended, answer_of, call_of, call_tool
+from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.engine import Engine
+from counterfoil.engine.instructions import op_action
+from counterfoil.engine.invoking import Ended, answer_of, call_of, call_tool
 from counterfoil.engine.probe import Call, Point, Probe
-from counterfoil.engine.replies import op_action
+from counterfoil.model.errors import Refused, Rejected
+from counterfoil.model.records import Entry, Op
+from counterfoil.model.states import State
+from counterfoil.model.values import Message
 from counterfoil.testing.crash.boundaries import BOUNDARIES, THEN_UNDO, UNDOING, can_resend
 from counterfoil.testing.crash.link import Link
 

@@ -13,13 +13,13 @@ from temporalio.service import RPCError
 
 from counterfoil.client.client import Client, connect
 from counterfoil.client.transaction import Transaction
-from counterfoil.core.errors import Refused, SetupError, Unavailable
-from counterfoil.core.plan import workflow_id
-from counterfoil.core.records import Finding, Op
-from counterfoil.core.reports import Report
-from counterfoil.core.signing import new_key, public_key
-from counterfoil.core.values import Message, masked, span
 from counterfoil.ledger.ledger import sqlite_url
+from counterfoil.model.errors import Refused, SetupError, Unavailable
+from counterfoil.model.plan import workflow_id
+from counterfoil.model.records import Finding, Op
+from counterfoil.model.reports import Report
+from counterfoil.model.signing import new_key, public_key
+from counterfoil.model.values import Message, masked, span
 from counterfoil.temporal import sweeper
 from counterfoil.testing.crash import judge
 from counterfoil.testing.crash.boundaries import THEN_UNDO

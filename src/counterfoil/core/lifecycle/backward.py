@@ -1,0 +1,131 @@
+"""Going back: which step is undone next, and what comes of its compensation."""
+
+from counterfoil.authoring.policy import Person
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.forward import add_child
+from counterfoil.core.lifecycle.outcomes import resume
+from counterfoil.core.lifecycle.readiness import is_unsettled
+from counterfoil.core.review.cases import open_case, review
+from counterfoil.model.contract import Undo
+from counterfoil.model.records import Op, Turn
+from counterfoil.model.states import AT_REST, GONE
+from counterfoil.model.states import State as S
+
+UNDOS_AT_ONCE = 64
+
+
+def go_back(f: Facts, turn: Turn) -> None:
+    if f.stopped or any(is_unsettled(op) for op in f.live_ops()):
+        return
+    if f.final and turn.by is None:
+        done = f.ops[next(iter(f.final))]
+        if not done.live:
+            open_case(
+                f,
+                "no_return",
+                f"{turn.reason} Nothing was undone, since {done.name} has happened and can't be.",
+                done,
+            )
+        return
+    scope = None if turn.scope is None else set(turn.scope)
+    waiting: set[str] = set()
+    """Steps that something after them still depends on."""
+    for step in reversed(f.steps):
+        op = f.current(step)
+        due = op.state is S.COMMITTED and op.stands and op.undo and (scope is None or step in scope)
+        if due and not op.live and step not in waiting and len(f.live) < 2 * UNDOS_AT_ONCE:
+            f.move(op, S.COMPENSATING, turn.reason)
+        if due or op.live or step in waiting:
+            waiting.update(op.after)
+
+
+def compensate(f: Facts, op: Op) -> None:
+    """Start the compensation that a COMPENSATING operation needs, if it may run."""
+    if op.undoing:
+        return
+    if op.resume and not op.strays:
+        resume(f, op)
+        return
+    if op.is_read:
+        f.move(op, S.COMPENSATED)
+        return
+    if not op.resume and any(is_unsettled(each) for each in f.live_ops()):
+        return
+    target = op.strays[0] if op.resume else None
+    tool = undo_tool(op) if target is None else f"{op.tool}.compensation"
+    person = _who_allowed(f, op)
+    undo = next_undo(op)
+    if f.final and person is None:
+        review(
+            f,
+            op,
+            "partial",
+            f"{op.name} happened, but not as asked, past the point of no return: {op.failed}",
+        )
+    elif undo is None or tool not in f.rules.catalog:
+        review(f, op, "undo_failed", f"No worker has a compensation for {op.name} any more.")
+    elif op.undo_by is not None and f.now >= op.undo_by:
+        review(f, op, "undo_failed", f"The time in which {undo.name} could undo {op.name} has passed.")
+    elif undo.authority and not (person and person.holds(f.rules.policy, undo.authority)):
+        review(
+            f, op, "undo_authority", f"Undoing {op.name} with {undo.name} needs the role {undo.authority!r}."
+        )
+    else:
+        child = add_child(f, op, "undo", tool, target=target, approved_by=person and person.name)
+        f.put(op, undoing=child.id)
+
+
+def next_undo(op: Op) -> Undo | None:
+    """A surplus effect was never confirmed, so it takes the tool's own compensation."""
+    return op.contract.undo if op.resume else op.undo
+
+
+def _who_allowed(f: Facts, op: Op) -> Person | None:
+    if op.allowed_by:
+        return Person(op.allowed_by, op.allowed_roles)
+    return Person(f.tx.turn.by, f.tx.turn.roles) if f.tx.turn and f.tx.turn.by else None
+
+
+def undo_tool(op: Op) -> str:
+    return f"{op.tool}.confirm.compensation" if op.captured else f"{op.tool}.compensation"
+
+
+def undo_ended(f: Facts, undo: Op, op: Op) -> bool:
+    """Returns False if the operation can't be told yet, since it is busy with something else."""
+    awaited = op.undoing == undo.id
+    if not awaited and op.state not in AT_REST:
+        return False
+    op = f.put(op, undoing=None)
+    if undo.state is S.CLOSED:
+        if awaited:
+            op = f.move(op, S.MANUAL_REVIEW, f"{undo.name} was closed by a person")
+            # Any other surplus effect was no part of what they accepted, and gets a case of its own.
+            others = op.strays[1:] if undo.target else op.strays
+            f.move(op, S.CLOSED, strays=others, resume=None, blocked=undo.blocked)
+    elif undo.target:
+        if awaited and undo.state is S.COMMITTED:
+            f.put(op, strays=op.strays[1:])
+        elif awaited:
+            review(f, op, "undo_failed", f"{undo.name} failed: {undo.reason}")
+        else:
+            f.put(
+                op, strays=op.strays if undo.state is S.COMMITTED else (*op.strays, undo.target), blocked=None
+            )
+    elif undo.state is S.COMMITTED:
+        if op.state is S.CLOSED:
+            op = f.move(op, S.MANUAL_REVIEW, f"{undo.name} happened after all", blocked=None)
+        if op.state not in GONE:
+            undone(f, op, f"undone by {undo.name}")
+    elif op.state is S.CLOSED:
+        f.put(op, blocked=None)
+    elif awaited or op.state is S.COMPENSATED:
+        hint = ". It has no reference: give the provider's result with `retry`." * (op.reference is None)
+        review(f, op, "undo_failed", f"{undo.name} failed, so {op.name} still stands: {undo.reason}{hint}")
+    return True
+
+
+def undone(f: Facts, op: Op, why: str) -> None:
+    f.move(op, S.COMPENSATED, why)
+    for confirm in f.children_of(op, "confirm"):
+        if confirm.state is S.COMMITTED:
+            f.move(f.move(confirm, S.COMPENSATING), S.COMPENSATED, why, reported=S.COMPENSATED)

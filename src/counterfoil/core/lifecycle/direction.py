@@ -1,0 +1,58 @@
+"""Which way a transaction is going. It turns once, and then nothing that is unsent can leave."""
+
+from counterfoil.core.facts import STOPPING, Facts
+from counterfoil.core.review.cases import close_case, open_case
+from counterfoil.core.review.gates import close_gate
+from counterfoil.model.records import CaseKind, Decision, GateRecord, Op, Turn
+from counterfoil.model.states import UNSENT, State
+from counterfoil.model.values import clean
+
+
+def fail(f: Facts, op: Op, why: str, kind: CaseKind = "no_return") -> None:
+    """An operation that the transaction needs can't succeed."""
+    if f.final:
+        done = f.ops[next(iter(f.final))]
+        open_case(f, kind, f"{why} Nothing was undone, since {done.name} has happened and can't be.", op)
+    elif kind == "confirm_failed" and any(each.captured and each.stands for each in f.ops.values()):
+        open_case(f, kind, f"{why} Another hold has been confirmed already.", op)
+    else:
+        f.update(refusal=op.refusal)
+        turn_back(f, why)
+
+
+def deny(f: Facts, gate: GateRecord, decision: Decision) -> None:
+    close_gate(f, gate, decision)
+    what = f"Step {gate.step!r}" if gate.step else "The plan"
+    why = f"{what} was denied by {decision.by}" if decision.by else f"{what} wasn't approved in time"
+    why = clean(f"{why}: {decision.note}" if decision.note else f"{why}.", 400)
+    f.update(denials=(*f.tx.denials[-4:], why))
+    for each in gate.ops:
+        f.put(f.ops[each], denial=why)
+    turn_back(f, why)
+
+
+def turn_back(f: Facts, why: str) -> None:
+    if f.tx.forward:
+        f.update(turn=Turn(reason=clean(why)))
+        f.note("turned_back", why)
+        _withdraw(f, f"not sent, since the transaction turned back. {clean(why, 300)}")
+
+
+def halt(f: Facts, by: str) -> None:
+    """A person has accepted things as they are: nothing more is sent, and nothing more undone."""
+    if f.tx.ended_at is None and f.tx.halted_by is None:
+        f.update(halted_by=by)
+        f.note("halted", f"by {by}")
+        _withdraw(f, f"not sent, since {by} closed the transaction")
+
+
+def _withdraw(f: Facts, why: str) -> None:
+    for op in list(f.ops.values()):
+        if op.state in UNSENT and op.role in ("step", "confirm"):
+            f.move(op, State.REJECTED, why)
+    withdrawn = Decision(choice="withdrawn", at=f.now)
+    for each in list(f.open_gates):
+        close_gate(f, f.gates[each], withdrawn)
+    for each in list(f.open_cases):
+        if f.cases[each].kind in STOPPING:
+            close_case(f, f.cases[each], withdrawn)

@@ -1,0 +1,127 @@
+"""Going forward: starting steps, taking alternates, and confirming holds."""
+
+from counterfoil.core.admission.identity import child_key
+from counterfoil.core.agenda import Agenda
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.direction import fail
+from counterfoil.core.review.cases import open_case
+from counterfoil.model import limits
+from counterfoil.model.records import Op, Terms
+from counterfoil.model.states import GONE
+from counterfoil.model.states import State as S
+
+
+def go_forward(f: Facts, agenda: Agenda) -> None:
+    for step in list(f.stirred):
+        if not f.tx.forward or f.stopped:
+            return
+        if _stir(f, f.current(step)):
+            del f.stirred[step]
+    for hold in [f.ops[each] for each in f.holds]:
+        if f.tx.forward and not f.stopped and _lapsed(f, hold, agenda):
+            open_case(f, "hold_lapsed", f"The hold made by {hold.name} lapsed before it was confirmed.", hold)
+    if f.tx.forward and f.tx.sealed and not (f.unfinished or f.live or f.open_cases):
+        confirm_next(f)
+
+
+def holds_before(f: Facts, irreversible: Op) -> list[Op]:
+    """Those to confirm before it is sent. A later call's hold was never on its gate."""
+    holds = map(f.ops.__getitem__, f.holds)
+    return [hold for hold in holds if f.tx.plan_hash is not None or hold.seq < irreversible.seq]
+
+
+def confirm_next(f: Facts) -> None:
+    """One at a time, so that a refusal finds as few confirmed as can be."""
+    if f.holds and not any(op.role == "confirm" for op in f.live_ops()):
+        hold = min((f.ops[each] for each in f.holds), key=lambda op: op.seq)
+        if f"{hold.tool}.confirm" in f.rules.catalog:
+            add_child(f, hold, "confirm", f"{hold.tool}.confirm")
+        else:
+            open_case(f, "confirm_failed", f"No worker has the confirm of {hold.name} any more.", hold)
+
+
+def confirm_ended(f: Facts, confirm: Op, hold: Op) -> None:
+    if confirm.state is S.COMMITTED or confirm.stands:
+        f.put(hold, captured=True)
+    elif confirm.state in GONE:
+        f.put(hold, captured=False)
+        if f.tx.forward:
+            fail(
+                f,
+                confirm,
+                f"{confirm.name} of step {hold.step!r} failed: {confirm.reason}.",
+                "confirm_failed",
+            )
+
+
+def add_child(f: Facts, parent: Op, role: str, tool: str, **fields: object) -> Op:
+    key = child_key(parent, role, len(f.children_of(parent, role)))
+    own = parent.terms
+    terms = Terms(args=own.args, shown=own.shown, secrets=own.secrets, business=own.business)
+    return f.add(
+        tool,
+        terms,
+        parent.step,
+        role=role,
+        parent=parent.id,
+        key=key,
+        started=True,
+        agent=parent.agent,
+        **fields,
+    )
+
+
+def try_again(f: Facts, failed: Op) -> None:
+    """A person's `retry` of a step: a new operation, with a new key and its own approval."""
+    for way in [f.ops[each] for each in f.steps[failed.step]]:
+        f.put(way, superseded=True)
+        if way.state is S.PREPARED:
+            f.move(way, S.REJECTED, "not needed")
+    way_number = len(f.steps[failed.step])
+    f.add(
+        failed.tool,
+        failed.terms,
+        failed.step,
+        after=failed.after,
+        way=way_number,
+        agent=failed.agent,
+        request="retry",
+    )
+
+
+def _stir(f: Facts, op: Op) -> bool:
+    """Returns whether the step can be left alone until something changes."""
+    ways = [f.ops[each] for each in f.steps[op.step]]
+    unused = [way for way in ways if way.way > op.way and way.state is S.PREPARED]
+    if op.state is S.PREPARED and not op.started:
+        if any(before in f.unfinished for before in op.after):
+            return True
+        if len(f.live) >= limits.STEPS_AT_ONCE:
+            return False
+        f.put(op, started=True)
+    elif op.state is S.COMMITTED:
+        for way in unused:
+            f.move(way, S.REJECTED, "not needed")
+    elif op.state is S.REJECTED and unused and not _may_be_done_elsewhere(op):
+        f.put(op, superseded=True)
+        f.put(unused[0], started=True)
+        f.note("alternate", f"{unused[0].name}, since {op.name} didn't happen", unused[0])
+    elif f.tx.sealed and not op.excused:
+        spoilt = op.state is S.COMPENSATING and op.failed and not f.final
+        if spoilt or op.state in GONE:
+            fail(f, op, f"Step {op.step!r} ({op.name}) failed: {(op.failed or op.reason).rstrip('.')}.")
+            return False
+    return True
+
+
+def _may_be_done_elsewhere(op: Op) -> bool:
+    return op.refusal is not None and op.refusal.code in ("busy", "conflict")
+
+
+def _lapsed(f: Facts, hold: Op, agenda: Agenda) -> bool:
+    confirm = hold.contract.confirm
+    if confirm is None or confirm.within is None or hold.overdue:
+        return False
+    if any(each.live and each.attempt for each in f.children_of(hold, "confirm")):
+        return False
+    return agenda.reached((hold.sent_at or 0) + confirm.within, f"The hold of {hold.step} lapses")

@@ -1,0 +1,145 @@
+"""Open transactions: an agent adds steps one at a time, then commits or aborts."""
+
+from collections.abc import Iterable, Sequence
+
+from counterfoil.authoring.catalog import Handler
+from counterfoil.authoring.terms import differences
+from counterfoil.core.admission import identity
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.direction import turn_back
+from counterfoil.model.errors import Refused
+from counterfoil.model.plan import too_many_steps
+from counterfoil.model.records import Op, Terms
+from counterfoil.model.states import GONE, State
+from counterfoil.model.values import clean
+
+
+def made_by(f: Facts, request: str) -> Op | None:
+    """The same request, delivered again, is the same step."""
+    return next((op for op in f.ops.values() if op.request == request), None)
+
+
+def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> tuple[Op, bool]:
+    """The operation that answers a call, and whether it was there before."""
+    own = [f.ops[ways[0]] for ways in f.steps.values()]
+    _check_open(f)
+    adding = f.tx.forward and not f.tx.sealed
+    failed = []
+    for op in (each for each in reversed(own) if _is_same(each, handler, terms)):
+        if adding and (op.state in GONE or op.failed):
+            failed.append(op)
+        elif adding and (op.is_read or identity.has_lapsed(f, op, handler.contract)):
+            break
+        else:
+            # An agent that runs again from the top gets the receipts that it got before.
+            if adding:
+                take_over(f, agent)
+            return op, True
+    if not adding:
+        message = f"The transaction {f.tx.intent!r} is {f.tx.status}, and takes no more steps."
+        raise Refused("prohibited", message, "Read its report. Begin another transaction only for new work.")
+    take_over(f, agent)
+    require_listed(f, handler.key)
+    if len(own) >= f.rules.policy.max_steps:
+        raise too_many_steps(len(own) + 1, f.rules.policy.max_steps)
+    for op in failed:
+        if not op.retried and (op.state in GONE or op.state is State.COMPENSATING):
+            f.put(op, excused=True, retried=True)
+    step = f"{handler.key[:56]}-{len(own) + 1}"
+    after = (own[-1].step,) if own else ()
+    op = f.add(handler.key, terms, step, after=after, request=request, agent=agent, started=True)
+    f.note("called", f"by {agent}", op)
+    if terms.final:
+        identity.guard(f, [terms])
+        op = identity.bind(f, op)
+    return op, False
+
+
+def require_listed(f: Facts, tool: str) -> None:
+    """Checked again at the claim, since joining a transaction can narrow its tools."""
+    if not f.tx.lists(tool):
+        remedy = f"Use one of: {', '.join(f.tx.tools or ())}."
+        raise Refused("not_allowed", f"This transaction may not use {tool}.", remedy, field="tool")
+
+
+def untold(f: Facts) -> list[Op]:
+    """Calls whose failure the agent hasn't been shown, and so can't have chosen to go on past."""
+    if f.tx.sealed or not f.tx.forward:
+        return []
+    return [
+        op
+        for op in map(f.current, f.unfinished)
+        if not op.excused and (op.state in GONE or (op.failed and op.state is State.COMPENSATING))
+    ]
+
+
+def news_for(f: Facts, reader: str | None, only: str | None = None) -> list[Op]:
+    """The failures that count as seen once `reader` is shown the report, or the receipt of `only`."""
+    return [op for op in untold(f) if only in (None, op.id)] if reader == f.tx.agent else []
+
+
+def excuse(f: Facts, ops: Iterable[Op]) -> None:
+    # A commit may have come since they were read, and what it accepted is final.
+    for op in ops if not f.tx.sealed else ():
+        if op.id in f.ops:
+            f.put(op, excused=True)
+
+
+def commit(f: Facts, agent: str, despite: Sequence[str] | None = None) -> None:
+    _check_open(f)
+    if f.tx.forward and not f.tx.sealed:
+        take_over(f, agent)
+        if despite is not None:
+            _accept_only(f, despite)
+        f.update(sealed=True)
+        f.stirred.update(f.unfinished)
+        f.note("commit", f"by {agent}")
+
+
+def abort(f: Facts, agent: str) -> None:
+    _check_open(f)
+    if f.tx.ended_at is not None and f.tx.turn is None:
+        message = f"The transaction {f.tx.intent!r} is {f.tx.status} already."
+        raise Refused("prohibited", message, "Only a person can undo it now.")
+    if f.tx.forward:
+        take_over(f, agent)
+        turn_back(f, f"Aborted by {agent}.")
+
+
+def take_over(f: Facts, agent: str) -> None:
+    """Another agent's first write is a handoff."""
+    if agent in f.tx.former_agents:
+        message = f"{agent!r} has handed {f.tx.intent!r} over to {f.tx.agent!r}."
+        raise Refused("prohibited", message, "Stop working on it. You can still read its report.")
+    if agent != f.tx.agent:
+        if not any(f.rules.policy._allows(agent, each.key) for each in f.rules.catalog.tools):
+            message = f"The agent {agent!r} may use no tool, so it can't take {f.tx.intent!r} over."
+            raise Refused("not_allowed", message, "Ask an operator to change the worker's policy.")
+        f.note("handoff", f"from {f.tx.agent} to {agent}")
+        f.update(agent=agent, former_agents=(*f.tx.former_agents, f.tx.agent))
+
+
+def _accept_only(f: Facts, despite: Sequence[str]) -> None:
+    """Whatever anyone has read. A failure needs no naming if the same call was made again after it."""
+    if (unknown := next((each for each in despite if each not in f.steps), None)) is not None:
+        remedy = f"Name the steps as their receipts do: {', '.join(list(f.steps)[-40:]) or 'there are none'}."
+        raise Refused("invalid_args", f"There is no step {clean(unknown, 64)!r}.", remedy, field="despite")
+    named = set(despite)
+    for op in [*map(f.current, f.steps)]:
+        if (accepted := op.step in named or op.retried) != op.excused:
+            f.put(op, excused=accepted)
+
+
+def _check_open(f: Facts) -> None:
+    if f.tx.plan_hash is not None:
+        message = f"{f.tx.intent!r} is a plan, not an open transaction."
+        raise Refused(
+            "prohibited", message, "Wait for its result, or cancel it. Use `begin` with a new intent."
+        )
+
+
+def _is_same(op: Op, handler: Handler, terms: Terms) -> bool:
+    earlier = op.terms if terms.final else op.sketch or op.terms
+    keyed = earlier.final and terms.final and handler.contract.identity != "transaction"
+    same_key = earlier.identity == terms.identity or not keyed
+    return op.tool == handler.key and same_key and not differences(handler, earlier, terms)

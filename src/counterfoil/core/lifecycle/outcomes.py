@@ -1,0 +1,216 @@
+"""What follows once something is known about an operation, whoever found it out."""
+
+from counterfoil.core.agenda import backoff
+from counterfoil.core.facts import Facts
+from counterfoil.core.review.cases import leave_review, reopen, review
+from counterfoil.model.errors import Refused
+from counterfoil.model.records import Effect, Finding, Op, Terms
+from counterfoil.model.states import AT_REST, GONE
+from counterfoil.model.states import State as S
+
+MOST_HELD = 16
+MOST_EFFECTS = 64
+# When absence is checked again, in multiples of the time that it took to become proof.
+RECHECKS = (1, 6, 60)
+
+
+def happened(f: Facts, op: Op, finding: Finding) -> Op:
+    op = leave_review(f, op, "executed", f"shown by {finding.source}")
+    reference = finding.effect.reference or (op.reference if op.pending else None)
+    result = finding.effect.result
+    op = f.move(
+        op,
+        S.CONFIRMED,
+        result={"id": reference} if result is None and reference and finding.source != "response" else result,
+        reference=reference,
+        terms=_hiding(f, op, finding.effect),
+        seen=(*op.seen, reference or ""),
+        confirmed_at=f.now,
+        method=finding.source,
+        failed=(finding.reason or "partly executed") if finding.outcome == "partial" else None,
+        reason=finding.reason,
+        result_problem=finding.reason if finding.outcome == "executed" else "",
+        given_by=finding.person if result is not None else None,
+        doubts=(),
+        pending=False,
+    )
+    return verify(f, op)
+
+
+def verify(f: Facts, op: Op) -> Op:
+    """From CONFIRMED, onwards."""
+    contract = f.contract(op)
+    op = f.move(op, S.COMMITTING, resolve_by=f.now + contract.resolve_within, not_before=0.0, stalls=0)
+    if op.failed:
+        return spoil(f, op, op.failed)
+    if op.verified or not contract.postcondition:
+        return f.move(op, S.COMMITTED, resolve_by=None)
+    return op
+
+
+def spoil(f: Facts, op: Op, why: str) -> Op:
+    """It happened, but not as asked."""
+    op = f.put(op, failed=why, resolve_by=None)
+    if op.role == "step" and (op.undo or op.is_read):
+        return f.move(op, S.COMPENSATING, why)
+    return review(f, op, "partial", f"{op.name} happened, but not as asked, and can't be undone: {why}")
+
+
+def did_not_happen(f: Facts, op: Op, source: str, why: str, *, final: bool = False) -> Op:
+    """A verdict on every attempt so far."""
+    final = final or op.refused or op.pending or op.state is S.CLOSED
+    op = leave_review(f, op, "not_executed", f"shown by {source}")
+    again = f.now + recheck_wait(f, op, 0) if f.contract(op).has_lookup else None
+    return f.move(
+        op,
+        S.REJECTED if final else S.NOT_EXECUTED,
+        why,
+        method=source,
+        doubts=(),
+        pending=False,
+        resolve_by=None,
+        recheck_at=again,
+        rechecks=0,
+    )
+
+
+def recheck_wait(f: Facts, op: Op, done: int) -> float:
+    return RECHECKS[done] * max(f.contract(op).lag or 0, 2 * f.rules.pause_allowance, 1.0)
+
+
+def refuse(f: Facts, op: Op, refused: Refused) -> Op:
+    return f.move(op, S.REJECTED, refused.message, refusal=refused._at(op.step).refusal)
+
+
+def stall(f: Facts, op: Op, why: str) -> Op:
+    """A hook that must run before the first send has failed."""
+    if op.stalls + 1 >= f.contract(op).attempts:
+        return f.move(op, S.REJECTED, why)
+    f.note("hook_failed", why, op)
+    return f.put(op, stalls=op.stalls + 1, not_before=f.now + backoff(op.stalls + 1), reason=why)
+
+
+def is_known(op: Op, finding: Finding) -> bool:
+    reference = finding.effect.reference
+    if reference is None:
+        return bool(op.seen) and not finding.another
+    return reference in op.seen or ("" in op.seen and not finding.another)
+
+
+def saw(f: Facts, op: Op, finding: Finding) -> Op:
+    """Something other than the awaited answer shows an effect under the operation's key."""
+    effect = finding.effect
+    if op.is_read or len(op.seen) >= MOST_EFFECTS:
+        return op
+    if is_known(op, finding):
+        if effect.reference and effect.reference not in op.seen:
+            place = op.seen.index("")
+            op = f.put(op, seen=(*op.seen[:place], effect.reference, *op.seen[place + 1 :]))
+        return learn(f, op, finding) if op.confirmed_at is not None else op
+    # Whoever chose to undo the surplus wasn't shown this one, so it waits for a case of its own.
+    if op.state in (S.PREPARED, S.DISPATCHED) or (op.state is S.COMPENSATING and op.resume):
+        return hold(f, op, finding)
+    if op.in_doubt or op.state is S.NOT_EXECUTED:
+        return happened(f, op, finding)
+    return stray(f, op, effect)
+
+
+def learn(f: Facts, op: Op, finding: Finding) -> Op:
+    """Whoever confirmed an effect may not have given its reference, or the rest of its result."""
+    effect, reference = finding.effect, op.reference
+    if reference is None and effect.reference not in [each.reference for each in op.strays]:
+        reference = effect.reference
+    if effect.reference != reference:
+        return op
+    result, bare = op.result, {"id": reference} if reference and op.method != "response" else None
+    wanting = result is None or result == bare or op.given_by is not None
+    if wanting and effect.result is not None:
+        result = effect.result
+    elif wanting and bare:
+        result = result | bare if isinstance(result, dict) else bare
+    given_by = finding.person if op.given_by or op.reference is None else None
+    if (reference, result, given_by) == (op.reference, op.result, op.given_by):
+        return op
+    changes = {
+        "reference": reference,
+        "result": result,
+        "given_by": given_by,
+        "terms": _hiding(f, op, effect),
+    }
+    return f.put(
+        op, result_problem=finding.reason if result is effect.result else op.result_problem, **changes
+    )
+
+
+def forget_given(f: Facts, op: Op) -> Op:
+    """What a person gave as its reference was a slip."""
+    seen = tuple("" if each == op.reference else each for each in op.seen)
+    return f.put(op, reference=None, result=None, seen=seen)
+
+
+def adopt_surplus(f: Facts, op: Op) -> Op:
+    """There was no duplicate: the first surplus effect is the one whose reference a person got wrong."""
+    own, *others = op.strays
+    seen = tuple(each for each in op.seen if each != op.reference)
+    result = {"id": own.reference} if own.result is None else own.result
+    op = f.put(op, reference=own.reference, result=result, result_problem="", given_by=None, seen=seen)
+    return f.put(resume(f, op), strays=tuple(others))
+
+
+def _hiding(f: Facts, op: Op, effect: Effect) -> Terms:
+    """What evidence or a person gives has not been through the tool's return type."""
+    handler = f.rules.catalog.get(op.tool)
+    named = handler.signature.returns.secrets_by_name(effect.result) if handler and not effect.secrets else ()
+    return op.terms.hiding([*effect.secrets, *named])
+
+
+def stray(f: Facts, op: Op, effect: Effect) -> Op:
+    op = f.put(op, terms=_hiding(f, op, effect))
+    f.note("stray_effect", effect.reference or "", op)
+    if op.resume and op.case in f.open_cases:
+        op = reopen(f, op, f"Since then, {effect.reference or 'one with no reference'} has turned up too.")
+    return f.put(op, seen=(*op.seen, effect.reference or ""), strays=(*op.strays, effect))
+
+
+def hold(f: Facts, op: Op, finding: Finding) -> Op:
+    # Past the bound there is still room for the first of each outcome, so that repeats crowd no news out.
+    full = len(op.held) >= MOST_HELD and any(each.outcome == finding.outcome for each in op.held)
+    if full or any(each.but(filed_at=finding.filed_at) == finding for each in op.held):
+        return op
+    return f.put(op, held=(*op.held, finding))
+
+
+def review_strays(f: Facts, op: Op) -> Op:
+    """Open the case, once the operation has nothing else under way."""
+    if not op.strays or not (op.state in AT_REST or op.state is S.COMMITTING):
+        return op
+    names = ", ".join(effect.reference or "one with no reference" for effect in op.strays)
+    op = f.put(op, resume=op.state)
+    if op.resume in GONE:
+        return review(
+            f, op, "late_effect", f"{op.name} was {op.state.lower()}, but an effect turned up: {names}."
+        )
+    if op.given_by and op.reference:
+        doubt = f"{op.given_by} gave {op.reference} as the id of {op.name}, but the provider shows {names}."
+        return review(
+            f, op, "duplicate", f"{doubt} If that was a slip, choose `executed`. If not, it happened twice."
+        )
+    return review(
+        f,
+        op,
+        "duplicate",
+        f"{op.name} took effect more than once: {op.reference or 'its own'}, and also {names}.",
+    )
+
+
+def resume(f: Facts, op: Op) -> Op:
+    """The strays are gone."""
+    back_to = op.resume
+    op = f.put(op, strays=(), resume=None)
+    if back_to in GONE:
+        # Its parent has been told of this ending already.
+        reported = S.COMPENSATED if op.reported in GONE else op.reported
+        return f.move(op, S.COMPENSATED, "the late effect is undone", reported=reported)
+    if back_to is S.CLOSED:
+        return f.move(op, S.CLOSED)
+    return verify(f, f.move(op, S.CONFIRMED, "the duplicate is undone"))

@@ -1,0 +1,271 @@
+"""What people decide of gates and cases."""
+
+from typing import Any
+
+from counterfoil.authoring.policy import Person
+from counterfoil.authoring.results import reference_of
+from counterfoil.authoring.terms import meant, sketch
+from counterfoil.core.facts import STOPPING, Facts
+from counterfoil.core.lifecycle.backward import next_undo, undone
+from counterfoil.core.lifecycle.direction import deny, halt, turn_back
+from counterfoil.core.lifecycle.forward import try_again
+from counterfoil.core.lifecycle.outcomes import (
+    adopt_surplus,
+    did_not_happen,
+    forget_given,
+    happened,
+    resume,
+    saw,
+    verify,
+)
+from counterfoil.core.review.cases import choices, close_case, lands_until, needs
+from counterfoil.core.review.gates import authorize, close_gate, lacks
+from counterfoil.model import limits
+from counterfoil.model.errors import Refused
+from counterfoil.model.habits import decoded
+from counterfoil.model.plan import checked_name
+from counterfoil.model.records import Awaited, CaseRecord, Decision, Effect, Finding, Op, Terms
+from counterfoil.model.states import State as S
+from counterfoil.model.values import Message, clean, flaw, masked, span
+
+# What the commands on show have in place of a name.
+PLACEHOLDER = "YOUR_NAME"
+
+
+def decide_gate(f: Facts, verb: str, message: Message, request: str, roles: tuple[str, ...] | None) -> None:
+    gate = f.gates[message["gate"]]
+    if gate.decision and gate.decision.request == request:
+        return
+    decision = decision_of(f, verb, message, request)
+    if gate.decision:
+        raise _too_late(gate)
+    authorize(f, verb, message, Person(decision.by or "", roles), [gate.role])
+    if verb == "approve":
+        close_gate(f, gate, decision)
+    else:
+        deny(f, gate, decision)
+
+
+def resolve_case(f: Facts, message: Message, request: str, roles: tuple[str, ...] | None) -> None:
+    case = f.cases[message["case"]]
+    if case.decision and case.decision.request == request:
+        return
+    choice, result = message.get("as"), message.get("result")
+    offered = choices(f, case)
+    choice = next(
+        (each for each in offered if isinstance(choice, str) and each.lower() == choice.lower()), choice
+    )
+    decision = decision_of(f, str(choice), message, request)
+    if choice not in offered:
+        raise _too_late(case) if case.decision else _not_offered(f, case, choice)
+    if problem := flaw(result, limits.RESULT_BYTES):
+        raise Refused("limit", f"The result {problem}.", "Give a smaller one.", field="result")
+    assert case.op and decision.by
+    op, person = f.ops[case.op], Person(decision.by, roles)
+    authorize(f, "resolve", message, person, [case.role])
+    for role in _roles_for(f, case, op, decision.choice):
+        # Whoever lacks one by the policy may still choose: the compensation then gets a case of its own.
+        if not person.is_vouched_for(role):
+            raise lacks(person, role)
+    # A result that comes with any other choice is not of the operation's own effect.
+    describes = choice in ("executed", "retry", "compensate") and case.kind not in (*STOPPING, "fix_failed")
+    given = _given(f, op, person, result if describes and not op.resume else None)
+    if choice == "executed" and (missing := needs(f, case, given.effect.result)):
+        raise _lacking(op, missing)
+    _check_reference(f, op, given.effect.reference)
+    fix = _fix(f, op, person, decision.choice, result)
+    close_case(f, case, decision)
+    if case.kind in STOPPING:
+        _resolve_transaction(f, case, op, decision.choice, person)
+    elif case.kind == "fix_failed":
+        if choice == "retry":
+            _check_authority(f, person, op.tool, op.terms)
+            _add_fix(f, f.ops[op.parent or ""], op.tool, op.terms, decision.by)
+    else:
+        if op.state is S.CLOSED:
+            op = f.move(op, S.MANUAL_REVIEW, blocked=None)
+        op = f.prove(op, f"person:{decision.by}", decision.choice, detail=decision.note)
+        if given.effect.result is not None and op.confirmed_at is not None:
+            corrects = op.given_by and given.effect.reference not in (None, op.reference)
+            op = saw(f, forget_given(f, op) if corrects else op, given)
+        _resolve_operation(f, case, op, decision.choice, person, given)
+    if fix:
+        _add_fix(f, op, *fix, decision.by)
+
+
+def _given(f: Facts, op: Op, person: Person, result: Any) -> Finding:
+    """What a person says that the tool would have returned. Part of that is enough, but not another kind."""
+    handler, problem = f.rules.catalog.get(op.tool), None
+    if handler and result is not None:
+        returns = handler.signature.returns
+        if returns.schema.get("type") == "object" and not isinstance(result := decoded(result), dict):
+            message = f"{op.name} returns an object, and the result is not one."
+            raise Refused("invalid_args", message, 'Give at least {"id": "..."}.', field="result")
+        problem = returns.store(result)[1]
+    effect = Effect(reference=reference_of(result), result=result)
+    return Finding(source=f"person:{person.name}", outcome="executed", effect=effect, reason=problem or "")
+
+
+def _roles_for(f: Facts, case: CaseRecord, op: Op, choice: str) -> list[str | None]:
+    """Those of the compensations that a choice would run."""
+    if choice != "compensate" and (choice, case.kind) != ("retry", "undo_failed"):
+        return []
+    standing = (each for each in f.ops.values() if each.role == "step" and each.stands)
+    due = standing if case.kind in STOPPING else [op]
+    return [undo.authority for undo in map(next_undo, due) if undo]
+
+
+def _lacking(op: Op, missing: list[str]) -> Refused:
+    fields = ", ".join(repr(clean(each, 100)) for each in missing[:20] if each)
+    message = f"Later steps need {fields + ' from ' if fields else ''}the result of {op.step!r}."
+    remedy = f"Give what {op.name} would have returned as the result, from the provider's own record."
+    return Refused("invalid_args", message, remedy, field="result")
+
+
+def _check_reference(f: Facts, op: Op, reference: str | None) -> None:
+    """A compensation or a confirm acts on whatever the reference names."""
+    if reference is None or reference == op.reference:
+        return
+    if op.reference is not None and not op.given_by and (op.confirmed_at is not None or op.pending):
+        message = f"The provider's reference for {op.step!r} is {masked(op.reference, op.terms.secrets)!r}."
+        raise Refused("conflict", message, "Give the result that has that id.", field="result")
+    if op.contract.undo and (other := f.shared.carrier(op, reference, f.tx.tenant)):
+        message = f"{reference!r} is the reference of another {op.name}, in {other.intent!r}."
+        remedy = (
+            f"Give the provider's record that has the key {op.key}. "
+            "If the provider gives both the same id, file it as evidence under that key."
+        )
+        raise Refused("conflict", message, remedy, field="result")
+
+
+def decision_of(f: Facts, choice: str, message: Message, request: str) -> Decision:
+    note = message.get("note") or ""
+    if not isinstance(note, str) or len(note) > limits.NOTE_CHARS:
+        remedy = f"Give text of at most {limits.NOTE_CHARS} characters."
+        raise Refused("invalid_args", "The note is too long, or not text.", remedy, field="note")
+    by = checked_name("person in 'by'", message.get("by"))
+    if by == PLACEHOLDER:
+        message_ = f"{PLACEHOLDER} is a placeholder, and names nobody."
+        raise Refused("invalid_args", message_, "Put your own name in its place.", field="by")
+    signed = message if message.get("signature") else None
+    return Decision(choice=choice, at=f.now, by=by, note=clean(note), request=request, signed=signed)
+
+
+def _too_late(awaited: Awaited) -> Refused:
+    decision = awaited.decision
+    assert decision
+    if decision.choice == "replaced":
+        message = f"{awaited.id} has changed, and a new case stands in its place. {decision.note}"
+        return Refused("conflict", message, "Read the new one in the inbox, and decide that.")
+    by = f" by {decision.by}" if decision.by else ""
+    return Refused(
+        "conflict", f"{awaited.id} is decided already: {decision.choice}{by}.", "Nothing was changed."
+    )
+
+
+def _not_offered(f: Facts, case: CaseRecord, choice: object) -> Refused:
+    remedy = f"Choose one of: {', '.join(choices(f, case))}."
+    if choice == "not_executed" and case.kind == "unknown" and case.op:
+        op = f.ops[case.op]
+        if op.pending:
+            remedy = f"If the provider refused it, say so: counterfoil evidence {op.key} --outcome rejected."
+        else:
+            remedy = f"Ask again in {span(max(lands_until(f, op) - f.now, 0.01))}."
+        return Refused("prohibited", "An attempt can still land.", remedy, field="as")
+    return Refused("invalid_args", f"{clean(choice, 64)!r} is not a choice of {case.id}.", remedy, field="as")
+
+
+def _resolve_transaction(f: Facts, case: CaseRecord, op: Op, choice: str, person: Person) -> None:
+    by = person.name
+    if choice == "compensate":
+        turn_back(f, f"{by} chose to compensate. {case.summary}")
+        if f.tx.turn:
+            f.update(turn=f.tx.turn.but(by=by, roles=person.roles))
+    elif choice != "retry":
+        halt(f, by)
+    elif case.kind == "hold_lapsed":
+        f.put(op, overdue=True)
+    elif case.kind == "no_return":
+        try_again(f, op)
+
+
+def _resolve_operation(
+    f: Facts, case: CaseRecord, op: Op, choice: str, person: Person, given: Finding
+) -> None:
+    by, source = person.name, given.source
+    if choice == "executed" and case.kind == "unknown":
+        happened(f, op, given)
+    elif choice == "executed" and case.kind == "duplicate":
+        adopt_surplus(f, op)
+    elif choice == "not_executed":
+        did_not_happen(f, op, source, f"{by} says that it didn't happen", final=case.decision is not None)
+    elif choice == "executed" or (choice == "retry" and case.kind == "unverified"):
+        failed = op.failed if case.kind == "reversed" else None
+        verify(
+            f, f.move(op, S.CONFIRMED, f"{by} chose {choice}", failed=failed, verified=choice == "executed")
+        )
+    elif choice in ("compensate", "retry"):
+        failed = op.failed or (f"{by} chose to undo it" if case.kind == "unverified" else None)
+        f.move(
+            op,
+            S.COMPENSATING,
+            f"{by} chose {choice}",
+            allowed_by=by,
+            allowed_roles=person.roles,
+            failed=failed,
+        )
+    elif choice == "undone" and op.resume:
+        resume(f, op)
+    elif choice == "undone":
+        undone(f, op, f"{by} says that it is undone")
+    else:
+        _accept(f, case, op, choice, by)
+
+
+def _accept(f: Facts, case: CaseRecord, op: Op, choice: str, by: str) -> None:
+    if op.resume and not op.stands:
+        kept = op.strays[0]
+        op = f.put(op, result=kept.result, reference=kept.reference, confirmed_at=f.now, failed=None)
+    unseen = () if op.resume else op.strays
+    # Unless the effect is known to stand as asked, a new request could be given neither a send nor a receipt.
+    unsettled = op.doubts or op.failed or op.lacks_confirm or case.kind in ("unverified", "reversed")
+    f.move(
+        op,
+        S.CLOSED,
+        f"{by} chose {choice}",
+        strays=unseen,
+        resume=None,
+        blocked=case.id if unsettled else None,
+    )
+    # If the point of no return may have been passed, undoing the rest would be undoing blindly.
+    if f.tx.forward or (op.doubts and (op.role == "confirm" or op.contract.effect == "irreversible")):
+        halt(f, by)
+
+
+def _fix(f: Facts, op: Op, person: Person, choice: str, given: Any) -> tuple[str, Terms] | None:
+    """A corrective tool gets those of the step's arguments that it has, and whatever the person adds."""
+    tool = f.contract(op).outcomes.get(choice)
+    if tool is None:
+        return None
+    handler = f.rules.catalog[tool]
+    takes, own = handler.signature, f.rules.catalog[op.tool.partition(".")[0]].signature
+    by_name = {name: op.terms.args[key] for name, key in own.names_under(op.terms.args).items()}
+    try:
+        args = takes.replacing({}, {name: value for name, value in by_name.items() if name in takes.fields})
+        args = takes.replacing(args, given if isinstance(given, dict) else {})
+        terms = sketch(handler, meant(handler, args), None)
+    except Refused as refused:
+        remedy = f"{choice} runs {tool}: give its arguments as the result. {refused.remedy}"
+        raise Refused(refused.code, refused.message, remedy, field="result") from None
+    _check_authority(f, person, tool, terms)
+    return tool, terms
+
+
+def _check_authority(f: Facts, person: Person, tool: str, terms: Terms) -> None:
+    if not person.holds(f.rules.policy, terms.authority):
+        message = f"{person.name!r} lacks the role {terms.authority!r}, which {tool} needs."
+        raise Refused("not_allowed", message, "Ask someone who has it.", field="by")
+
+
+def _add_fix(f: Facts, op: Op, tool: str, terms: Terms, by: str) -> None:
+    f.add(tool, terms, op.step, role="fix", parent=op.id, started=True, approved_by=by)

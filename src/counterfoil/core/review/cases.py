@@ -1,0 +1,143 @@
+"""Cases: opening one, the choices that it offers, and raising it again as it ages."""
+
+from typing import Any
+
+from counterfoil.core.agenda import Agenda, backoff
+from counterfoil.core.facts import STOPPING, Facts
+from counterfoil.model.errors import Refused
+from counterfoil.model.plan import FROM, pick, references
+from counterfoil.model.records import CaseKind, CaseRecord, Decision, Op
+from counterfoil.model.states import State
+from counterfoil.model.values import clean, digest, masked, span
+
+DAY = 86400.0
+PATIENCE = 900.0
+
+
+def open_case(f: Facts, kind: CaseKind, summary: str, op: Op | None) -> CaseRecord:
+    """A case about the whole transaction. `review` opens one about an operation."""
+    contract = f.contract(op) if op else None
+    role = contract.escalate_to if contract else None
+    if kind == "undo_authority" and op and op.undo:
+        role = op.undo.authority
+    patience = _patience(f, op)
+    undo_by = op.undo_by if op and op.stands else None
+    case = CaseRecord(
+        id=f"case_{digest(f.tx.id, len(f.cases), length=20)}",
+        kind=kind,
+        summary=clean(masked(summary, op.terms.secrets) if op else summary),
+        op=op.id if op else None,
+        step=op.step if op else None,
+        role=role,
+        opened_at=f.now,
+        due_at=min(f.now + patience, max(undo_by or f.now + patience, f.now)),
+        remind_at=f.now + patience,
+    )
+    f.keep(case)
+    f.note("case_opened", f"{case.id} ({kind}): {summary}", op)
+    return case
+
+
+def review(f: Facts, op: Op, kind: CaseKind, summary: str) -> Op:
+    op = f.move(op, State.MANUAL_REVIEW, summary)
+    return f.put(op, case=open_case(f, kind, summary, op).id)
+
+
+def reopen(f: Facts, op: Op, news: str) -> Op:
+    """A choice made on the old case would also settle what its person was never shown."""
+    old = f.cases[op.case or ""]
+    close_case(f, old, Decision(choice="replaced", at=f.now, note=news))
+    return f.put(op, case=open_case(f, old.kind, f"{old.summary} {news}", op).id)
+
+
+def close_case(f: Facts, case: CaseRecord, decision: Decision) -> None:
+    f.keep(case.but(decision=decision))
+    by = f" by {decision.by}" if decision.by else ""
+    note = f": {decision.note}" if decision.note else ""
+    f.note("case_closed", f"{case.id} as {decision.choice}{by}{note}", f.ops[case.op] if case.op else None)
+
+
+def leave_review(f: Facts, op: Op, choice: str, why: str) -> Op:
+    """Proof has come: close the operation's case, or take up one that a person closed unsettled."""
+    if op.state is State.CLOSED:
+        op = f.move(op, State.MANUAL_REVIEW, why, blocked=None)
+    if op.case in f.open_cases:
+        close_case(f, f.cases[op.case], Decision(choice=choice, at=f.now, note=why))
+    return op
+
+
+def lands_until(f: Facts, op: Op) -> float:
+    """The last moment at which an attempt that was made can take effect, as far as the contract says."""
+    return op.deadline + (f.contract(op).lag or 0) + f.rules.pause_allowance
+
+
+def choices(f: Facts, case: CaseRecord) -> list[str]:
+    op = f.ops[case.op] if case.op else None
+    again = case.decision is not None
+    if again and not (op and op.state is State.CLOSED and op.blocked == case.id):
+        return []
+    endings = [] if again else ["accept", *(f.contract(op).outcomes if op and op.role == "step" else ())]
+    if case.kind in STOPPING:
+        return [*(["retry"] if f.tx.forward else []), "compensate", *endings]
+    assert op
+    valid = op.undo is not None and (op.undo_by is None or f.now < op.undo_by)
+    compensate = ["compensate"] if valid and (op.role == "step" or op.strays) else []
+    decided = not op.pending or again or any(proof.outcome == "rejected" for proof in op.evidence)
+    over = decided and f.now >= lands_until(f, op)
+    offered = {
+        "unknown": ["executed", *(["not_executed"] if over else [])],
+        "unverified": ["executed", "retry", *compensate, "undone"],
+        "partial": ["executed", *compensate, "undone"],
+        "duplicate": [
+            *["executed"] * bool(op.given_by and op.reference and op.strays),
+            *compensate,
+            "undone",
+        ],
+        "late_effect": [*compensate, "undone"],
+        "reversed": ["executed", "undone"],
+        "undo_failed": [*(["retry"] if valid else []), "undone"],
+        "undo_authority": [*compensate, "undone"],
+        "fix_failed": ["retry"],
+    }
+    return [*offered[case.kind], *endings]
+
+
+def needs(f: Facts, case: CaseRecord, result: Any = None) -> list[str]:
+    """What later steps and its confirm take, and would not find in `result`. "" is the whole of it."""
+    op = f.ops[case.op or ""]
+    if case.kind != "unknown" or op.role != "step" or not f.tx.forward:
+        return []
+    if result is None and op.pending and op.reference:
+        result = {"id": op.reference}
+    later = map(f.current, f.followers.get(op.step, ()) if f.tx.plan_hash is not None else ())
+    taken = [
+        each[FROM] for way in later if not way.terms.final for each in references([*way.terms.args.values()])
+    ]
+    confirm = f.rules.catalog.get(f"{op.tool}.confirm")
+    taken += [f"{op.step}.id"] * (confirm is not None and confirm.reads_reference and not op.pending)
+    missing = (each for each in taken if each.partition(".")[0] == op.step and not _has(result, each))
+    return [*dict.fromkeys(each.partition(".")[2] for each in missing)]
+
+
+def _has(result: Any, source: str) -> bool:
+    try:
+        pick(result, source)
+    except Refused:
+        return False
+    return result is not None
+
+
+def remind(f: Facts, agenda: Agenda) -> None:
+    for case in [f.cases[each] for each in f.open_cases]:
+        op = f.ops[case.op] if case.op else None
+        if agenda.reached(case.remind_at, f"Raise {case.id} again"):
+            wait = backoff(case.raised + 1, _patience(f, op), DAY)
+            f.keep(case.but(raised=case.raised + 1, remind_at=f.now + wait))
+            f.note("case_raised", f"{case.id} has waited {span(f.now - case.opened_at)}", op)
+        elif op and case.kind == "unknown":
+            # The commands on show change then.
+            agenda.reached(lands_until(f, op), f"No attempt of {op.step} can land any more")
+
+
+def _patience(f: Facts, op: Op | None) -> float:
+    return min(max(f.contract(op).resolve_within, 1.0), DAY) if op else PATIENCE

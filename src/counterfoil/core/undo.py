@@ -1,0 +1,95 @@
+"""A person's undoing of a finished transaction: what it would do, and doing just that."""
+
+from counterfoil.authoring.policy import Person
+from counterfoil.core.admission import identity
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.backward import undo_tool
+from counterfoil.core.people import decision_of
+from counterfoil.core.review.gates import authorize
+from counterfoil.model.errors import Refused
+from counterfoil.model.records import Op, Turn, Tx
+from counterfoil.model.states import State as S
+from counterfoil.model.states import Status
+from counterfoil.model.values import Message, clean, digest, span
+
+
+def undo_scope(f: Facts, step: str | None) -> tuple[list[Op], list[tuple[Op, str]]]:
+    """The operations that an undo would compensate, last first, and those that it can't, with the reason."""
+    if f.tx.ended_at is None or f.tx.active:
+        message = f"{f.tx.intent!r} is {f.tx.status}" + (", with an open case." if f.tx.ended_at else ".")
+        raise Refused("busy", message, "Cancel a transaction that is running, and resolve any case first.")
+    if step is not None and step not in f.steps:
+        remedy = f"Use one of: {', '.join(list(f.steps)[:40])}."
+        raise Refused("invalid_args", f"There is no step {clean(step, 64)!r}.", remedy, field="step")
+    chosen = {step}
+    can, cannot = [], []
+    for op in map(f.current, f.steps):
+        if step is not None and op.step != step and chosen.isdisjoint(op.after):
+            continue
+        chosen.add(op.step)
+        if op.replays and op.replays not in f.ops and not op.is_read:
+            cannot.append((op, "another transaction caused it, and only that one can undo it"))
+        elif doubted := next((each for each in (op, *f.children_of(op, "confirm")) if each.doubts), None):
+            cannot.append((op, f"{doubted.name} may have happened; resolve {doubted.blocked} again first"))
+        elif op.stands and (why := _obstacle(f, op)):
+            cannot.append((op, why))
+        elif op.stands:
+            can.append(op)
+    return can[::-1], cannot
+
+
+def relying_on(f: Facts, ops: list[Op]) -> list[Tx]:
+    """The other transactions that were given one of these receipts."""
+    return [*{tx.id: tx for op in ops for tx in f.shared.replayers(op.id, f.tx.id)}.values()]
+
+
+def preview_id(f: Facts, can: list[Op], cannot: list[tuple[Op, str]]) -> str:
+    """It changes with anything that a person who read the preview would have to read again."""
+    undone = [(op.id, undo_tool(op), op.reference) for op in can]
+    others = sorted(tx.id for tx in relying_on(f, can))
+    return f"undo_{digest(f.tx.id, undone, [op.id for op, _ in cannot], others, length=24)}"
+
+
+def begin_undo(f: Facts, message: Message, request: str, roles: tuple[str, ...] | None) -> None:
+    if f.tx.turn and f.tx.turn.request == request:
+        return
+    decision = decision_of(f, "undo", message, request)
+    if message.get("transaction") != f.tx.id:
+        raise Refused(
+            "conflict", f"{f.tx.intent!r} has been run again since the preview.", "Preview it again."
+        )
+    can, cannot = undo_scope(f, message.get("step"))
+    if message.get("preview") not in (None, preview_id(f, can, cannot)):
+        now = ", ".join(f"{op.undo.name} for {op.step}" for op in can[:20] if op.undo) or "nothing"
+        now += f", and {len(can) - 20} more" * (len(can) > 20)
+        changed = f"{f.tx.intent!r} has changed since the preview. Undoing it would now run: {now}."
+        raise Refused("conflict", changed, "Read a fresh preview, and confirm that one.", field="preview")
+    if not can:
+        raise Refused(
+            "prohibited", f"Nothing of {f.tx.intent!r} is left that can be undone.", "See its report."
+        )
+    authorize(
+        f, "undo", message, Person(decision.by or "", roles), [op.undo.authority for op in can if op.undo]
+    )
+    identity.guard(f, [op.terms for op in can])
+    for other in relying_on(f, can):
+        if other.ended_at is None:
+            message_ = f"The transaction {other.intent!r} relies on this one's effect, and is {other.status}."
+            raise Refused("busy", message_, "Undo it once that has ended.")
+    identity.lock(f, [op.terms for op in can])
+    why = f"Undone by {decision.by}" + (f": {decision.note}" if decision.note else ".")
+    turn = Turn(reason=why, by=decision.by, roles=roles, scope=tuple(op.step for op in can), request=request)
+    f.update(
+        turn=turn, ended_at=None, halted_by=None, status=Status.COMPENSATING, undos=(*f.tx.undos, decision)
+    )
+    f.note("undo", why)
+
+
+def _obstacle(f: Facts, op: Op) -> str | None:
+    if op.undo is None:
+        return op.contract.residue or "it has no compensation"
+    if op.state is not S.COMMITTED:
+        return "a person closed it"
+    if op.undo_by is not None and f.now >= op.undo_by:
+        return f"{op.undo.name} had to run within {span(op.undo.within or 0)}"
+    return None if undo_tool(op) in f.rules.catalog else "no worker has its compensation any more"

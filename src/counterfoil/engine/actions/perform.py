@@ -1,0 +1,154 @@
+"""Carrying out what a workflow was told to do. Any action may come twice, or late."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from counterfoil.core.agenda import backoff
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle import reconcile
+from counterfoil.core.lifecycle.outcomes import refuse, stall
+from counterfoil.core.lifecycle.readiness import arguments, prepared, secrets_for, who_of
+from counterfoil.engine.actions.send import send
+from counterfoil.engine.engine import Engine, logger
+from counterfoil.engine.hooks import terms_of
+from counterfoil.engine.instructions import NOTIFY_SECONDS
+from counterfoil.engine.invoking import (
+    call_hook,
+    call_of,
+    findings_of,
+    handler_of,
+    text_of,
+    verdict_of,
+    wait_for,
+)
+from counterfoil.engine.probe import Call
+from counterfoil.model.errors import Refused
+from counterfoil.model.records import Awaited, Op, Terms
+from counterfoil.model.reports import Case, Gate
+from counterfoil.model.states import State
+from counterfoil.model.values import Message
+from counterfoil.views import receipts
+from counterfoil.views.tickets import ticket
+
+Work = Callable[[Facts], object]
+
+
+async def perform(engine: Engine, action: Message) -> Message:
+    engine.check_ledger(action)
+    if action["kind"] == "send":
+        return await send(engine, action)
+    work = await _KINDS[action["kind"]](engine, action)
+    change = await engine.record(engine.by_id(action["tx"]), work or (lambda f: None))
+    if action["kind"] == "recheck":
+        await engine.tell_workflow(change)
+        return {"status": change.next["status"]}
+    return {"next": change.next}
+
+
+async def _look(engine: Engine, action: Message) -> Work | None:
+    handler, again = handler_of(engine, action["tool"]), action["kind"] == "recheck"
+
+    def due(f: Facts) -> tuple[Call, float, int] | None:
+        op = f.ops[action["subject"]]
+        wanted = op.recheck_at is not None and op.recheck_at <= f.now if again else op.in_doubt
+        return (call_of(engine, f, op, "lookup"), f.now, op.attempt) if wanted else None
+
+    if "lookup" not in handler.hooks:
+        return (lambda f: f.put(f.ops[action["subject"]], recheck_at=None)) if again else None
+    if engine.containment.is_full(handler, "lookup"):
+        return None
+    with engine.containment.slot(handler, "lookup"):
+        if (found := await engine.read(engine.by_id(action["tx"]), due)) is None:
+            return None
+        call, began, attempt = found
+        findings = findings_of(handler, await call_hook(engine, call))
+    if again:
+        return lambda f: reconcile.rechecked(f, f.ops[call.op.id], findings)
+    return lambda f: reconcile.looked(f, f.ops[call.op.id], began, attempt, findings)
+
+
+async def _verify(engine: Engine, action: Message) -> Work | None:
+    def due(f: Facts) -> Call | None:
+        op = f.ops[action["subject"]]
+        wanted = op.state is State.COMMITTING and f.contract(op).postcondition
+        return call_of(engine, f, op, "postcondition") if wanted else None
+
+    if (call := await engine.read(engine.by_id(action["tx"]), due)) is None:
+        return None
+    verdict = verdict_of("postcondition", await call_hook(engine, call))
+    return lambda f: reconcile.checked(f, f.ops[call.op.id], verdict)
+
+
+async def _prepare(engine: Engine, action: Message) -> Work | None:
+    handler, op_id = handler_of(engine, action["tool"]), action["subject"]
+
+    def is_due(op: Op) -> bool:
+        return op.state is State.PREPARED and not op.terms.final
+
+    def due(f: Facts) -> Callable[[], Awaitable[Terms]] | None:
+        op = f.ops[op_id]
+        return (
+            partial(terms_of, engine, handler, op.step, arguments(f, op), who_of(f, op), secrets_for(f, op))
+            if is_due(op)
+            else None
+        )
+
+    if (work_out := await engine.read(engine.by_id(action["tx"]), due)) is None:
+        return None
+    try:
+        outcome: Terms | Refused = await work_out()
+    except Refused as refused:
+        outcome = refused
+
+    def record(f: Facts) -> None:
+        # The first terms to be stored stand: a gate may be showing them.
+        if not is_due(op := f.ops[op_id]):
+            return
+        if isinstance(outcome, Terms):
+            prepared(f, op, outcome)
+        elif outcome.code == "busy":
+            stall(f, op, outcome.message)
+        else:
+            refuse(f, op, outcome)
+
+    return record
+
+
+async def _notify(engine: Engine, action: Message) -> Work | None:
+    name = action["subject"]
+
+    def awaited(f: Facts) -> Awaited:
+        return f.gates.get(name) or f.cases[name]
+
+    def due(f: Facts) -> tuple[Gate | Case, int] | None:
+        each = awaited(f)
+        if each.decision or each.told >= each.raised:
+            return None
+        return ticket(f, f.gates[name]) if name in f.gates else receipts.case(f, f.cases[name]), each.raised
+
+    if engine.notify is None or (found := await engine.read(engine.by_id(action["tx"]), due)) is None:
+        return None
+    item, raised = found
+    error = (await wait_for(engine, None, partial(engine.notify, item), NOTIFY_SECONDS)).ended.error
+    if error:
+        logger.warning("notify failed for %s, and will be tried again: %s", name, text_of(error))
+
+    def record(f: Facts) -> None:
+        each = awaited(f)
+        if error:
+            failures = each.tell_failures + 1
+            f.keep(each.but(tell_failures=failures, tell_at=f.now + backoff(failures, 1.0, 3600.0)))
+        else:
+            f.keep(each.but(told=max(each.told, raised)))
+            f.note("notified", name)
+
+    return record
+
+
+_KINDS: dict[str, Callable[[Engine, Message], Awaitable[Work | None]]] = {
+    "lookup": _look,
+    "recheck": _look,
+    "verify": _verify,
+    "prepare": _prepare,
+    "notify": _notify,
+}

@@ -1,0 +1,221 @@
+"""Claim, send, record."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from counterfoil.authoring.catalog import Handler
+from counterfoil.core.agenda import Action, backoff
+from counterfoil.core.claims import Deferral, try_claim
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle import attempts
+from counterfoil.core.lifecycle.reconcile import heard
+from counterfoil.engine.engine import Change, Engine, Find, logger
+from counterfoil.engine.invoking import (
+    Ended,
+    answer_of,
+    call_hook,
+    call_of,
+    call_tool,
+    handler_of,
+    verdict_of,
+)
+from counterfoil.engine.probe import Call, Point
+from counterfoil.engine.watchdog import Watched
+from counterfoil.ledger import evidence
+from counterfoil.ledger.unit import Unit
+from counterfoil.model.errors import Unavailable
+from counterfoil.model.records import Finding, Op
+from counterfoil.model.states import State
+from counterfoil.model.values import Message
+
+T = TypeVar("T")
+
+# An answer in hand is worth this many tries, about an hour's worth, at a ledger that is down.
+RECORD_TRIES = 720
+SHORTEST_LEASE = 2.0
+LONGEST_LEASE = 60.0
+
+_DRAINING = Deferral("its worker was shutting down", 0.2, 2.0)
+_TOO_LATE = Finding(
+    source="response", outcome="not_executed", reason="its deadline passed before it could leave"
+)
+
+
+class Claim(NamedTuple):
+    call: Call
+    left: Callable[[], float]
+    """The seconds until its deadline."""
+
+
+async def send(engine: Engine, action: Message) -> Message:
+    """Cancelling this doesn't stop the attempt: a request that has left must have its answer recorded."""
+    name = action["id"]
+    if name not in engine.sends:
+        engine.sends[name] = engine.spawn(_send(engine, action))
+        engine.sends[name].add_done_callback(lambda _: engine.sends.pop(name))
+    return await asyncio.shield(engine.sends[name])
+
+
+async def _send(engine: Engine, action: Message) -> Message:
+    find, op_id, attempt = engine.by_id(action["tx"]), action["subject"], action["number"]
+    handler = handler_of(engine, action["tool"])
+    checked = (
+        await _precondition(engine, find, op_id) if attempt == 1 and "precondition" in handler.hooks else None
+    )
+
+    deferral = engine.containment.deferral(handler, engine.clock())
+    with nullcontext() if deferral else engine.containment.slot(handler, "send"):
+        claimed = await _claim(engine, action, checked, deferral)
+        if (claim := claimed.value) is None:
+            return {"next": claimed.next}
+        await _reach(engine, "claimed", claim.call)
+
+        # A worker that was frozen since the claim may have been given up on. It must not send now.
+        straggler, answer = None, _TOO_LATE
+        if (left := claim.left()) > 0:
+            with _watched(engine, action):
+                ended, straggler = await call_tool(engine, claim.call, left)
+            answer = answer_of(handler, ended)
+            _warn_if_unreferenced(engine, handler, answer)
+            engine.containment.record(
+                handler, answer.outcome not in ("unknown", "not_executed"), engine.clock()
+            )
+    await _reach(engine, "answered", claim.call)
+
+    def record(f: Facts) -> tuple[bool, Op]:
+        op = f.ops[op_id]
+        awaited = op.state is State.DISPATCHED and op.attempt == attempt
+        if straggler:
+            op = attempts.still_running(f, op, attempt, f.now + SHORTEST_LEASE)
+        else:
+            op = attempts.stopped_running(f, op, attempt)
+        return awaited, attempts.answered(f, op, attempt, answer)
+
+    recorded = await _insist(engine, find, record)
+    await _reach(engine, "recorded", claim.call)
+    awaited, op = recorded.value
+    if straggler:
+        engine.spawn(_outwait(engine, action, straggler))
+    if not awaited:
+        await _tell(engine, recorded)
+    receipt = {"step": op.step, "tool": op.name, "state": op.state.value, "reason": op.reason[:200]}
+    return {"receipt": receipt, "next": recorded.next}
+
+
+async def _claim(
+    engine: Engine, action: Message, checked: Finding | None, deferral: Deferral | None
+) -> Change[Claim | None]:
+    send, token = Action("send", action["subject"], action["number"]), engine.new_token()
+    loop, load = asyncio.get_running_loop(), engine.by_id(action["tx"])
+    began = claimed = (0.0, 0.0)
+
+    def find(unit: Unit) -> Facts:
+        nonlocal began
+        # Read before the ledger's clock is, so that this worker's deadline is never the later one.
+        began = loop.time(), engine.clock()
+        _recall_forgotten(unit, f := load(unit), send.subject)
+        return f
+
+    def work(f: Facts) -> Claim | None:
+        nonlocal claimed
+        op = f.ops[send.subject]
+        # Our own token means that the claim was committed unheard, and is being run again.
+        if not (op.state is State.DISPATCHED and op.token == token):
+            if not try_claim(f, send, token, checked, _DRAINING if engine.draining else deferral):
+                return None
+            claimed = began
+        call = call_of(engine, f, f.ops[op.id], "send")
+        timeout = call.handler.contract.timeout
+        # One clock stops while the machine sleeps, and the other can be set back.
+        return Claim(call, lambda: timeout - max(loop.time() - claimed[0], engine.clock() - claimed[1]))
+
+    return await engine.change(find, work, needs_next=lambda claim: claim is None)
+
+
+def _recall_forgotten(unit: Unit, f: Facts, op_id: str) -> None:
+    """After a restore, evidence comes before its operation. The sweeper would match the two only too late."""
+    op = f.ops[op_id]
+    if op.key and op.state is State.PREPARED and f.shared.restore_ends is not None:
+        for piece in evidence.under_key(unit, op.key, f.tx.tenant):
+            if evidence.match(unit, piece, op.id):
+                heard(f, op, piece.finding)
+
+
+async def _precondition(engine: Engine, find: Find, op_id: str) -> Finding | None:
+    def due(f: Facts) -> Call | None:
+        op = f.ops[op_id]
+        return call_of(engine, f, op, "precondition") if op.state is State.PREPARED else None
+
+    call = await engine.read(find, due)
+    return verdict_of("precondition", await call_hook(engine, call)) if call else None
+
+
+async def _outwait(engine: Engine, action: Message, straggler: asyncio.Task[Ended]) -> None:
+    """While a thread is still in the tool, keep saying so. If this worker dies, the lease runs out."""
+    find, attempt, lease = engine.by_id(action["tx"]), action["number"], SHORTEST_LEASE
+    with _watched(engine, action):
+        while not (await asyncio.wait([straggler], timeout=lease / 2))[0]:
+            lease = min(lease * 1.25, LONGEST_LEASE)
+            await _insist(engine, find, partial(_renew, action, lease))
+    answer = answer_of(handler_of(engine, action["tool"]), straggler.result())
+
+    def record(f: Facts) -> Op:
+        return attempts.answered(
+            f, attempts.stopped_running(f, f.ops[action["subject"]], attempt), attempt, answer
+        )
+
+    await _tell(engine, await _insist(engine, find, record))
+
+
+def _renew(action: Message, lease: float, f: Facts) -> None:
+    attempts.still_running(f, f.ops[action["subject"]], action["number"], f.now + lease)
+
+
+def _watched(engine: Engine, action: Message) -> AbstractContextManager[None]:
+    def renew(blocked: float, unit: Unit) -> None:
+        # No `decide`: it may run a user's validators, which expect the loop's thread.
+        _renew(
+            action, min(SHORTEST_LEASE + blocked / 4, LONGEST_LEASE), f := engine.by_id(action["tx"])(unit)
+        )
+        engine.store(unit, f)
+
+    if not engine.threads:
+        return nullcontext()
+    call = Watched(action["name"], lambda blocked: engine.ledger.write(partial(renew, blocked)))
+    return engine.watchdog.watching(call, engine.rules.catalog)
+
+
+def _warn_if_unreferenced(engine: Engine, handler: Handler, answer: Finding) -> None:
+    later = handler.contract.undo or handler.contract.confirm
+    unnamed = answer.outcome in ("executed", "partial") and answer.effect.reference is None
+    if later and unnamed and handler.key not in engine.unreferenced:
+        engine.unreferenced.add(handler.key)
+        logger.warning(
+            "The result of %s has no `id`, so %s will be given None as its reference. "
+            "Return the provider's id for the effect as `id`, unless %s finds the effect in another way.",
+            *(handler.contract.name, later.name, later.name),
+        )
+
+
+async def _insist(engine: Engine, find: Find, work: Callable[[Facts], T]) -> Change[T]:
+    for tries in range(1, RECORD_TRIES):
+        try:
+            return await engine.record(find, work)
+        except Unavailable as error:
+            logger.warning("An answer can't be recorded yet. %s", error)
+            await asyncio.sleep(backoff(tries, 0.2, 5.0))
+    return await engine.record(find, work)
+
+
+async def _tell(engine: Engine, change: Change[T]) -> None:
+    # If Temporal can't be told, the workflow's own timer or the sweeper finds the change.
+    with suppress(Unavailable):
+        await engine.tell_workflow(change)
+
+
+async def _reach(engine: Engine, point: Point, call: Call) -> None:
+    for probe in engine.probes:
+        await probe.at(point, call)

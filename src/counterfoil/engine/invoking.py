@@ -1,0 +1,256 @@
+"""Calling a user's function, and reading what it did as a finding. Nothing that it raises gets out."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple
+
+from pydantic_core import to_jsonable_python
+
+from counterfoil._spelling import safe
+from counterfoil.authoring.catalog import Handler
+from counterfoil.core.facts import Facts
+from counterfoil.engine.engine import Engine, logger
+from counterfoil.engine.probe import Call
+from counterfoil.model import limits
+from counterfoil.model.errors import NotExecuted, PartlyExecuted, Pending, Refused, Rejected
+from counterfoil.model.operation import Loose, Operation
+from counterfoil.model.records import Effect, Finding, Op
+from counterfoil.model.values import clean, masked, moment, seconds, secrets_in, span
+
+MOST_FOUND = 64
+MOST_TRACEBACK_LINES = 200
+_MEANT = (Rejected, NotExecuted, Pending, PartlyExecuted, asyncio.CancelledError, GeneratorExit)
+# How long a cancelled coroutine has to leave before it is treated like a thread.
+CANCEL_SECONDS = 0.2
+
+
+class Ended(NamedTuple):
+    value: Any = None
+    error: BaseException | None = None
+
+
+class Waited(NamedTuple):
+    ended: Ended
+    straggler: asyncio.Task[Ended] | None = None
+    """The call, if it timed out and is still running."""
+
+
+def call_of(engine: Engine, f: Facts, op: Op, hook: str) -> Call:
+    handler = handler_of(engine, op.tool)
+    given = operation_of(f, op, engine.deps, f.now + handler.contract.timeout)
+    return Call(hook, handler, op.step, given, op.terms.secrets)
+
+
+def handler_of(engine: Engine, tool: str) -> Handler:
+    if tool not in engine.rules.catalog:
+        raise LookupError(f"This worker doesn't have {tool}. Another may, during an upgrade.")
+    return engine.rules.catalog[tool]
+
+
+def operation_of(f: Facts, op: Op, deps: Any, deadline: float, effect: Effect | None = None) -> Operation:
+    catalog = f.rules.catalog
+    handler, root = catalog.get(op.tool), catalog.get(op.tool.partition(".")[0])
+    effect = effect or Effect(reference=op.reference, result=op.result)
+    try:
+        args: Any = root.signature.read(op.terms.args) if root else Loose(op.terms.args)
+    except Refused:
+        args = Loose(op.terms.args)
+    related = None
+    if op.parent:
+        parent = f.ops[op.parent]
+        if op.role == "undo" and op.tool != f"{parent.tool}.compensation":
+            parent = f.children_of(parent, "confirm")[-1]
+        related = operation_of(f, parent, deps, deadline, op.target)
+    return Operation(
+        id=op.id,
+        key=op.key or "",
+        intent=f.tx.intent,
+        agent=op.agent,
+        tenant=f.tx.tenant,
+        attempt=max(op.attempt, 1),
+        deadline=moment(deadline),
+        args=args,
+        result=handler.signature.returns.restore(effect.result) if handler else effect.result,
+        reference=effect.reference,
+        undoes=related if op.role != "confirm" else None,
+        confirms=related if op.role == "confirm" else None,
+        deps=deps,
+    )
+
+
+async def call_hook(engine: Engine, call: Call, function: Callable[..., Any] | None = None) -> Ended:
+    bound = partial(function or call.handler.hooks[call.hook], call.op)
+    return (await wait_for(engine, call, bound, call.handler.contract.timeout)).ended
+
+
+async def call_tool(engine: Engine, call: Call, timeout: float) -> Waited:
+    args, is_step = call.op.args, "." not in call.handler.key
+    if is_step and isinstance(args, Loose):
+        return Waited(Ended(error=NotExecuted("its stored arguments don't fit the tool as it is now")))
+    return await wait_for(
+        engine, call, partial(call.handler.function, call.op, **(args.__dict__ if is_step else {})), timeout
+    )
+
+
+async def wait_for(engine: Engine, call: Call | None, function: Callable[[], Any], timeout: float) -> Waited:
+    threads: list[Future[Any]] = []
+    proceed: Callable[[], Awaitable[Any]] = partial(_invoke, engine, function, threads)
+    for probe in reversed(engine.probes) if call else ():
+        assert call
+        proceed = partial(probe.around, call, proceed)
+    task = engine.spawn(_ending(call, proceed))
+    try:
+        await asyncio.wait([task], timeout=timeout)
+    except asyncio.CancelledError:
+        # Nothing else would ever time it out.
+        task.cancel()
+        raise
+    if task.done():
+        return Waited(_ended(task))
+    timed_out = Ended(error=TimeoutError(f"no answer within {span(timeout)}"))
+    if all(each.done() for each in threads):
+        task.cancel()
+        await asyncio.wait([task], timeout=CANCEL_SECONDS)
+    if not task.done():
+        return Waited(timed_out, task)
+    # A coroutine may finish rather than be cancelled. What it raises on the way out proves nothing.
+    return Waited(timed_out if _ended(task).error else _ended(task))
+
+
+def answer_of(handler: Handler, ended: Ended) -> Finding:
+    """What a tool's return or exception means."""
+    error = ended.error
+    if error is None or isinstance(error, PartlyExecuted):
+        return _executed(handler, "response", ended)
+    if isinstance(error, NotExecuted):
+        return Finding(
+            source="response", outcome="not_executed", reason=text_of(error), wait=_wait(error.retry_after)
+        )
+    return _raised("response", error)
+
+
+def findings_of(handler: Handler, ended: Ended) -> list[Finding]:
+    """What a lookup's return or exception means. Only an empty list says that nothing is there."""
+    if isinstance(ended.error, PartlyExecuted):
+        return [_executed(handler, "lookup", ended)]
+    if ended.error:
+        return [_raised("lookup", ended.error)]
+    if not isinstance(ended.value, list | tuple):
+        return [
+            Finding(
+                source="lookup",
+                outcome="unknown",
+                reason=f"it returned a {type(ended.value).__name__}, not a list",
+            )
+        ]
+    return [_executed(handler, "lookup", Ended(each)) for each in ended.value[:MOST_FOUND]]
+
+
+def verdict_of(hook: str, ended: Ended) -> Finding:
+    """What a precondition or a postcondition says: `executed` if it holds."""
+    if ended.error:
+        outcome: Any = "rejected" if isinstance(ended.error, Rejected) else "unknown"
+        return Finding(source=hook, outcome=outcome, reason=text_of(ended.error))
+    if ended.value is False:
+        return Finding(source=hook, outcome="rejected", reason=f"its {hook} returned False")
+    try:
+        kept = to_jsonable_python(ended.value)
+    except Exception:
+        kept = f"(a {type(ended.value).__name__})"
+    return Finding(source=hook, outcome="executed", effect=Effect(result=kept))
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        if isinstance(error, Rejected | NotExecuted | PartlyExecuted):
+            return clean(error.reason)
+        return clean(f"{type(error).__name__}: {error}".removesuffix(": "))
+    except Exception:
+        return type(error).__name__
+
+
+def _executed(handler: Handler, source: str, ended: Ended) -> Finding:
+    partly = ended.error
+    value = getattr(partly, "result", None) if partly else ended.value
+    most = limits.READ_RESULT_BYTES if handler.contract.effect == "read_only" else limits.RESULT_BYTES
+    effect, problem = handler.signature.returns.store(value, most)
+    if partly:
+        return Finding(source=source, outcome="partial", effect=effect, reason=text_of(partly))
+    return Finding(source=source, outcome="executed", effect=effect, reason=problem or "")
+
+
+def _raised(source: str, error: BaseException) -> Finding:
+    if isinstance(error, Pending):
+        named = getattr(error, "reference", None)
+        effect = Effect(
+            reference=clean(named, limits.REFERENCE_CHARS) if isinstance(named, str | int) and named else None
+        )
+        wait = _wait(getattr(error, "expect_within", None))
+        return Finding(
+            source=source, outcome="pending", effect=effect, reason="the provider has not decided", wait=wait
+        )
+    return Finding(
+        source=source, outcome="rejected" if isinstance(error, Rejected) else "unknown", reason=text_of(error)
+    )
+
+
+def _wait(value: object) -> float | None:
+    try:
+        return seconds(value)
+    except ValueError:
+        return None
+
+
+def _ended(task: asyncio.Task[Ended]) -> Ended:
+    return Ended(error=asyncio.CancelledError()) if task.cancelled() else task.result()
+
+
+async def _ending(call: Call | None, proceed: Callable[[], Awaitable[Any]]) -> Ended:
+    try:
+        return Ended(await proceed())
+    except BaseException as error:  # SystemExit from a tool mustn't stop the worker.
+        if call and not isinstance(error, _MEANT) and logger.isEnabledFor(logging.WARNING):
+            _log(call, error)
+        return Ended(error=error)
+
+
+def _log(call: Call, error: BaseException) -> None:
+    """As text, since a handler that was given the exception itself would print its secrets."""
+    secrets = [*call.secrets, *secrets_in(call.op.args)]
+    text = masked("".join(traceback.format_exception(error)), secrets)
+    lines = [safe(clean(line)) for line in text.rstrip().split("\n")[-MOST_TRACEBACK_LINES:]]
+    name = call.handler.contract.name
+    what = f"The tool {name}" if call.hook == "send" else f"The {call.hook} hook of {name}"
+    # Indented, so that no line of a provider's text can pass for a line of the log.
+    logger.warning("%s raised, in step %r of %r:\n  %s", what, call.step, call.op.intent, "\n  ".join(lines))
+
+
+async def _invoke(engine: Engine, function: Callable[[], Any], threads: list[Future[Any]]) -> Any:
+    if inspect.iscoroutinefunction(function) or not engine.threads:
+        value = function()
+    else:
+        # A thread of its own: in a pool's queue, the call could start long after its deadline.
+        future: Future[Any] = Future()
+        threads.append(future)
+        future.set_running_or_notify_cancel()
+        threading.Thread(
+            target=contextvars.copy_context().run, args=(_run, function, future), daemon=True
+        ).start()
+        value, error = await asyncio.wrap_future(future)
+        if error:
+            raise error
+    return await value if inspect.isawaitable(value) else value
+
+
+def _run(function: Callable[[], Any], future: Future[Any]) -> None:
+    try:
+        future.set_result((function(), None))
+    except BaseException as error:
+        future.set_result((None, error))

@@ -1,0 +1,86 @@
+"""All that the ledger holds of one transaction, in pages, with its secrets masked. The client signs it."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from counterfoil.core.facts import Facts
+from counterfoil.engine.requests.context import Request
+from counterfoil.ledger import audit, transactions
+from counterfoil.ledger.unit import Unit
+from counterfoil.model import limits
+from counterfoil.model.records import Decision
+from counterfoil.model.signing import is_signed
+from counterfoil.model.values import Message, masked, moment, size
+from counterfoil.views import receipts
+from counterfoil.views.tickets import ticket
+
+_EVERY_ROW = 2**31 - 1
+# What came from outside. Masking an id or a time for a short secret would only spoil it.
+_OUTSIDE = {"args", "detail", "goal", "note", "reason", "reference", "result", "summary", "text"}
+
+
+async def export(r: Request) -> Message:
+    start = max(r.get("after", int) or 0, 0)
+
+    def work(unit: Unit) -> Message:
+        f = r.transaction(unit)
+        secrets = sorted({each for op in f.ops.values() for each in op.terms.secrets}, key=len, reverse=True)
+        head = {"ledger": r.engine.ledger.id, "version": f.version, "exported_at": moment(f.now)}
+        head["transaction"] = receipts.summary(f.tx).model_dump() | {"residue": receipts.residue(f)}
+        page: Message = {"head": _hidden(to_jsonable_python(head), secrets), "items": []}
+        room = limits.PAGE_BYTES
+        for section, item in islice(_items(unit, f, secrets), start, None):
+            plain = _hidden(to_jsonable_python(item), secrets)
+            if (room := room - size(plain)) < 0 and page["items"]:
+                return page | {"next": start + len(page["items"])}
+            page["items"].append([section, plain])
+        return page
+
+    return await r.engine.ledger.read(work, slow=True)
+
+
+def _items(unit: Unit, f: Facts, secrets: list[str]) -> Iterator[tuple[str, object]]:
+    yield from (("receipts", receipts.receipt(f, op)) for op in f.ops.values() if receipts.is_shown(op))
+    for name, op, at, finding in audit.evidence_of(unit, f.tx.id):
+        said = {"source": finding.source, "outcome": finding.outcome, **finding.effect.model_dump()}
+        yield "evidence", {"id": name, "operation_id": op, "received_at": moment(at), **said}
+    # Sorted, since the pages may come from different workers.
+    awaited = sorted([*f.gates.values(), *f.cases.values()], key=lambda each: (each.opened_at, each.id))
+    for each in awaited:
+        if each.id in f.gates:
+            yield "gates", ticket(f, f.gates[each.id])
+        else:
+            yield "cases", receipts.case(f, f.cases[each.id])
+    decisions = [(each.id, each.decision) for each in awaited if each.decision]
+    decisions += [(f.tx.id, each) for each in f.tx.undos]
+    for subject, decision in sorted(decisions, key=lambda pair: pair[1].at):
+        yield "decisions", _decision(f, subject, decision, secrets)
+    for _, at, kind, op, text in transactions.journal(unit, f.tx.id, 0, _EVERY_ROW):
+        yield "journal", {"at": moment(at), "kind": kind, "operation_id": op, "text": text}
+
+
+def _decision(f: Facts, subject: str, decision: Decision, secrets: list[str]) -> Message:
+    verb = "resolve" if subject in f.cases else decision.choice
+    message = _hidden(decision.signed, secrets)
+    keys = (key for approver in f.rules.policy.approvers for key in approver.keys)
+    return {
+        "subject": subject,
+        "choice": decision.choice,
+        "by": decision.by,
+        "at": moment(decision.at),
+        "note": decision.note,
+        "verb": verb,
+        "message": message,
+        "public_key": next((key for key in keys if message and is_signed((key,), verb, message)), None),
+    }
+
+
+def _hidden(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_hidden(each, secrets) for each in value]
+    if not isinstance(value, dict):
+        return value
+    return {name: (masked if name in _OUTSIDE else _hidden)(each, secrets) for name, each in value.items()}

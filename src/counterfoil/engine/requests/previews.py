@@ -1,0 +1,154 @@
+"""`check` and dry runs. Only hooks and ungated read-only tools are called, and nothing is stored."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+from counterfoil.authoring.terms import Who
+from counterfoil.core.admission import identity, plans
+from counterfoil.core.admission.plans import Draft
+from counterfoil.core.facts import Facts
+from counterfoil.engine.engine import Engine
+from counterfoil.engine.hooks import run_hooks, terms_of, unbound_operation
+from counterfoil.engine.invoking import answer_of, call_hook, call_tool, verdict_of
+from counterfoil.engine.probe import Call
+from counterfoil.engine.requests.context import Request
+from counterfoil.ledger import transactions
+from counterfoil.ledger.unit import Unit
+from counterfoil.model.errors import Refused
+from counterfoil.model.plan import checked_name, parse, sources, with_results, workflow_id
+from counterfoil.model.records import Op, Terms, Tx
+from counterfoil.model.reports import Preview
+from counterfoil.model.values import Message, clean
+from counterfoil.views.envelopes import Trial, preview
+
+
+async def check(r: Request) -> Message:
+    engine = r.engine
+    plan = parse(r.message.get("plan"), engine.rules.policy.max_steps)
+    named = r.message.get("intent") or plan.intent
+    who = Who(r.agent, r.tenant, checked_name("intent", named) if named else "")
+    drafts = await run_hooks(engine, plans.draft(plan, engine.rules, who), who)
+    trials = await _try_all(engine, drafts, who) if r.message["verb"] == "dry_run" else {}
+
+    def work(unit: Unit) -> Preview:
+        existing = engine.load(unit, "workflow", workflow_id(who.tenant, who.intent))
+        found = preview(_unstored(engine, unit, who, clean(plan.goal)), drafts, trials)
+        if existing is None or (r.get("again", bool) and plans.may_run_again(existing)):
+            return found
+        try:
+            plans.check_same(existing, drafts)
+        except Refused as refused:
+            return found.model_copy(update={"refusal": refused.refusal})
+        joined = {
+            "forecast": "replay",
+            "reason": "its transaction exists already; nothing more would be sent",
+        }
+        return found.model_copy(
+            update={
+                "joins": existing.tx.status,
+                "refusal": None,
+                "envelopes": [each.model_copy(update=joined) for each in found.envelopes],
+            }
+        )
+
+    return (await engine.ledger.write(work)).model_dump(mode="json")
+
+
+async def _try_all(engine: Engine, drafts: list[Draft], who: Who) -> dict[tuple[str, int], Trial]:
+    trials: dict[tuple[str, int], Trial] = {}
+    results: dict[str, Trial] = {}
+    passed: set[str] = set()
+    spent: Counter[str] = Counter()
+    for each in drafts:
+        if each.step in passed:
+            continue
+        if not passed.issuperset(each.after):
+            trials[each.step, each.way] = Trial(forecast="skip", reason="a step before it would fail")
+            continue
+        trial = trials[each.step, each.way] = await _try(engine, each, who, results, spent)
+        if trial.forecast != "rejected":
+            passed.add(each.step)
+        if trial.result is not None:
+            results[each.step] = trial
+    return trials
+
+
+async def _try(
+    engine: Engine, each: Draft, who: Who, results: dict[str, Trial], spent: Counter[str]
+) -> Trial:
+    handler, terms = each.handler, each.terms
+    if not engine.serves(handler):
+        return Trial(forecast="unknown", reason=f"its hooks run only on the queue {handler.queue}")
+    if not terms.final:
+        if missing := sorted({*sources(terms.args)} - results.keys()):
+            return Trial(
+                forecast="unknown", reason=f"it needs the result of {missing[0]}, which isn't simulated"
+            )
+        secrets = [secret for step in sources(terms.args) for secret in results[step].secrets]
+        try:
+            args = with_results(terms.args, lambda step: results[step].result)
+            terms = (await terms_of(engine, handler, each.step, args, who, secrets)).hiding(secrets)
+        except Refused as refused:
+            return Trial(forecast="unknown" if refused.code == "busy" else "rejected", reason=refused.message)
+    if first := await engine.ledger.read(lambda unit: _replayed(_unstored(engine, unit, who), each, terms)):
+        return Trial(terms, result=first.result, secrets=first.terms.secrets)
+
+    reads = handler.contract.effect == "read_only"
+    if reads and (stopped := await engine.ledger.write(partial(_held_back, engine, who, each, terms, spent))):
+        return stopped
+    spent.update({charge.bucket: charge.units for charge in terms.charges})
+    op = replace(unbound_operation(engine, handler, terms.args, who), id="op_dry_run", key="cf_dry_run")
+    if "precondition" in handler.hooks:
+        verdict = verdict_of(
+            "precondition",
+            await call_hook(engine, Call("precondition", handler, each.step, op, terms.secrets)),
+        )
+        if verdict.outcome != "executed":
+            return Trial(terms, verdict.outcome, f"its precondition: {verdict.reason}")
+    if reads and handler.contract.gate is None:
+        ended = (
+            await call_tool(
+                engine, Call("send", handler, each.step, op, terms.secrets), handler.contract.timeout
+            )
+        ).ended
+    elif "simulate" in handler.hooks:
+        ended = await call_hook(engine, Call("simulate", handler, each.step, op, terms.secrets))
+    else:
+        return Trial(terms, "read" if reads else "send")
+    answer = answer_of(handler, ended)
+    if answer.outcome == "executed":
+        return Trial(
+            terms, "read" if reads else "send", result=answer.effect.result, secrets=answer.effect.secrets
+        )
+    return Trial(terms, "rejected" if answer.outcome in ("rejected", "partial") else "unknown", answer.reason)
+
+
+def _held_back(
+    engine: Engine, who: Who, each: Draft, terms: Terms, spent: Counter[str], unit: Unit
+) -> Trial | None:
+    """A dry run really sends a read, so what would stop it in a real run stops it here."""
+    f = _unstored(engine, unit, who)
+    if by := f.shared.paused.get(name := each.handler.contract.name):
+        return Trial(terms, "unknown", f"{name} is paused by {by}")
+    charges = tuple(charge.but(units=charge.units + spent[charge.bucket]) for charge in terms.charges)
+    try:
+        identity.bind(f, f.add(each.handler.key, terms.but(charges=charges), each.step))
+    except Refused as refused:
+        return Trial(terms, refused.code, refused.message)
+    return None
+
+
+def _unstored(engine: Engine, unit: Unit, who: Who, goal: str = "") -> Facts:
+    unit.keep = False
+    workflow = workflow_id(who.tenant, who.intent)
+    tx = Tx(id="tx_preview", workflow=workflow, created_at=0, goal=goal, plan_hash="", **who._asdict())
+    return transactions.create(engine.ledger, unit, engine.rules, tx)
+
+
+def _replayed(f: Facts, each: Draft, terms: Terms) -> Op | None:
+    """The operation whose result a replay would give to later steps. A refusal is the preview's to show."""
+    try:
+        return identity.first_receipt(f, f.add(each.handler.key, terms, each.step))
+    except Refused:
+        return None

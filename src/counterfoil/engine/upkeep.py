@@ -1,0 +1,43 @@
+"""The ledger's half of a sweep: evidence that can be matched now, and second looks that are due."""
+
+from functools import partial
+
+from counterfoil.core.agenda import Action
+from counterfoil.engine.engine import Engine, logger
+from counterfoil.engine.instructions import op_action
+from counterfoil.engine.requests.people import match_evidence
+from counterfoil.ledger import evidence, operations
+from counterfoil.ledger.unit import Unit
+from counterfoil.model.errors import Unavailable
+from counterfoil.model.values import Message
+
+RECHECKS_PER_SWEEP = 200
+# Evidence is matched when it comes, or when its reference does. The sweep covers a crash or a race
+# between the two, so it needn't read what has matched nothing for weeks.
+REMATCH_SECONDS = 30 * 86400.0
+
+
+async def sweep(engine: Engine) -> list[Message]:
+    """Returns the second looks, as actions."""
+    await _rematch(engine)
+    catalog = engine.rules.catalog
+    due = await engine.ledger.read(lambda unit: operations.due_for_recheck(unit, catalog, RECHECKS_PER_SWEEP))
+    return [
+        op_action(Action("recheck", op.id, op.rechecks), engine.ledger.id, tx, op, catalog[op.tool])
+        for tx, op in due
+    ]
+
+
+async def _rematch(engine: Engine) -> None:
+    """Goes past what can't be applied, which would otherwise head the queue for ever."""
+    after = (await engine.ledger.read(Unit.now) - REMATCH_SECONDS, "")
+    while page := await engine.ledger.read(partial(evidence.matchable, after=after)):
+        after = (page[-1].received_at, page[-1].id)
+        for piece in page:
+            try:
+                if change := await match_evidence(engine, piece):
+                    await engine.tell_workflow(change)
+            except Unavailable:
+                raise
+            except Exception:
+                logger.exception("The evidence %s can't be applied", piece.id)

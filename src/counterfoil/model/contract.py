@@ -1,0 +1,80 @@
+"""A tool's contract as data: what each operation stores, and what the rules read."""
+
+from typing import Literal
+
+from counterfoil.model.values import FOREVER_SECONDS, Record
+
+EffectClass = Literal["read_only", "idempotent", "compensatable", "irreversible"]
+GateLevel = Literal["plan", "step"]
+
+_STRICTNESS = {None: 0, "plan": 1, "step": 2}
+
+
+class Undo(Record):
+    name: str
+    residue: str | None = None
+    within: float | None = None
+    authority: str | None = None
+
+
+class Confirm(Record):
+    name: str
+    within: float | None = None
+    undo: Undo | None = None
+
+
+class Contract(Record):
+    """A stored format: fields left at their default aren't stored, so a default never changes."""
+
+    name: str
+    effect: EffectClass
+    identity: tuple[str, ...] | Literal["transaction"] | None = None
+    identity_for: float | None = None
+    cosmetic: tuple[str, ...] = ()
+    dedupes_for: float | None = None
+    visible_within: float | None = None
+    """None when there is no lookup."""
+    residue: str | None = None
+    gate: GateLevel | None = None
+    timeout: float = 30.0
+    attempts: int = 5
+    resolve_within: float = 900.0
+    delay: float = 0.0
+    pivot: bool = False
+    escalate_to: str | None = None
+    outcomes: dict[str, str | None] = {}  # noqa: RUF012
+    precondition: bool = False
+    postcondition: bool = False
+    undo: Undo | None = None
+    confirm: Confirm | None = None
+
+    @property
+    def has_lookup(self) -> bool:
+        return self.visible_within is not None
+
+    @property
+    def lag(self) -> float | None:
+        """How long after a deadline an empty lookup becomes proof; None if it never does."""
+        if self.visible_within is None or self.visible_within >= FOREVER_SECONDS:
+            return None
+        return self.visible_within
+
+    @property
+    def is_final(self) -> bool:
+        """Whether nothing can undo it: at once, or once it is confirmed."""
+        return self.effect == "irreversible" or (self.confirm is not None and self.confirm.undo is None)
+
+    def safer(self, current: "Contract") -> "Contract":
+        """This stored contract under today's code: each window is the more careful of the two."""
+        dedupes = [self.dedupes_for, current.dedupes_for]
+        visible = current.visible_within
+        return current.but(
+            effect="irreversible" if current.effect == "irreversible" else self.effect,
+            identity=self.identity,
+            dedupes_for=None if None in dedupes else min(filter(None, dedupes), default=None),
+            visible_within=None if visible is None else max(visible, self.visible_within or 0),
+            gate=max(self.gate, current.gate, key=_STRICTNESS.__getitem__),
+            delay=max(self.delay, current.delay),
+            undo=self.undo,
+            confirm=self.confirm,
+        )

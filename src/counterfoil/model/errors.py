@@ -1,0 +1,111 @@
+"""What a tool raises to say what happened, and what Counterfoil raises to say no."""
+
+import sys
+from datetime import timedelta
+from types import TracebackType
+from typing import Any
+
+from counterfoil.model.values import Frozen
+
+
+class Rejected(Exception):
+    """The provider refused for good, and nothing happened."""
+
+    def __init__(self, reason: str = "rejected") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class NotExecuted(Exception):
+    """This attempt provably did nothing, and may be tried again."""
+
+    def __init__(self, reason: str = "not executed", retry_after: float | timedelta | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.retry_after = retry_after
+
+
+class Pending(Exception):
+    """The provider has the request and hasn't decided. It is never sent again."""
+
+    def __init__(self, reference: str | None = None, expect_within: float | timedelta | None = None) -> None:
+        super().__init__("the provider has not decided")
+        self.reference = reference
+        self.expect_within = expect_within
+
+
+class PartlyExecuted(Exception):
+    """Some of it happened. The step fails and is compensated."""
+
+    def __init__(self, reason: str = "partly executed", result: Any = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.result = result
+
+
+class Refusal(Frozen):
+    """Why a request was refused, in words that a model can act on."""
+
+    code: str
+    message: str
+    remedy: str
+    step: str | None = None
+    field: str | None = None
+
+
+class Refused(Exception):
+    """The request was refused, and caused no effect."""
+
+    def __init__(
+        self, code: str, message: str, remedy: str, step: str | None = None, field: str | None = None
+    ) -> None:
+        super().__init__(code, message, remedy, step, field)
+        self.code = code
+        self.message = message
+        self.remedy = remedy
+        self.step = step
+        self.field = field
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message} {self.remedy}"
+
+    @property
+    def refusal(self) -> Refusal:
+        return Refusal(
+            code=self.code, message=self.message, remedy=self.remedy, step=self.step, field=self.field
+        )
+
+    def _at(self, step: str) -> "Refused":
+        """The same refusal, naming the step that met it."""
+        return Refused(self.code, f"Step {step!r}: {self.message}", self.remedy, step, self.field)
+
+
+class SetupError(Exception):
+    """A contract, a policy or a setting is wrong. The message says what to change."""
+
+
+class Unavailable(Exception):
+    """Temporal or a worker didn't answer. Asking again with the same intent is always safe.
+
+    Unless `queued` or `not_taken` is set, it isn't known whether the request takes effect.
+    """
+
+    def __init__(self, message: str, *, queued: bool = False, not_taken: bool = False) -> None:
+        super().__init__(message)
+        self.queued = queued
+        """Temporal holds the request. If no worker has acted on it yet, the next one will."""
+        self.not_taken = not_taken
+        """It is certain that the request changed nothing, and never will."""
+
+
+def spare_traceback() -> None:
+    """A runtime and its policy are made as `worker.py` is imported, where nothing catches the error."""
+    before = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        if isinstance(error, SetupError):
+            print(error, file=sys.stderr)
+        else:
+            before(kind, error, traceback)
+
+    sys.excepthook = hook

@@ -1,0 +1,443 @@
+"""What clients are told. Programs are written against these fields: add to them, and never take away."""
+
+import json
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from pydantic import Field
+
+from counterfoil.model.errors import Refusal
+from counterfoil.model.excerpts import Pages, brief
+from counterfoil.model.states import ENDINGS, State, Status
+from counterfoil.model.values import Frozen, Message, clean
+
+BRIEF_STEPS = 20
+
+_MEANING = {
+    State.PREPARED: "NOT SENT YET. It will be sent without another call.",
+    State.DISPATCHED: "IN FLIGHT. It may or may not have happened.",
+    State.UNKNOWN: "UNKNOWN. It may or may not have happened, and that is being found out.",
+    State.RECONCILING: "UNKNOWN. It may or may not have happened, and that is being found out.",
+    State.NOT_EXECUTED: "NOT DONE YET. It will be tried again without another call.",
+    State.CONFIRMED: "DONE, and being checked.",
+    State.COMMITTING: "DONE, and being checked.",
+    State.COMMITTED: "DONE.",
+    State.REJECTED: "NOT DONE. Nothing happened.",
+    State.COMPENSATING: "BEING UNDONE.",
+    State.COMPENSATED: "UNDONE.",
+    State.MANUAL_REVIEW: "WAITING FOR A PERSON to settle it.",
+    State.CLOSED: "CLOSED by a person.",
+}
+
+
+class Evidence(Frozen):
+    at: datetime
+    source: str
+    outcome: str
+    attempt: int = 0
+    reference: str | None = None
+    detail: Any = None
+
+
+class Receipt(Frozen):
+    """What is known of one operation. As text, it is a few lines for a model."""
+
+    operation_id: str
+    step: str
+    tool: str
+    args: Message
+    business_intent: str
+    request_hash: str
+    provider_reference: str | None
+    requested_at: datetime
+    confirmed_at: datetime | None
+    expected_resolution_by: datetime | None
+    observed_status: str
+    verification_method: str
+    compensation_policy: str
+    evidence: list[Evidence]
+    current_state: State
+    result: Any
+    replayed: bool
+    undoes: str | None
+    permitted: list[str]
+    prohibited: list[str]
+    intent: str = ""
+    effect: str = ""
+    key: str | None = None
+    confirms: str | None = None
+    after: list[str] = Field(default_factory=list)
+    attempts: int = 0
+    reason: str = ""
+    refusal: Refusal | None = None
+    gate: str | None = None
+    """The gate that it is waiting at."""
+    case: str | None = None
+    """Its open case."""
+    approved_by: str | None = None
+    result_problem: str = ""
+    """Why `result` isn't all that the tool returned, or isn't of its type."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.tool} (step {self.step}): {self._meaning()}"]
+        if self.refusal:
+            lines.append(
+                f"Refused ({self.refusal.code}): {_quoted(self.refusal.message)} {self.refusal.remedy}"
+            )
+        elif self.reason and self.current_state not in (State.COMMITTED, State.DISPATCHED):
+            lines.append(f"Reason: {_quoted(self.reason)}")
+        if self.result_problem:
+            label = "No result to show" if self.result is None else "Mind that"
+            too_large = self.effect == "read_only" and self.result is None
+            lines.append(f"{label}: {_quoted(self.result_problem)}" + " Ask for less at once." * too_large)
+        if self.result is not None:
+            lines.append(Pages(self.result).text())
+        elif self.provider_reference:
+            lines.append(f"Reference: {_quoted(self.provider_reference)}")
+        if self.expected_resolution_by:
+            lines.append(f"Expected to be known by {self.expected_resolution_by:%Y-%m-%d %H:%M:%S} UTC.")
+        lines.append(_next_actions(self))
+        return "\n".join(lines)
+
+    def _meaning(self) -> str:
+        if self.replayed and self.current_state is State.COMMITTED:
+            return "ALREADY DONE. NOTHING NEW HAPPENED: this is the first receipt, replayed."
+        if self.gate:
+            return f"NOT SENT YET. It is waiting for a person to approve {self.gate}."
+        return _MEANING[self.current_state]
+
+
+class GatedStep(Frozen):
+    step: str
+    tool: str
+    args: Message
+    residue: str | None = None
+    irreversible: bool = False
+    amount: Decimal | None = None
+    currency: str | None = None
+    alternate: int = 0
+    """As in an envelope."""
+    passed_by: str | None = None
+    """Why it needs no approval of its own, if it only waits behind the gate."""
+    amount_known: bool = True
+    """False if its amount depends on an earlier result."""
+
+
+class Gate(Frozen):
+    """An approval that a transaction is waiting for. `step` is None for the gate of a whole plan."""
+
+    id: str
+    step: str | None
+    intent: str
+    tenant: str | None
+    agent: str
+    goal: str
+    rule: str
+    role: str | None
+    steps: list[GatedStep]
+    residue: list[str]
+    earlier_denials: list[str]
+    opened_at: datetime
+    deadline: datetime
+    confirms: list[GatedStep] = Field(default_factory=list)
+    """The second phases of holds that have been made, which approving releases too."""
+    totals: dict[str, Decimal] = Field(default_factory=dict)
+    """The most that `steps` and `confirms` move, by currency, of the amounts that are known."""
+
+
+class Compensation(Frozen):
+    step: str
+    tool: str
+    """The compensation's name."""
+    undoes: str
+    residue: str | None = None
+    until: datetime | None = None
+    authority: str | None = None
+
+
+class Case(Frozen):
+    """Something that only a person, or later proof, can settle."""
+
+    id: str
+    step: str | None
+    intent: str
+    tenant: str | None
+    agent: str
+    kind: str
+    summary: str
+    tool: str
+    args: Message
+    key: str | None
+    amount: Decimal | None
+    currency: str | None
+    evidence: list[Evidence]
+    choices: list[str]
+    compensations: list[Compensation]
+    """Those that are still valid."""
+    role: str | None
+    raised: int
+    opened_at: datetime
+    deadline: datetime
+    needs: list[str] = Field(default_factory=list)
+    """The fields that the `result` of `executed` must have, since later steps take them. "" is any result."""
+
+
+class Summary(Frozen):
+    intent: str
+    status: Status
+    id: str | None = None
+    tenant: str | None = None
+    agent: str | None = None
+    goal: str = ""
+    reason: str = ""
+    """Why it turned back."""
+    created_at: datetime | None = None
+    ended_at: datetime | None = None
+    expires_at: datetime | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDINGS
+
+
+class Report(Summary):
+    """Where a transaction stands. As text, it is a brief for a model that takes the work over."""
+
+    receipts: list[Receipt] = Field(default_factory=list)
+    gates: list[Gate] = Field(default_factory=list)
+    cases: list[Case] = Field(default_factory=list)
+    residue: list[str] = Field(default_factory=list)
+    refusal: Refusal | None = None
+    permitted: list[str] = Field(default_factory=list)
+    prohibited: list[str] = Field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [f"Transaction {_quoted(self.intent)} is {self.status}."]
+        if self.refusal:
+            lines.append(
+                f"Refused ({self.refusal.code}): {_quoted(self.refusal.message)} {self.refusal.remedy}"
+            )
+        elif self.reason:
+            lines.append(f"Reason: {_quoted(self.reason)}")
+        groups: dict[str, list[Receipt]] = {}
+        for receipt in self.receipts:
+            if not (receipt.undoes or receipt.confirms) or receipt.case:
+                groups.setdefault(_HEADINGS[receipt.observed_status], []).append(receipt)
+        for heading, receipts in groups.items():
+            lines.append(f"{heading}:")
+            lines += [f"- and {len(receipts) - BRIEF_STEPS} before these"] * (len(receipts) > BRIEF_STEPS)
+            for each in receipts[-BRIEF_STEPS:]:
+                result = f" -> {brief(each.result)}" if each.result is not None else ""
+                if not result and each.reason and each.current_state is State.COMMITTED:
+                    result = f" (no result to show: {_quoted(each.reason)})"
+                lines.append(f"- {each.step}: {each.tool} {brief(each.args)}{result}")
+        awaited = [each.id for each in self.gates[:5]] + [each.id for each in self.cases[:5]]
+        lines += [f"Waiting for a person: {each}" for each in awaited]
+        lines += [f"Residue: {text}" for text in self.residue[:5]]
+        if self.permitted:
+            lines.append(_next_actions(self))
+        return "\n".join(lines)
+
+
+_UNKNOWN = "Unknown (may have happened; never repeat or undo these)"
+_HEADINGS = {
+    "executed": "Confirmed",
+    "unknown": _UNKNOWN,
+    "pending": _UNKNOWN,
+    "unsent": "Not sent yet",
+    "not_executed": "Did not happen",
+    "undone": "Undone",
+}
+
+
+class Event(Frozen):
+    """One line of a transaction's journal."""
+
+    at: datetime
+    kind: str
+    text: str
+    operation_id: str | None = None
+    step: str | None = None
+    tool: str | None = None
+
+
+class Inbox(Frozen):
+    """Open gates and cases, the earliest deadline first. Pass `next` as `after` for more."""
+
+    gates: list[Gate]
+    cases: list[Case]
+    next: str | None = None
+
+
+class TransactionPage(Frozen):
+    transactions: list[Summary]
+    next: str | None = None
+
+
+class Decided(Frozen):
+    """A decision that took effect. One that doesn't raises `Refused`."""
+
+    intent: str
+    tenant: str | None
+    status: Status
+
+
+class Filed(Frozen):
+    """A piece of evidence, safe in the ledger."""
+
+    id: str
+    received_at: datetime
+    outcome: str
+    key: str | None = None
+    reference: str | None = None
+    source: str | None = None
+    matched: bool = False
+    repeat: bool = False
+    intent: str | None = None
+
+
+class Unmatched(Frozen):
+    evidence: list[Filed]
+    next: str | None = None
+
+
+class Obstacle(Frozen):
+    step: str
+    tool: str
+    reason: str
+
+
+class UndoPreview(Frozen):
+    intent: str
+    transaction: str
+    """The `id` of the run that was previewed."""
+    step: str | None
+    compensations: list[Compensation]
+    """In the order that they would run."""
+    residue: list[str]
+    cannot: list[Obstacle]
+    relied_on_by: list[str]
+    """The intents of other transactions that were given one of these receipts."""
+    id: str | None = None
+    """Stands for all of the above. `undo(preview=)` is refused once any of it has changed."""
+
+
+class Envelope(Frozen):
+    """A step with its contract applied, before anything runs."""
+
+    step: str
+    tool: str
+    args: Message
+    effect: str
+    after: list[str]
+    alternate: int
+    """0 for the step itself, then 1 for its first `otherwise`."""
+    intent: str
+    operation_identity: str
+    authority: str
+    preconditions: str
+    idempotency: str
+    postconditions: str
+    verification: str
+    compensation: str
+    resolution_deadline: str
+    audit_evidence: str
+    escalation: str
+    gate: str | None
+    """`plan`, `step`, `standing` if a standing approval passes it, or None."""
+    residue: str | None
+    amount: Decimal | None
+    currency: str | None
+    forecast: str
+    """`send`, `read`, `replay`, `alternate`, `skip`, `unknown`, `rejected`, or the code of a refusal."""
+    reason: str = ""
+    result: Any = None
+
+
+class Preview(Frozen):
+    """What `check` and a dry run find. Nothing was claimed or sent."""
+
+    intent: str | None
+    goal: str
+    envelopes: list[Envelope]
+    approvals: list[str]
+    """A sentence for each gate that it would meet."""
+    residue: list[str]
+    """What would stay if the plan were undone."""
+    point_of_no_return: str | None
+    joins: Status | None = None
+    """The status of the transaction that has this intent already."""
+    refusal: Refusal | None = None
+
+
+class ToolInfo(Frozen):
+    name: str
+    description: str
+    effect: str
+    args_schema: Message
+    result_schema: Message
+    identity: list[str] | str | None
+    cosmetic: list[str]
+    gate: str | None
+    residue: str | None
+    can_retry: bool
+    """Whether an attempt with an unknown outcome can be followed by another."""
+    can_verify: bool
+    can_undo: bool
+    idempotency: str
+    verification: str
+    compensation: str
+    escalation: str
+    warnings: list[str]
+    paused: list[str]
+    """Which of the tool, its compensation and its confirm are paused."""
+    identity_for: float | None = None
+
+
+class Exposed(Frozen):
+    tool: str
+    currency: str | None
+    """None for effects that aren't money."""
+    age: str
+    count: int
+    amount: Decimal | None
+
+
+class Balance(Frozen):
+    """The three always add up to zero."""
+
+    currency: str
+    origin: Decimal
+    in_transit: Decimal
+    settled: Decimal
+
+
+class Exposure(Frozen):
+    in_transit: list[Exposed]
+    balances: list[Balance]
+
+
+class Stats(Frozen):
+    tools: int
+    tools_with_full_contract: int
+    operations: int
+    operations_with_full_contract: int
+    recoveries: dict[str, int]
+    """Operations by what they needed: `retry`, `reconciliation`, `alternate`, `compensation`, `review`."""
+    transactions: dict[str, int]
+    unresolved: dict[str, int]
+    """By age."""
+    oldest_unresolved_seconds: float | None
+    open_gates: int
+    open_cases: int
+    unmatched_evidence: int
+
+
+def _next_actions(of: Receipt | Report) -> str:
+    return f"Permitted: {', '.join(of.permitted)}. Prohibited: {', '.join(of.prohibited) or 'nothing'}."
+
+
+def _quoted(value: Any) -> str:
+    """As JSON, so that a provider's text can't pass for a line of ours."""
+    return clean(json.dumps(value, ensure_ascii=False), 400)

@@ -1,0 +1,134 @@
+"""What a plan would do: admission carried as far as it goes, on facts that are then thrown away."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from counterfoil.core.admission import identity
+from counterfoil.core.admission.plans import Draft, add_ways, bind_step
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.readiness import prepared
+from counterfoil.core.review.gates import open_plan_gate, rule_of, take_standing
+from counterfoil.model.errors import Refused
+from counterfoil.model.records import Op, Terms
+from counterfoil.model.reports import Envelope, Preview
+from counterfoil.model.values import masked, span
+from counterfoil.views import phrases
+
+
+class Trial(NamedTuple):
+    """What a dry run found out about one way of doing a step."""
+
+    terms: Terms | None = None
+    forecast: str = ""
+    reason: str = ""
+    result: Any = None
+    secrets: tuple[str, ...] = ()
+
+
+def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], Trial]) -> Preview:
+    add_ways(f, drafts)
+    refusals: dict[str, Refused] = {}
+    for step in f.steps:
+        try:
+            bind_step(f, step)
+        except Refused as refused:
+            refusals[f.current(step).id] = refused._at(step)
+    open_plan_gate(f)
+    for op in list(f.ops.values()):
+        trial = trials.get((op.step, op.way), Trial())
+        if trial.terms and not op.terms.final:
+            try:
+                identity.bind(f, prepared(f, op, trial.terms))
+            except Refused as refused:
+                refusals[op.id] = refused._at(op.step)
+        f.put(op, terms=f.ops[op.id].terms.hiding(trial.secrets))
+
+    used: dict[str, Decimal] = {}
+    envelopes = [
+        _envelope(f, op, trials.get((op.step, op.way), Trial()), refusals.get(op.id), used)
+        for op in f.ops.values()
+    ]
+    effects = [each for each in envelopes if each.forecast not in ("replay", "skip")]
+    gates = [f"the plan: {f.gates[f.tx.plan_gate].summary}"] if f.tx.plan_gate else []
+    gates += [f"step {each.step}: {each.authority}" for each in effects if each.gate == "step"]
+    return Preview(
+        intent=f.tx.intent or None,
+        goal=f.tx.goal,
+        envelopes=envelopes,
+        approvals=gates,
+        residue=list(dict.fromkeys(each.residue for each in effects if each.residue)),
+        point_of_no_return=next(
+            (each.step for each in effects if f.rules.catalog[each.tool].contract.is_final), None
+        ),
+        refusal=next((each.refusal for each in refusals.values()), None),
+    )
+
+
+def _envelope(f: Facts, op: Op, trial: Trial, refused: Refused | None, used: dict[str, Decimal]) -> Envelope:
+    contract, handler = op.contract, f.rules.catalog[op.tool]
+    gate, authority = _gate(f, op, used)
+    forecast, reason = _forecast(op, trial, refused)
+
+    def hook(name: str) -> str:
+        return handler.name_of(name) if name in handler.hooks else "none"
+
+    spec = ", ".join(contract.identity) if isinstance(contract.identity, tuple) else "its arguments"
+    pending = "none: it only reads" if op.is_read else f"{op.name}({spec}), once its arguments are known"
+    return Envelope(
+        step=op.step,
+        tool=op.name,
+        args=op.terms.shown,
+        effect=contract.effect,
+        after=list(op.after),
+        alternate=op.way,
+        intent=handler.description.partition("\n")[0] or op.name,
+        operation_identity=op.terms.business or pending,
+        authority=authority,
+        preconditions=hook("precondition"),
+        idempotency=phrases.idempotency(contract),
+        postconditions=hook("postcondition"),
+        verification=phrases.verification(contract),
+        compensation=phrases.compensation(contract),
+        resolution_deadline=f"{span(contract.resolve_within)} after its outcome becomes unknown",
+        audit_evidence="its arguments, each attempt and its answer"
+        + ", each lookup" * contract.has_lookup
+        + ", what its checks return" * (contract.precondition or contract.postcondition)
+        + ", its approval" * (gate is not None),
+        escalation=phrases.escalation(contract),
+        gate=gate,
+        residue=contract.residue,
+        **op.terms.price,
+        forecast=forecast,
+        reason=masked(reason, op.terms.secrets),
+        result=masked(trial.result, op.terms.secrets),
+    )
+
+
+def _forecast(op: Op, trial: Trial, refused: Refused | None) -> tuple[str, str]:
+    if refused:
+        return refused.code, refused.message
+    if op.replays:
+        return "replay", f"already done by {op.replays}; nothing would be sent"
+    if op.superseded:
+        return "skip", op.reason
+    if trial.forecast:
+        return trial.forecast, trial.reason
+    return "alternate" if op.way else "read" if op.is_read else "send", trial.reason
+
+
+def _gate(f: Facts, op: Op, used: dict[str, Decimal]) -> tuple[str | None, str]:
+    level = op.contract.gate
+    if level is None or op.replays:
+        return None, "none needed"
+    person = op.terms.authority or ("any approver" if op.terms.priced else "an approver")
+    if op.gate:
+        return "plan", f"{person} approves the plan, since {rule_of(op, level)}"
+    if level == "plan" and op.terms.priced and (standing := take_standing(f, op, used)):
+        return "standing", standing._label
+    when = (
+        ""
+        if op.terms.priced
+        else " once its amount is known" + ", unless a standing approval passes it" * (level == "plan")
+    )
+    return "step", f"{person} approves it{when}, since {rule_of(op, level)}"

@@ -1,0 +1,115 @@
+"""A contract in words, the same in receipts, envelopes and the list of tools."""
+
+from decimal import Decimal
+
+from counterfoil.authoring.catalog import Handler
+from counterfoil.model.contract import Contract
+from counterfoil.model.reports import Case, Envelope, Gate, GatedStep, ToolInfo
+from counterfoil.model.values import FOREVER_SECONDS, span
+
+
+def idempotency(contract: Contract) -> str:
+    if contract.effect == "read_only":
+        return "safe to repeat"
+    if contract.dedupes_for is not None:
+        return f"the provider honours its key for {span(contract.dedupes_for)}"
+    if contract.lag is not None:
+        return "sent again only once a lookup proves that it didn't happen"
+    return "never sent again after an unknown outcome"
+
+
+def verification(contract: Contract) -> str:
+    if contract.effect == "read_only":
+        return "its response"
+    if contract.lag is not None:
+        return f"its response, or a lookup that is exact after {span(contract.lag)}"
+    if contract.has_lookup:
+        return "its response, or a lookup that can show it but never rule it out"
+    if contract.dedupes_for is not None:
+        return "its response, or that of a resend under its key"
+    return "its response, or else evidence or a person"
+
+
+def compensation(contract: Contract) -> str:
+    undo = contract.undo
+    if undo is None:
+        said = {"read_only": "nothing to undo", "idempotent": "never undone"}.get(
+            contract.effect, "can't be undone"
+        )
+        return f"{said}; leaves: {contract.residue}" if contract.residue else said
+    parts = [undo.name + (f", within {span(undo.within)}" if undo.within is not None else "")]
+    parts += [f"needs {undo.authority}"] * bool(undo.authority)
+    parts += [f"leaves: {undo.residue}" if undo.residue else "leaves nothing"]
+    if confirm := contract.confirm:
+        parts += [f"after {confirm.name}, " + (confirm.undo.name if confirm.undo else "it can't be undone")]
+    return "; ".join(parts)
+
+
+def escalation(contract: Contract) -> str:
+    endings = f"; endings: {', '.join(contract.outcomes)}" if contract.outcomes else ""
+    return f"a case for {contract.escalate_to or 'any approver'}{endings}"
+
+
+def money(of: GatedStep | Case | Envelope) -> str | None:
+    return None if of.amount is None else f"{of.amount:,f} {of.currency}"
+
+
+def total(of: Gate) -> str | None:
+    known, varies = all(each.amount_known for each in of.steps), any(each.alternate for each in of.steps)
+    return sums(of.totals, known=known, varies=varies)
+
+
+def sums(totals: dict[str, Decimal], *, known: bool, varies: bool) -> str | None:
+    parts = [f"{amount:,f} {currency}" for currency, amount in totals.items()]
+    parts += ["an amount that depends on earlier steps"] * (not known)
+    return "at most " * (varies and known and bool(totals)) + " and ".join(parts) or None
+
+
+def needed(of: Case) -> str | None:
+    fields = ", ".join(filter(None, of.needs))
+    return f"a result{f' that has {fields}' if fields else ''}, which later steps take" if of.needs else None
+
+
+def is_complete(contract: Contract) -> bool:
+    """Whether every unknown outcome can be settled without a person."""
+    forever = (contract.dedupes_for or 0) >= FOREVER_SECONDS
+    both = contract.dedupes_for is not None and (
+        contract.has_lookup or forever or contract.effect == "idempotent"
+    )
+    return contract.effect == "read_only" or contract.lag is not None or both
+
+
+def describe(handler: Handler, parts: list[Handler], paused: list[str]) -> ToolInfo:
+    """`parts` are its compensation and its confirm."""
+    contract = handler.contract
+    reads = contract.effect == "read_only"
+    warnings = [
+        f"Nothing outside can verify {each.contract.name}: give it a lookup."
+        for each in (handler, *parts)
+        if not each.contract.has_lookup and not reads
+    ]
+    if contract.confirm and not contract.confirm.undo:
+        warnings.append(
+            f"Nothing can undo {contract.confirm.name}: give it a compensation, or {contract.name} a gate."
+        )
+    return ToolInfo(
+        name=handler.key,
+        description=handler.description,
+        effect=contract.effect,
+        args_schema=handler.signature.args_schema,
+        result_schema=handler.signature.returns.schema,
+        identity=list(contract.identity) if isinstance(contract.identity, tuple) else contract.identity,
+        identity_for=contract.identity_for,
+        cosmetic=list(contract.cosmetic),
+        gate=contract.gate,
+        residue=contract.residue,
+        can_retry=reads or contract.dedupes_for is not None or contract.lag is not None,
+        can_verify=reads or contract.has_lookup,
+        can_undo=contract.undo is not None,
+        idempotency=idempotency(contract),
+        verification=verification(contract),
+        compensation=compensation(contract),
+        escalation=escalation(contract),
+        warnings=warnings,
+        paused=[each.contract.name for each in (handler, *parts) if each.contract.name in paused],
+    )

@@ -1,0 +1,243 @@
+"""From the ledger's records to what clients see. Secrets stop here."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import islice
+
+from counterfoil.core.facts import Facts
+from counterfoil.core.review.cases import choices, needs
+from counterfoil.core.undo import preview_id, relying_on, undo_scope
+from counterfoil.model import limits
+from counterfoil.model.records import CaseRecord, Op, Tx
+from counterfoil.model.reports import Case, Compensation, Evidence, Obstacle, Receipt, Summary, UndoPreview
+from counterfoil.model.states import AT_REST, State
+from counterfoil.model.values import Frozen, Message, digest, masked, moment, size
+from counterfoil.views import phrases
+from counterfoil.views.tickets import ticket
+
+MOST_COMPENSATIONS = 50
+
+Cursor = tuple[int, str]
+_SECTIONS = ("gates", "cases", "receipts")
+
+
+def summary(tx: Tx) -> Summary:
+    return Summary(
+        id=tx.id,
+        intent=tx.intent,
+        tenant=tx.tenant,
+        agent=tx.agent,
+        goal=tx.goal,
+        status=tx.status,
+        reason=tx.turn.reason if tx.turn else f"Closed by {tx.halted_by}." if tx.halted_by else "",
+        created_at=moment(tx.created_at),
+        ended_at=_when(tx.ended_at),
+        expires_at=None if tx.sealed or not tx.forward else _when(tx.expires_at),
+    )
+
+
+def report_page(f: Facts, after: Cursor | None = None, most_bytes: int = limits.PAGE_BYTES) -> Message:
+    """A report as JSON. If it has a `next`, the rest of its lists follow from there."""
+    permitted, prohibited = _next_for_transaction(f)
+    page: Message = summary(f.tx).model_dump(mode="json") | {section: [] for section in _SECTIONS}
+    page |= {"residue": residue(f), "permitted": permitted, "prohibited": prohibited}
+    page["refusal"] = f.tx.refusal and f.tx.refusal.model_dump()
+    last = after
+    for cursor, item in _items(f, after or (0, "")):
+        plain = item.model_dump(mode="json")
+        most_bytes -= size(plain)
+        if most_bytes < 0 and last != after:
+            return page | {"next": last}
+        page[_SECTIONS[cursor[0]]].append(plain)
+        last = cursor
+    return page
+
+
+def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
+    """`repeated` says that the caller asked for something that it had asked for before."""
+    if op.replays and op.state is State.COMMITTED and _first_is_gone(f, op):
+        op = op.but(
+            state=State.COMPENSATED, reason=f"{op.replays}, whose receipt this replayed, has been undone"
+        )
+    contract, secrets = op.contract, op.terms.secrets
+    permitted, prohibited = _next_for(f, op)
+    expected = op.deadline + contract.resolve_within if op.state is State.DISPATCHED else None
+    gate = f.tx.plan_gate if f.tx.plan_gate in f.open_gates and not op.is_read else op.gate
+    return Receipt(
+        operation_id=op.id,
+        intent=f.tx.intent,
+        step=op.step,
+        tool=op.name,
+        effect=contract.effect,
+        args=op.terms.shown,
+        business_intent=op.terms.business or f.tx.intent,
+        request_hash=digest(op.tool, op.terms.material or op.key),
+        key=op.key,
+        provider_reference=masked(op.reference, secrets),
+        requested_at=moment(op.first_sent or op.created_at),
+        confirmed_at=_when(op.confirmed_at),
+        expected_resolution_by=None
+        if op.state in AT_REST and not op.doubts
+        else _when(op.resolve_by or expected),
+        observed_status=_observed(f, op),
+        verification_method=op.method or ("lookup" if contract.has_lookup else "response"),
+        compensation_policy=phrases.compensation(contract),
+        evidence=_evidence(op),
+        current_state=op.state,
+        result=masked(op.result, secrets),
+        result_problem=op.result_problem,
+        replayed=op.state is State.COMMITTED and (repeated or op.replays is not None),
+        undoes=op.parent if op.role in ("undo", "fix") else None,
+        confirms=op.parent if op.role == "confirm" else None,
+        permitted=permitted,
+        prohibited=prohibited,
+        after=list(op.after),
+        attempts=op.attempt,
+        reason=op.reason,
+        refusal=op.refusal,
+        gate=gate if gate in f.open_gates else None,
+        case=op.case if op.case in f.open_cases else None,
+        approved_by=op.approved_by,
+    )
+
+
+def case(f: Facts, record: CaseRecord) -> Case:
+    op = f.ops[record.op or ""]
+    undos = f.children_of(op, "undo")
+    valid = (
+        each
+        for each in reversed(f.ops.values())
+        if each.role == "step"
+        and (each.stands or each.strays)
+        and each.undo
+        and (each.undo_by or f.now + 1) > f.now
+    )
+    return Case(
+        id=record.id,
+        step=record.step,
+        intent=f.tx.intent,
+        tenant=f.tx.tenant,
+        agent=op.agent,
+        kind=record.kind,
+        summary=record.summary,
+        tool=op.name,
+        args=op.terms.shown,
+        key=op.key,
+        **op.terms.price,
+        evidence=_evidence(op) + (_evidence(undos[-1]) if undos else []),
+        choices=choices(f, record),
+        needs=needs(f, record),
+        compensations=[_compensation(each) for each in islice(valid, MOST_COMPENSATIONS)],
+        role=record.role,
+        raised=record.raised,
+        opened_at=moment(record.opened_at),
+        deadline=moment(record.due_at),
+    )
+
+
+def undo_preview(f: Facts, step: str | None) -> UndoPreview:
+    can, cannot = undo_scope(f, step)
+    others = (tx.intent for tx in relying_on(f, can))
+    return UndoPreview(
+        id=preview_id(f, can, cannot),
+        intent=f.tx.intent,
+        transaction=f.tx.id,
+        step=step,
+        compensations=[_compensation(op) for op in can],
+        residue=list(dict.fromkeys(op.undo.residue for op in can if op.undo and op.undo.residue)),
+        cannot=[Obstacle(step=op.step, tool=op.name, reason=why) for op, why in cannot],
+        relied_on_by=list(dict.fromkeys(others))[: limits.PAGE_ROWS],
+    )
+
+
+def residue(f: Facts) -> list[str]:
+    """What stays of the steps that were undone, or that would have been if they could."""
+    if f.tx.forward and f.tx.plan_hash:
+        return []
+    left = (
+        op.undo.residue if op.state is State.COMPENSATED and op.undo else
+        op.contract.residue if op.stands and not op.undo and f.tx.turn and f.tx.turn.scope is None else
+        None
+        for op in f.ops.values()
+        if op.role == "step"
+    )  # fmt: skip
+    return list(dict.fromkeys(filter(None, left)))
+
+
+def is_shown(op: Op) -> bool:
+    """Alternates that were never taken have no receipt."""
+    return op.started or op.way == 0 or op.replays is not None
+
+
+def _items(f: Facts, after: Cursor) -> Iterator[tuple[Cursor, Frozen]]:
+    for each in sorted(f.open_gates):
+        if (0, each) > after:
+            yield (0, each), ticket(f, f.gates[each])
+    for each in sorted(f.open_cases):
+        if (1, each) > after:
+            yield (1, each), case(f, f.cases[each])
+    for op in f.ops.values():
+        if (cursor := (2, f"{op.seq:09}")) > after and is_shown(op):
+            yield cursor, receipt(f, op)
+
+
+def _first_is_gone(f: Facts, op: Op) -> bool:
+    first = f.ops.get(op.replays or "")
+    return (first.state if first else f.shared.state_of(op.replays or "")) == State.COMPENSATED
+
+
+def _observed(f: Facts, op: Op) -> str:
+    if op.doubts or (op.case in f.open_cases and f.cases[op.case].kind == "reversed"):
+        return "pending" if op.pending else "unknown"
+    if op.state is State.COMPENSATED:
+        return "undone"
+    if op.state is State.PREPARED:
+        return "unsent"
+    return (
+        "executed"
+        if (op.confirmed_at is not None and op.state is not State.REJECTED) or op.strays
+        else "not_executed"
+    )
+
+
+def _next_for(f: Facts, op: Op) -> tuple[list[str], list[str]]:
+    if op.state is State.COMMITTED and f.tx.turn and f.tx.ended_at is None:
+        return ["wait"], ["continue", "repeat", "undo"]
+    if op.state is State.COMMITTED:
+        return ["continue"], [] if op.is_read else ["repeat"]
+    if op.state in (State.REJECTED, State.COMPENSATED):
+        going = f.tx.forward and not f.tx.sealed
+        return (["try_another_way", "abort"] if going else ["report_failure"]), ["assume_success"]
+    waiting = ["report_to_person"] if op.state is State.CLOSED else ["wait"]
+    return waiting, ["repeat", "undo", "assume_success", "assume_failure"]
+
+
+def _next_for_transaction(f: Facts) -> tuple[list[str], list[str]]:
+    if f.tx.ended_at is not None:
+        return ["report"], ["call", "repeat"]
+    if f.tx.forward and not f.tx.sealed:
+        return ["call", "commit", "abort", "wait"], ["repeat", "undo"]
+    return ["wait", *(["cancel"] if f.tx.forward else [])], ["call", "repeat", "undo"]
+
+
+def _compensation(op: Op) -> Compensation:
+    assert op.undo
+    return Compensation(
+        step=op.step,
+        tool=op.undo.name,
+        undoes=op.id,
+        residue=op.undo.residue,
+        until=_when(op.undo_by),
+        authority=op.undo.authority,
+    )
+
+
+def _evidence(op: Op) -> list[Evidence]:
+    return [
+        Evidence.model_validate(masked(proof.__dict__, op.terms.secrets) | {"at": moment(proof.at)})
+        for proof in op.evidence
+    ]
+
+
+def _when(at: float | None) -> datetime | None:
+    return None if at is None else moment(at)

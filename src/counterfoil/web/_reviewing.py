@@ -1,0 +1,66 @@
+"""What one reviewer may see and decide. The page and the API both go through here."""
+
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from counterfoil.client.client import Client
+from counterfoil.model.errors import Refused
+from counterfoil.model.reports import Case, Decided, Gate, Report
+from counterfoil.model.values import Frozen
+from counterfoil.web._people import Reviewer
+
+Kind = Literal["gate", "case"]
+
+
+class Decision(Frozen):
+    choice: str
+    by: str | None
+    note: str
+    at: datetime
+
+
+class Awaited(NamedTuple):
+    item: Gate | Case
+    decision: Decision | None
+
+
+class Desk:
+    def __init__(self, client: Client, reviewer: Reviewer) -> None:
+        self.reviewer = reviewer
+        self.client = client.acting_as(reviewer.name, reviewer.tenant)._for_person(reviewer.roles)
+
+    def within(self, tenant: str | None) -> Client:
+        """A client for one tenant's transactions."""
+        own = self.reviewer.tenant
+        if own is not None and tenant and tenant != own:
+            raise Refused(
+                "not_allowed", f"You review only for {own!r}.", "Ask one of that tenant's reviewers."
+            )
+        return self.client.acting_as(self.reviewer.name, own or tenant or None)._for_person(
+            self.reviewer.roles
+        )
+
+    async def awaited(self, kind: Kind, name: str) -> Awaited:
+        found = await self.client._line.ask("awaited", kind=kind, name=name)
+        item = Gate.model_validate(found["item"]) if kind == "gate" else Case.model_validate(found["item"])
+        return Awaited(item, found["decision"] and Decision.model_validate(found["decision"]))
+
+    async def decide(self, gate: str, verb: Literal["approve", "deny"], note: str) -> Decided:
+        decide = self.client.approve if verb == "approve" else self.client.deny
+        return await decide(gate, by=self.reviewer.name, note=note, signing_key=self.reviewer.signing_key)
+
+    async def resolve(self, case: str, choice: str, note: str, result: Any) -> Decided:
+        return await self.client.resolve(
+            case,
+            choice,
+            by=self.reviewer.name,
+            note=note,
+            result=result,
+            signing_key=self.reviewer.signing_key,
+        )
+
+    async def undo(
+        self, intent: str, tenant: str | None, step: str | None, note: str, run: str, preview: str | None
+    ) -> Report:
+        name, key = self.reviewer.name, self.reviewer.signing_key
+        return await (await self.within(tenant)._undo(intent, run, step, preview, name, note, key)).report()

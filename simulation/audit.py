@@ -37,10 +37,16 @@ def _every_effect_is_known(checks: Checks) -> None:
         op = mirror.ops[effect.op.id]
         if op.state is State.CLOSED:
             continue
-        count = sum(each.happened for each in providers.under(op.key))
-        known = len(op.seen) >= count and (count < 2 or op.id in reviewed)
-        checks.require(known, "second look", f"{op.name} has {count} effects, and the ledger saw {op.seen}")
-        if effect.state == "reversed" and op.state is State.COMMITTED and op.reference in (None, effect.id):
+        count = sum(each.happened for each in providers.under(op.binding.key))
+        known = len(op.outcome.seen) >= count and (count < 2 or op.id in reviewed)
+        checks.require(
+            known, "second look", f"{op.name} has {count} effects, and the ledger saw {op.outcome.seen}"
+        )
+        if (
+            effect.state == "reversed"
+            and op.state is State.COMMITTED
+            and op.outcome.reference in (None, effect.id)
+        ):
             checks.require(op.id in reviewed, "evidence", f"{effect.id} was reversed, and no case says so")
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import counterfoil as cf
 from counterfoil.authoring.catalog import Handler
-from counterfoil.model.records import Awaited, CaseRecord, Op, Tx
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Awaited, CaseRecord, Tx
 from counterfoil.model.states import ENDINGS, Status
 from counterfoil.model.states import State as S
 from counterfoil.model.values import Message
@@ -57,7 +58,7 @@ class Checks:
         op, name = self.mirror.ops.get(sent.id), handler.contract.name
         if op is None and handler.contract.effect == "read_only":
             return None  # A dry run reads.
-        if op is None or op.attempt < sent.attempt or op.key != sent.key:
+        if op is None or op.attempts.count < sent.attempt or op.binding.key != sent.key:
             return self.world.breach("P2", f"{name} left with no claim in the ledger")
         self.require((op.id, sent.attempt) not in self._left, "P2", f"{name} left twice on one claim")
         self._left.add((op.id, sent.attempt))
@@ -71,17 +72,19 @@ class Checks:
             target = self.providers.target(sent)
             self.require(target, "P3", f"{name} was sent for an effect that never happened")
         if name == "unpost":
-            self.require(op.approved_by == "dana", "P6", "unpost was sent without the role that it needs")
+            self.require(op.approval.by == "dana", "P6", "unpost was sent without the role that it needs")
 
     def _approved(self, handler: Handler, sent: cf.Operation, op: Op) -> None:
         name, contract = handler.key, handler.contract
         if contract.effect != "irreversible" and not contract.residue:
             return
-        gate, at = self.approvals.get(op.gate or "", (None, 0.0))
+        gate, at = self.approvals.get(op.approval.gate or "", (None, 0.0))
         if gate is None:
             own = [each for each in self.mirror.ops_of(self.mirror.tx_of(op.id)) if each.tool == name]
-            cents = sum(each.terms.shown["cents"] for each in own if each.attempt and not each.gate)
-            standing = name in tools.STANDING_TOOLS and cents <= tools.STANDING_CENTS and not op.gate
+            cents = sum(
+                each.terms.shown["cents"] for each in own if each.attempts.count and not each.approval.gate
+            )
+            standing = name in tools.STANDING_TOOLS and cents <= tools.STANDING_CENTS and not op.approval.gate
             return self.require(standing, "P5", f"{name} was sent with no approval")
         shown = [(step.tool, step.args["item"].lower(), step.args["cents"]) for step in gate.steps]
         self.require(
@@ -137,11 +140,11 @@ class Checks:
             self._narrate(worker, stored)
             for op in stored.ops:
                 old = before[op.id]
-                if old is None and op.role == "step" and op.request != "retry":
+                if old is None and op.role == "step" and op.place.request != "retry":
                     self.require(
                         op.agent not in tx.former_agents, "P6", "an agent added a step after a handoff"
                     )
-                if op.attempt > (old.attempt if old else 0):
+                if op.attempts.count > (old.attempts.count if old else 0):
                     self._claimed(tx, op)
                 if (old is None or old.state is not op.state) and not op.is_read and self.is_honest(op):
                     self._moved(op)
@@ -152,12 +155,12 @@ class Checks:
         reached = self.world.reached
         for entry in stored.entries:
             op = self.mirror.ops[entry.op] if entry.op else None
-            about = f" {op.step}/{op.name} {(op.key or '')[-4:]}" if op else ""
+            about = f" {op.step}/{op.name} {(op.binding.key or '')[-4:]}" if op else ""
             self.world.say(worker, f"{stored.tx.workflow}{about} {entry.kind} {entry.text}")
             if entry.kind in _COUNTED:
                 reached[entry.kind.replace("_", " ")] += 1
             elif entry.kind == "COMMITTED" and op:
-                reached["replay" if op.replays else f"{op.role} committed"] += 1
+                reached["replay" if op.binding.replays else f"{op.role} committed"] += 1
             elif entry.kind == "turned_back" and "expired" in entry.text:
                 reached["expiry"] += 1
             elif entry.kind == "ended":
@@ -169,48 +172,58 @@ class Checks:
             each.tenant != tx.tenant for each in self.mirror.txs.values()
         )
         self.world.reached["parallel sends"] += sum(each.state is S.DISPATCHED for each in own) > 1
-        if op.role in ("step", "confirm") and op.doubts == (op.attempt,):
+        if op.role in ("step", "confirm") and op.doubt.attempts == (op.attempts.count,):
             self.require(tx.forward, "direction", f"{op.name} was claimed after the transaction turned back")
         if op.tool.partition(".")[0] == "reserve" and tx.ended_at is None:
             self.world.reached["lock taken"] += 1
             holder = self._locks.setdefault(tx.tenant, tx.id)
             self.require(holder == tx.id, "locks", "two unfinished transactions have used one lock")
         steps = [each for each in own if each.role == "step"]
-        if op.role == "step" and op.attempt == 1 and tx.plan_hash:
-            self.world.reached["pivot"] += any(each.is_final and each.step in op.after for each in steps)
-            done = {each.step for each in steps if each.confirmed_at is not None}
-            self.require(done >= {*op.after}, "order", f"{op.step} was sent before the steps that it follows")
+        if op.role == "step" and op.attempts.count == 1 and tx.plan_hash:
+            self.world.reached["pivot"] += any(
+                each.is_final and each.step in op.place.after for each in steps
+            )
+            done = {each.step for each in steps if each.outcome.confirmed_at is not None}
+            self.require(
+                done >= {*op.place.after}, "order", f"{op.step} was sent before the steps that it follows"
+            )
         parent = self.mirror.ops[op.parent] if op.parent else None
-        if op.role == "undo" and parent and not parent.failed and all(map(self.is_honest, own)):
+        if op.role == "undo" and parent and not parent.outcome.failed and all(map(self.is_honest, own)):
             final = [
-                each.key for each in steps if each.contract.effect == "irreversible" and not each.replays
+                each.binding.key
+                for each in steps
+                if each.contract.effect == "irreversible" and not each.binding.replays
             ]
             past = any(each.state == "live" for key in final for each in self.providers.under(key))
-            self.require(op.approved_by or not past, "order", f"{op.name} ran past the point of no return")
+            self.require(op.approval.by or not past, "order", f"{op.name} ran past the point of no return")
             for other in (each for each in steps if each.state is not S.CLOSED):
-                flying = other.key in self.providers.flying and other.in_doubt
+                flying = other.binding.key in self.providers.flying and other.in_doubt
                 self.require(not flying, "P3", f"{op.name} was sent while {other.name} could still land")
-                follows = parent.step in other.after and other.undo and not other.replays
-                stands = follows and other.state is S.COMMITTED and not (other.undo_by or other.failed)
+                follows = parent.step in other.place.after and other.undo and not other.binding.replays
+                stands = (
+                    follows and other.state is S.COMMITTED and not (other.undo_by or other.outcome.failed)
+                )
                 self.require(not stands, "order", f"{parent.name} was undone before {other.name}")
 
     def _moved(self, op: Op) -> None:
-        effects = self.providers.under(op.key)
+        effects = self.providers.under(op.binding.key)
         if op.state in (S.COMMITTING, S.COMMITTED):
             happened = [each for each in effects if each.happened]
-            self.require(happened and op.evidence, "P2", f"{op.name} is {op.state}, but never happened")
-            if op.replays:
+            self.require(
+                happened and op.outcome.evidence, "P2", f"{op.name} is {op.state}, but never happened"
+            )
+            if op.binding.replays:
                 stands = any(each.state != "undone" for each in happened)
                 self.require(stands, "P2", f"{op.name} replays the receipt of an effect that is undone")
             elif op.state is S.COMMITTED:
                 wrong = any(each.wrong for each in happened)
                 self.require(not wrong, "P2", f"{op.name} committed wrong data")
-        elif op.state in (S.REJECTED, S.NOT_EXECUTED, S.COMPENSATED) and not op.replays:
+        elif op.state in (S.REJECTED, S.NOT_EXECUTED, S.COMPENSATED) and not op.binding.replays:
             landed = op.role != "confirm" or op.state is not S.COMPENSATED
             landed = landed and any(each.state in ("live", "pending") for each in effects)
             self.require(not landed, "P3", f"{op.name} is {op.state}, but its effect is there")
             if op.state is not S.COMPENSATED:
-                flying = op.key in self.providers.flying
+                flying = op.binding.key in self.providers.flying
                 self.require(not flying, "P3", f"{op.name} is {op.state}, but a request can still land")
 
     def _ended(self, tx: Tx) -> None:
@@ -223,9 +236,9 @@ class Checks:
             return self.require(named, "P4", f"{tx.intent} was closed by nobody")
         steps = [op for op in self.mirror.ops_of(tx) if op.role == "step" and not op.is_read]
         for op in filter(self.is_honest, steps):
-            effects = self.providers.under(op.key)
+            effects = self.providers.under(op.binding.key)
             if tx.status is not Status.COMMITTED:
-                stays = op.replays or op.contract.effect == "idempotent"
+                stays = op.binding.replays or op.contract.effect == "idempotent"
                 orphans = [each.id for each in effects if each.state in ("live", "pending") and not stays]
                 self.require(not orphans, "P4", f"{tx.intent} is {tx.status}, but {orphans} stand")
             elif op.state is S.COMMITTED:

@@ -4,7 +4,8 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import counterfoil as cf
-from counterfoil.model.records import CaseRecord, Op
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import CaseRecord
 from simulation.mirror import Stored
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class Decisions:
     def sent(self, op: Op, sent: cf.Operation) -> None:
         """A write that waited behind a gate is on a ticket that was approved, and within its total."""
         tx = self._mirror.tx_of(op.id)
-        if op.is_read or op.request == "retry" or not tx.plan_hash:
+        if op.is_read or op.place.request == "retry" or not tx.plan_hash:
             return
         tickets = [
             gate for gate, _ in self._checks.approvals.values() if self._mirror.owners[gate.id] == tx.id
@@ -33,7 +34,11 @@ class Decisions:
             if own
             in [(each.step, each.tool, each.args["item"].lower(), each.args["cents"]) for each in gate.steps]
         ]
-        gates = [self._mirror.gate(each.gate) for each in self._mirror.ops_of(tx) if each.step in op.after]
+        gates = [
+            self._mirror.gate(each.approval.gate)
+            for each in self._mirror.ops_of(tx)
+            if each.step in op.place.after
+        ]
         follows = any(
             gate and gate.step and gate.decision and gate.decision.choice == "approve" for gate in gates
         )
@@ -57,7 +62,7 @@ class Decisions:
                 case.decision and case.decision.by and not self._mirror.awaited.get(case.id, case).decision
             )
             if chosen and isinstance(case, CaseRecord) and case.kind in ("duplicate", "late_effect"):
-                surplus = [each.reference for each in self._mirror.ops[case.op or ""].strays]
+                surplus = [each.reference for each in self._mirror.ops[case.op or ""].outcome.surplus_effects]
                 unseen = [each for each in surplus if each and each not in case.summary]
                 self._checks.require(
                     not unseen, "P8", f"a choice settled {unseen}, which its case didn't show"

@@ -3,7 +3,8 @@
 from typing import get_args
 
 from counterfoil.authoring.catalog import CHOICES
-from counterfoil.model.records import CaseKind, Role
+from counterfoil.model.op_record import Role
+from counterfoil.model.records import CaseKind
 from counterfoil.model.states import ENDINGS
 from simulation.providers import FAULTS
 from simulation.workers import TEMPORAL_TROUBLE

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from counterfoil.core.facts import Facts
-from counterfoil.model.records import Awaited, CaseRecord, Entry, GateRecord, Op, Tx
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Awaited, CaseRecord, Entry, GateRecord, Tx
 
 
 class Stored(NamedTuple):

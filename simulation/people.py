@@ -32,9 +32,9 @@ class People:
     def _undo_by_hand(self, name: str) -> None:
         """At the moment that the decision is stored, so that what the person says is true."""
         op = self._mirror.ops[name]
-        strays = [each.reference for each in op.strays]
-        for effect in self._providers.under(op.key):
-            if effect.state == "live" and (effect.id in strays or not op.resume):
+        strays = [each.reference for each in op.outcome.surplus_effects]
+        for effect in self._providers.under(op.binding.key):
+            if effect.state == "live" and (effect.id in strays or not op.outcome.resume_state):
                 effect.state = "undone"
 
     async def _find(self, name: str) -> Any:
@@ -78,12 +78,14 @@ class People:
         assert isinstance(record, CaseRecord)
         if (
             record.kind == "unknown"
-            and (op := self._mirror.ops[record.op or ""]).blocked
+            and (op := self._mirror.ops[record.op or ""]).review.blocked
             and world.chance(0.7)
         ):
             await asyncio.sleep(world.pause(5, 30))
-            effects = self._providers.under(op.key)
-            if not (op.key in self._providers.flying or any(each.state == "pending" for each in effects)):
+            effects = self._providers.under(op.binding.key)
+            if not (
+                op.binding.key in self._providers.flying or any(each.state == "pending" for each in effects)
+            ):
                 truth = "executed" if any(each.happened for each in effects) else "not_executed"
                 world.reached["closed case taken up"] += 1
                 await self._decide(tx, "resolve", {"case": name, "as": truth, "by": "dana"})

@@ -14,7 +14,8 @@ from counterfoil.core.lifecycle.reconcile import reconcile
 from counterfoil.engine.actions import perform, send  # noqa: F401
 from counterfoil.engine.requests import dispatch  # noqa: F401 (patches reach only what is loaded)
 from counterfoil.ledger.tables import cases
-from counterfoil.model.records import Finding, Op, Tx
+from counterfoil.model.op_record import Doubt, Op
+from counterfoil.model.records import Finding, Tx
 from counterfoil.model.states import State
 from counterfoil.views import tickets
 
@@ -49,8 +50,8 @@ def _sticky_doubt() -> Patches:
     answered = attempts.answered
 
     def forgetful(f: Facts, op: Op, attempt: int, answer: Finding) -> Op:
-        if answer.outcome in ("rejected", "not_executed") and attempt in op.doubts:
-            op = f.put(op, doubts=(attempt,))
+        if answer.outcome in ("rejected", "not_executed") and attempt in op.doubt.attempts:
+            op = f.put(op, Doubt(attempts=(attempt,)))
         return answered(f, op, attempt, answer)
 
     return {answered: forgetful}
@@ -64,13 +65,13 @@ def _evidence() -> Patches:
 def _escalation() -> Patches:
     """5. An unknown outcome never becomes a case."""
     settle = reconcile.reconcile
-    return {settle: lambda f, op, agenda: settle(f, op.but(resolve_by=f.now + 86400), agenda)}
+    return {settle: lambda f, op, agenda: settle(f, op.but(Doubt(resolve_by=f.now + 86400)), agenda)}
 
 
 def _second_look() -> Patches:
     """6. A verdict of absence is never checked again."""
     verdict = outcomes.did_not_happen
-    return {verdict: lambda f, *rest, **more: f.put(verdict(f, *rest, **more), recheck_at=None)}
+    return {verdict: lambda f, *rest, **more: f.put(verdict(f, *rest, **more), Doubt(recheck_at=None))}
 
 
 def _direction() -> Patches:

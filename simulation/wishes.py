@@ -6,7 +6,8 @@ What was asked is written down by the agent, in its own words, and is never read
 from typing import TYPE_CHECKING, NamedTuple
 
 import counterfoil as cf
-from counterfoil.model.records import Op, Tx
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Tx
 from counterfoil.model.states import GONE, State, Status
 from counterfoil.model.values import Message
 from simulation.mirror import Stored
@@ -63,7 +64,7 @@ class Wishes:
                 window = op.contract.identity_for
                 # One that is still unsettled doesn't lapse.
                 could_add = could_add and at > self._done_at[name]
-                stale = could_add and window is not None and at >= (op.confirmed_at or at) + window
+                stale = could_add and window is not None and at >= (op.outcome.confirmed_at or at) + window
                 require(
                     not stale, "P7", f"{asked} was answered with a receipt from before its identity lapsed"
                 )
@@ -76,7 +77,7 @@ class Wishes:
 
     def _grants(self, op: Op, asked: Message) -> bool:
         wanted = (asked["tool"], asked["args"]["item"].lower(), asked["args"]["inCents"])
-        effects = [each for each in self._checks.providers.under(op.key) if each.happened]
+        effects = [each for each in self._checks.providers.under(op.binding.key) if each.happened]
         made = [(each.handler.key, each.op.args.item.lower(), each.op.args.cents) for each in effects]
         return wanted in made or not self._checks.is_honest(op)
 

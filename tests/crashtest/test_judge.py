@@ -1,9 +1,11 @@
 """The built-in invariants, where a real run would be slow, or would need a fault in the runtime."""
 
 import pytest
+from pydantic_core import to_json
 
 from counterfoil.model.contract import Contract, Undo
-from counterfoil.model.records import Effect, Finding, Op, Proof, Terms
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Effect, Finding, Proof
 from counterfoil.model.reports import Case, Report
 from counterfoil.testing.crash.judge import (
     AGREE,
@@ -25,9 +27,13 @@ def found(*references, outcome="executed"):
     return [Finding(source="lookup", outcome=outcome, effect=Effect(reference=each)) for each in references]
 
 
+def stored(**row):
+    return Op.from_row(to_json(row | {"terms": {}}))
+
+
 def judged(contract, fields, lookup, status="committed", approvals=None, answers=()):
     known = {"id": "op", "seq": 1, "step": "pay", "tool": "pay", "agent": "bot", "created_at": 0}
-    op = Op(contract=contract, terms=Terms(), attempt=1, **known, **fields)
+    op = stored(contract=contract, attempt=1, **known, **fields)
     seen = Seen("pay", op, lookup, [*answers], first_sent=10)
     return [each.invariant for each in breaches(Report(intent="i", status=status), [seen], approvals or {})]
 
@@ -68,7 +74,7 @@ def test_two_answers_without_references_are_two_effects_unless_the_provider_know
 def seen_of(role, lookup=None, answers=(), error=None, **fields):
     known = {"id": role, "seq": 1, "step": "pay", "tool": "pay", "agent": "bot", "created_at": 0}
     parent = None if role == "step" else "step"
-    op = Op(contract=CHARGE, terms=Terms(), role=role, parent=parent, **known, **fields)
+    op = stored(contract=CHARGE, role=role, parent=parent, **known, **fields)
     return Seen(role, op, lookup, [*answers], error=error)
 
 

@@ -12,7 +12,8 @@ from counterfoil.authoring.catalog import CHOICES
 from counterfoil.authoring.terms import MOST_AMOUNT
 from counterfoil.model import limits
 from counterfoil.model.contract import EffectClass
-from counterfoil.model.records import Account, CaseKind
+from counterfoil.model.op_record import Account
+from counterfoil.model.records import CaseKind
 from counterfoil.model.states import TRANSITIONS, Status
 from counterfoil.sandbox import Sandbox
 from tests.docs.pages import ROOT, code, listed, page, table

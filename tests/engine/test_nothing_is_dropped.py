@@ -91,7 +91,7 @@ def test_an_answer_is_stored_even_if_a_rule_fails_on_it_and_the_harness_says_so_
     go_forward, began = decide.go_forward, w.now
 
     def faulty(f, agenda):
-        if f.current("charge").result:
+        if f.current("charge").outcome.result:
             raise ZeroDivisionError
         go_forward(f, agenda)
 

@@ -8,7 +8,8 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.outcomes import is_known
 from counterfoil.core.lifecycle.reconcile import looked
 from counterfoil.core.review.cases import lands_until
-from counterfoil.model.records import Finding, Op
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Finding
 from counterfoil.model.states import AT_REST, GONE, State
 from counterfoil.model.values import Frozen, clean, masked
 
@@ -55,13 +56,13 @@ class Audit(Frozen):
 def is_surplus(op: Op, found: Sequence[Finding]) -> bool:
     """Whether the provider shows an effect that the ledger doesn't know of."""
     effects = [each for each in found if each.outcome in ("executed", "partial")]
-    return len(effects) > len(op.seen) or not all(is_known(op, each) for each in effects)
+    return len(effects) > len(op.outcome.seen) or not all(is_known(op, each) for each in effects)
 
 
 def record_surplus(f: Facts, op: Op, found: Sequence[Finding]) -> None:
     if is_surplus(op, found):
         f.note("audit", f"{len(found)} found", op)
-        looked(f, op, f.now, op.attempt, found)
+        looked(f, op, f.now, op.attempts.count, found)
 
 
 def proves(f: Facts, op: Op, began: float, found: Sequence[Finding]) -> bool:
@@ -71,10 +72,10 @@ def proves(f: Facts, op: Op, began: float, found: Sequence[Finding]) -> bool:
 
 def surplus_of(f: Facts, op: Op) -> Discrepancy | None:
     """It stays a discrepancy until its case is resolved."""
-    if not op.strays:
+    if not op.outcome.surplus_effects:
         return None
-    references = [each.reference for each in op.strays]
-    if (op.resume or op.state) in GONE:
+    references = [each.reference for each in op.outcome.surplus_effects]
+    if (op.outcome.resume_state or op.state) in GONE:
         return _about(
             f, op, "late_effect", "The ledger has no live effect, but the provider has.", references
         )
@@ -88,10 +89,10 @@ def shortfall_of(f: Facts, op: Op, found: Sequence[Finding]) -> Discrepancy | No
     said, expected = found[0].outcome if found else None, op.state is State.COMMITTED and not undone
     if expected and not found:
         detail = "The ledger has it as done, but the lookup finds nothing."
-        return _about(f, op, "missing", detail, [op.reference])
+        return _about(f, op, "missing", detail, [op.outcome.reference])
     if (said == "rejected" and expected) or (said == "pending" and op.state in AT_REST - {State.CLOSED}):
         detail = f"The ledger has it as {op.state.lower()}, but the lookup says: {found[0].reason}"
-        return _about(f, op, "contradicted", detail, [op.reference])
+        return _about(f, op, "contradicted", detail, [op.outcome.reference])
     return None
 
 
@@ -100,11 +101,11 @@ def _about(f: Facts, op: Op, kind: Kind, detail: str, references: Sequence[str |
         kind=kind,
         tool=op.name,
         detail=clean(masked(detail, op.terms.secrets), 400),
-        key=op.key,
+        key=op.binding.key,
         references=masked([each for each in references if each][:8], op.terms.secrets),
         intent=f.tx.intent,
         tenant=f.tx.tenant,
         step=op.step,
         operation_id=op.id,
-        case=op.case if op.case in f.open_cases else None,
+        case=op.review.case if op.review.case in f.open_cases else None,
     )

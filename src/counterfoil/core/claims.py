@@ -7,7 +7,8 @@ from counterfoil.core.decide import decide
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import attempts
 from counterfoil.core.lifecycle.outcomes import stall
-from counterfoil.model.records import Finding, Op
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Finding
 from counterfoil.model.states import State
 
 _ABANDONED = Finding(source="response", outcome="unknown", reason="its worker stopped answering")
@@ -27,7 +28,7 @@ def try_claim(
     op = f.ops[send.subject]
     if op.state is State.DISPATCHED:
         # Someone claimed this attempt and isn't here to say what came of it.
-        if op.attempt == send.number:
+        if op.attempts.count == send.number:
             attempts.answered(f, op, send.number, _ABANDONED)
         return None
     if send not in decide(f).actions:
@@ -53,5 +54,9 @@ def try_claim(
 
 def _was_forgotten(f: Facts, op: Op) -> bool:
     """A restored ledger may have forgotten a send. Evidence filed during the restore stands in for it."""
-    filed = [each.filed_at for each in op.held if each.outcome == "executed" and op.state is State.PREPARED]
+    filed = [
+        each.filed_at
+        for each in op.outcome.unapplied
+        if each.outcome == "executed" and op.state is State.PREPARED
+    ]
     return bool(filed) and min(filed) < (f.shared.restore_ends or 0)

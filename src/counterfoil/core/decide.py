@@ -9,7 +9,8 @@ from counterfoil.core.lifecycle.outcomes import review_strays
 from counterfoil.core.lifecycle.readiness import ready
 from counterfoil.core.lifecycle.reconcile import apply_held, await_postcondition, reconcile
 from counterfoil.core.review.cases import open_case, remind
-from counterfoil.model.records import Awaited, Decision, Op
+from counterfoil.model.op_record import Op, Outcome
+from counterfoil.model.records import Awaited, Decision
 from counterfoil.model.states import AT_REST, GONE, UNSENT, Status
 from counterfoil.model.states import State as S
 
@@ -55,7 +56,7 @@ def _tend(f: Facts, op: Op, agenda: Agenda) -> None:
         ready(f, op, agenda)
     elif op.state is S.DISPATCHED:
         # Whoever runs this finds the claim, and so sends nothing: see engine/actions/send.py.
-        agenda.do("send", op.id, op.attempt)
+        agenda.do("send", op.id, op.attempts.count)
     elif op.state in AT_REST:
         _tell_parent(f, op)
     elif op.in_doubt:
@@ -74,8 +75,10 @@ def _tell_parent(f: Facts, op: Op) -> None:
     if op.role == "confirm":
         confirm_ended(f, op, parent)
     elif op.role == "fix" and op.state in GONE:
-        open_case(f, "fix_failed", f"{op.name}, which was to correct {parent.name}, failed: {op.reason}", op)
-    f.put(op, reported=op.state)
+        open_case(
+            f, "fix_failed", f"{op.name}, which was to correct {parent.name}, failed: {op.outcome.reason}", op
+        )
+    f.put(op, Outcome(reported=op.state))
 
 
 def _notify(f: Facts, agenda: Agenda) -> None:
@@ -124,6 +127,6 @@ def _ending(f: Facts) -> Status:
         return Status.CLOSED if f.unfinished or f.holds else Status.COMMITTED
     if any(op.role == "step" and op.stands and op.contract.effect != "idempotent" for op in ops):
         return Status.CLOSED
-    sent = any((op.attempt or op.seen) and not op.is_read for op in ops)
-    declined = any(op.is_read and op.attempt and op.state in GONE for op in ops)
+    sent = any((op.attempts.count or op.outcome.seen) and not op.is_read for op in ops)
+    declined = any(op.is_read and op.attempts.count and op.state in GONE for op in ops)
     return Status.COMPENSATED if sent or declined else Status.REJECTED

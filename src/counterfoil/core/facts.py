@@ -12,7 +12,8 @@ from counterfoil.authoring.catalog import Catalog
 from counterfoil.authoring.policy import Policy
 from counterfoil.model import limits
 from counterfoil.model.contract import Contract
-from counterfoil.model.records import Awaited, CaseRecord, Charge, Entry, GateRecord, Op, Proof, Terms, Tx
+from counterfoil.model.op_record import Op, Outcome, Part, Role
+from counterfoil.model.records import Awaited, CaseRecord, Charge, Entry, GateRecord, Proof, Terms, Tx
 from counterfoil.model.states import GONE, TRANSITIONS, State
 from counterfoil.model.values import clean, digest, flaw, masked
 
@@ -97,7 +98,9 @@ class Facts:
         """The way that a step is taking."""
         ways = [self.ops[each] for each in self.steps[step]]
         usable = (
-            op for op in ways if not op.superseded and (op.started or op.way == 0 or op.state not in GONE)
+            op
+            for op in ways
+            if not op.superseded and (op.started or op.place.alternate == 0 or op.state not in GONE)
         )
         return next(usable, ways[-1])
 
@@ -122,47 +125,58 @@ class Facts:
         self.tx = self.tx.but(**changes)
         self.changes += 1
 
-    def add(self, tool: str, terms: Terms, step: str, **fields: Any) -> Op:
-        seq = len(self.ops) + 1
-        fields.setdefault("agent", self.tx.agent)
-        contract = self.rules.catalog[tool].contract
-        made = f"op_{digest(self.tx.id, seq, length=24)}"
+    def add(
+        self,
+        tool: str,
+        terms: Terms,
+        step: str,
+        *parts: Part,
+        agent: str | None = None,
+        role: Role = "step",
+        parent: str | None = None,
+    ) -> Op:
+        seq, contract = len(self.ops) + 1, self.rules.catalog[tool].contract
         op = Op(
-            id=made,
+            id=f"op_{digest(self.tx.id, seq, length=24)}",
             seq=seq,
             step=step,
             tool=tool,
             contract=contract,
             terms=terms,
+            agent=agent or self.tx.agent,
             created_at=self.now,
-            **fields,
-        )
-        self.stored_ops[made] = None
+            role=role,
+            parent=parent,
+        ).but(*parts)
+        self.stored_ops[op.id] = None
         self.index(op)
         self.changes += 1
         return op
 
-    def put(self, op: Op, **changes: Any) -> Op:
+    def put(self, op: Op, *changes: Part, terms: Terms | None = None) -> Op:
         """Change the newest version of an operation, whichever version the caller has."""
-        old = self.ops[op.id]
-        new = old.but(**changes)
+        return self._replace(self.ops[op.id].but(*changes, terms=terms))
+
+    def _replace(self, new: Op) -> Op:
+        old = self.ops[new.id]
         if old.spends != new.spends:
             spender = new if new.spends else old
             for charge in spender.terms.charges:
-                self.shared.spend(charge, spender.bound_at or 0, 1 if new.spends else -1)
-        self.stored_ops.setdefault(op.id, old)
+                self.shared.spend(charge, spender.binding.bound_at or 0, 1 if new.spends else -1)
+        self.stored_ops.setdefault(new.id, old)
         self.index(new)
         self.changes += 1
         return new
 
-    def move(self, op: Op, state: State, why: str = "", **changes: Any) -> Op:
-        before = self.ops[op.id].state
-        if state not in TRANSITIONS[before]:
-            raise AssertionError(f"{op.id} can't go from {before} to {state}")
-        if why:
-            changes["reason"] = why = clean(masked(why, op.terms.secrets))
+    def move(self, op: Op, state: State, why: str = "", *changes: Part, terms: Terms | None = None) -> Op:
+        """`put`, with a new state. `why` goes in the journal, and becomes the operation's reason."""
+        old = self.ops[op.id]
+        if state not in TRANSITIONS[old.state]:
+            raise AssertionError(f"{op.id} can't go from {old.state} to {state}")
+        if why := clean(masked(why, op.terms.secrets)):
+            changes = (*changes, Outcome(reason=why))
         self.entries.append(Entry(at=self.now, kind=state.value, text=why, op=op.id))
-        return self.put(op, state=state, **changes)
+        return self._replace(old.but(*changes, state=state, terms=terms))
 
     def prove(
         self, op: Op, source: str, outcome: str, reference: str | None = None, detail: Any = None
@@ -175,15 +189,15 @@ class Facts:
             at=self.now,
             source=source,
             outcome=outcome,
-            attempt=op.attempt,
+            attempt=op.attempts.count,
             reference=reference,
             detail=detail,
         )
         # The first lines say how it began, and the last where it stands.
-        kept: Sequence[Proof] = op.evidence
+        kept: Sequence[Proof] = op.outcome.evidence
         if len(kept) >= limits.EVIDENCE_PER_RECEIPT:
             kept = (*kept[:8], *kept[9:])
-        return self.put(op, evidence=(*kept, proof))
+        return self.put(op, Outcome(evidence=(*kept, proof)))
 
     def keep(self, awaited: Awaited) -> None:
         self.stored_awaited.setdefault(awaited.id, awaited.id in self.gates or awaited.id in self.cases)
@@ -202,7 +216,7 @@ class Facts:
                 self.steps[op.step].append(op.id)
             else:
                 self.steps[op.step] = [op.id]
-                for before in op.after:
+                for before in op.place.after:
                     self.followers.setdefault(before, []).append(op.step)
         self.ops[op.id] = op
         if op.terms.identity:
@@ -212,7 +226,7 @@ class Facts:
             _mark(self.holds, op.id, op.is_hold)
             _mark(self.final, op.id, op.is_final)
             current = self.current(op.step)
-            _mark(self.unfinished, op.step, current.state is not State.COMMITTED and not current.excused)
+            _mark(self.unfinished, op.step, current.state is not State.COMMITTED and not current.place.excuse)
             self.stirred[op.step] = None
             if current.state is State.COMMITTED:
                 self.stirred.update(dict.fromkeys(self.followers.get(op.step, ())))

@@ -23,8 +23,9 @@ from counterfoil.core.review.gates import authorize, close_gate, lacks
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.habits import decoded
+from counterfoil.model.op_record import Approval, Op, Outcome, Place, Review, Undoing
 from counterfoil.model.plan import checked_name
-from counterfoil.model.records import Awaited, CaseRecord, Decision, Effect, Finding, Op, Terms
+from counterfoil.model.records import Awaited, CaseRecord, Decision, Effect, Finding, Terms
 from counterfoil.model.states import State as S
 from counterfoil.model.values import Message, clean, flaw, masked, span
 
@@ -69,7 +70,7 @@ def resolve_case(f: Facts, message: Message, request: str, roles: tuple[str, ...
             raise lacks(person, role)
     # A result that comes with any other choice is not of the operation's own effect.
     describes = choice in ("executed", "retry", "compensate") and case.kind not in (*STOPPING, "fix_failed")
-    given = _given(f, op, person, result if describes and not op.resume else None)
+    given = _given(f, op, person, result if describes and not op.outcome.resume_state else None)
     if choice == "executed" and (missing := needs(f, case, given.effect.result)):
         raise _lacking(op, missing)
     _check_reference(f, op, given.effect.reference)
@@ -83,10 +84,10 @@ def resolve_case(f: Facts, message: Message, request: str, roles: tuple[str, ...
             _add_fix(f, f.ops[op.parent or ""], op.tool, op.terms, decision.by)
     else:
         if op.state is S.CLOSED:
-            op = f.move(op, S.MANUAL_REVIEW, blocked=None)
+            op = f.move(op, S.MANUAL_REVIEW, "", Review(blocked=None))
         op = f.prove(op, f"person:{decision.by}", decision.choice, detail=decision.note)
-        if given.effect.result is not None and op.confirmed_at is not None:
-            corrects = op.given_by and given.effect.reference not in (None, op.reference)
+        if given.effect.result is not None and op.outcome.confirmed_at is not None:
+            corrects = op.outcome.given_by and given.effect.reference not in (None, op.outcome.reference)
             op = saw(f, forget_given(f, op) if corrects else op, given)
         _resolve_operation(f, case, op, decision.choice, person, given)
     if fix:
@@ -124,15 +125,20 @@ def _lacking(op: Op, missing: list[str]) -> Refused:
 
 def _check_reference(f: Facts, op: Op, reference: str | None) -> None:
     """A compensation or a confirm acts on whatever the reference names."""
-    if reference is None or reference == op.reference:
+    if reference is None or reference == op.outcome.reference:
         return
-    if op.reference is not None and not op.given_by and (op.confirmed_at is not None or op.pending):
-        message = f"The provider's reference for {op.step!r} is {masked(op.reference, op.terms.secrets)!r}."
+    if (
+        op.outcome.reference is not None
+        and not op.outcome.given_by
+        and (op.outcome.confirmed_at is not None or op.doubt.pending)
+    ):
+        own = masked(op.outcome.reference, op.terms.secrets)
+        message = f"The provider's reference for {op.step!r} is {own!r}."
         raise Refused("conflict", message, "Give the result that has that id.", field="result")
     if op.contract.undo and (other := f.shared.carrier(op, reference, f.tx.tenant)):
         message = f"{reference!r} is the reference of another {op.name}, in {other.intent!r}."
         remedy = (
-            f"Give the provider's record that has the key {op.key}. "
+            f"Give the provider's record that has the key {op.binding.key}. "
             "If the provider gives both the same id, file it as evidence under that key."
         )
         raise Refused("conflict", message, remedy, field="result")
@@ -167,8 +173,8 @@ def _not_offered(f: Facts, case: CaseRecord, choice: object) -> Refused:
     remedy = f"Choose one of: {', '.join(choices(f, case))}."
     if choice == "not_executed" and case.kind == "unknown" and case.op:
         op = f.ops[case.op]
-        if op.pending:
-            remedy = f"If the provider refused it, say so: counterfoil evidence {op.key} --outcome rejected."
+        if op.doubt.pending:
+            remedy = f"If the provider refused it, say so: counterfoil evidence {op.binding.key} --outcome rejected."
         else:
             remedy = f"Ask again in {span(max(lands_until(f, op) - f.now, 0.01))}."
         return Refused("prohibited", "An attempt can still land.", remedy, field="as")
@@ -184,7 +190,7 @@ def _resolve_transaction(f: Facts, case: CaseRecord, op: Op, choice: str, person
     elif choice != "retry":
         halt(f, by)
     elif case.kind == "hold_lapsed":
-        f.put(op, overdue=True)
+        f.put(op, Review(lapse_accepted=True))
     elif case.kind == "no_return":
         try_again(f, op)
 
@@ -200,21 +206,23 @@ def _resolve_operation(
     elif choice == "not_executed":
         did_not_happen(f, op, source, f"{by} says that it didn't happen", final=case.decision is not None)
     elif choice == "executed" or (choice == "retry" and case.kind == "unverified"):
-        failed = op.failed if case.kind == "reversed" else None
+        failed = op.outcome.failed if case.kind == "reversed" else None
         verify(
-            f, f.move(op, S.CONFIRMED, f"{by} chose {choice}", failed=failed, verified=choice == "executed")
+            f,
+            f.move(
+                op, S.CONFIRMED, f"{by} chose {choice}", Outcome(failed=failed, verified=choice == "executed")
+            ),
         )
     elif choice in ("compensate", "retry"):
-        failed = op.failed or (f"{by} chose to undo it" if case.kind == "unverified" else None)
+        failed = op.outcome.failed or (f"{by} chose to undo it" if case.kind == "unverified" else None)
         f.move(
             op,
             S.COMPENSATING,
             f"{by} chose {choice}",
-            allowed_by=by,
-            allowed_roles=person.roles,
-            failed=failed,
+            Undoing(allowed_by=by, allowed_roles=person.roles),
+            Outcome(failed=failed),
         )
-    elif choice == "undone" and op.resume:
+    elif choice == "undone" and op.outcome.resume_state:
         resume(f, op)
     elif choice == "undone":
         undone(f, op, f"{by} says that it is undone")
@@ -223,22 +231,23 @@ def _resolve_operation(
 
 
 def _accept(f: Facts, case: CaseRecord, op: Op, choice: str, by: str) -> None:
-    if op.resume and not op.stands:
-        kept = op.strays[0]
-        op = f.put(op, result=kept.result, reference=kept.reference, confirmed_at=f.now, failed=None)
-    unseen = () if op.resume else op.strays
+    if op.outcome.resume_state and not op.stands:
+        kept = op.outcome.surplus_effects[0]
+        op = f.put(op, Outcome(result=kept.result, reference=kept.reference, confirmed_at=f.now, failed=None))
+    unseen = () if op.outcome.resume_state else op.outcome.surplus_effects
     # Unless the effect is known to stand as asked, a new request could be given neither a send nor a receipt.
-    unsettled = op.doubts or op.failed or op.lacks_confirm or case.kind in ("unverified", "reversed")
+    unsettled = (
+        op.doubt.attempts or op.outcome.failed or op.lacks_confirm or case.kind in ("unverified", "reversed")
+    )
     f.move(
         op,
         S.CLOSED,
         f"{by} chose {choice}",
-        strays=unseen,
-        resume=None,
-        blocked=case.id if unsettled else None,
+        Outcome(surplus_effects=unseen, resume_state=None),
+        Review(blocked=case.id if unsettled else None),
     )
     # If the point of no return may have been passed, undoing the rest would be undoing blindly.
-    if f.tx.forward or (op.doubts and (op.role == "confirm" or op.contract.effect == "irreversible")):
+    if f.tx.forward or (op.doubt.attempts and (op.role == "confirm" or op.contract.effect == "irreversible")):
         halt(f, by)
 
 
@@ -268,4 +277,4 @@ def _check_authority(f: Facts, person: Person, tool: str, terms: Terms) -> None:
 
 
 def _add_fix(f: Facts, op: Op, tool: str, terms: Terms, by: str) -> None:
-    f.add(tool, terms, op.step, role="fix", parent=op.id, started=True, approved_by=by)
+    f.add(tool, terms, op.step, Place(progress="started"), Approval(by=by), role="fix", parent=op.id)

@@ -32,7 +32,7 @@ def is_spent(f: Facts) -> bool:
     spent = False
     for op in map(f.current, f.steps):
         window = window_of(op, f.contract(op))
-        lapsed = window is not None and f.now >= (op.confirmed_at or f.tx.ended_at) + window
+        lapsed = window is not None and f.now >= (op.outcome.confirmed_at or f.tx.ended_at) + window
         if op.contract.identity == "transaction" and op.stands and not lapsed:
             # The intent is all that keeps this step from being done twice.
             return False

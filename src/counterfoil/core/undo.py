@@ -7,7 +7,8 @@ from counterfoil.core.lifecycle.backward import undo_tool
 from counterfoil.core.people import decision_of
 from counterfoil.core.review.gates import authorize
 from counterfoil.model.errors import Refused
-from counterfoil.model.records import Op, Turn, Tx
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Turn, Tx
 from counterfoil.model.states import State as S
 from counterfoil.model.states import Status
 from counterfoil.model.values import Message, clean, digest, span
@@ -24,13 +25,17 @@ def undo_scope(f: Facts, step: str | None) -> tuple[list[Op], list[tuple[Op, str
     chosen = {step}
     can, cannot = [], []
     for op in map(f.current, f.steps):
-        if step is not None and op.step != step and chosen.isdisjoint(op.after):
+        if step is not None and op.step != step and chosen.isdisjoint(op.place.after):
             continue
         chosen.add(op.step)
-        if op.replays and op.replays not in f.ops and not op.is_read:
+        if op.binding.replays and op.binding.replays not in f.ops and not op.is_read:
             cannot.append((op, "another transaction caused it, and only that one can undo it"))
-        elif doubted := next((each for each in (op, *f.children_of(op, "confirm")) if each.doubts), None):
-            cannot.append((op, f"{doubted.name} may have happened; resolve {doubted.blocked} again first"))
+        elif doubted := next(
+            (each for each in (op, *f.children_of(op, "confirm")) if each.doubt.attempts), None
+        ):
+            cannot.append(
+                (op, f"{doubted.name} may have happened; resolve {doubted.review.blocked} again first")
+            )
         elif op.stands and (why := _obstacle(f, op)):
             cannot.append((op, why))
         elif op.stands:
@@ -45,7 +50,7 @@ def relying_on(f: Facts, ops: list[Op]) -> list[Tx]:
 
 def preview_id(f: Facts, can: list[Op], cannot: list[tuple[Op, str]]) -> str:
     """It changes with anything that a person who read the preview would have to read again."""
-    undone = [(op.id, undo_tool(op), op.reference) for op in can]
+    undone = [(op.id, undo_tool(op), op.outcome.reference) for op in can]
     others = sorted(tx.id for tx in relying_on(f, can))
     return f"undo_{digest(f.tx.id, undone, [op.id for op, _ in cannot], others, length=24)}"
 

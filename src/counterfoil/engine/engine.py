@@ -166,10 +166,17 @@ class Engine:
         """A webhook can name a provider's reference before the answer that gives it to us."""
         for each, before in list(f.stored_ops.items()):
             op = f.ops[each]
-            if op.reference and op.attempt and (before is None or before.reference != op.reference):
-                for piece in evidence.waiting_for(unit, op.reference, f.tx.tenant):
+            if (
+                op.outcome.reference
+                and op.attempts.count
+                and (before is None or before.outcome.reference != op.outcome.reference)
+            ):
+                for piece in evidence.waiting_for(unit, op.outcome.reference, f.tx.tenant):
                     self.store(unit, f)
-                    ours = operations.matching(unit, None, op.reference, piece.tenant) == (f.tx.id, op.id)
+                    ours = operations.matching(unit, None, op.outcome.reference, piece.tenant) == (
+                        f.tx.id,
+                        op.id,
+                    )
                     if ours and evidence.match(unit, piece, op.id):
                         heard(f, op, piece.finding)
 

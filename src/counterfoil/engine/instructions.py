@@ -3,7 +3,7 @@
 from counterfoil.authoring.catalog import Handler
 from counterfoil.core.agenda import Action, Agenda
 from counterfoil.core.facts import Facts
-from counterfoil.model.records import Op
+from counterfoil.model.op_record import Op
 from counterfoil.model.states import UNSENT, State
 from counterfoil.model.values import Message
 from counterfoil.views import receipts
@@ -93,6 +93,6 @@ def _common(action: Action, ledger: str, tx: str) -> Message:
 
 
 def _waits_for(f: Facts, op: Op) -> str:
-    if op.state in UNSENT and not f.open_gates.keys().isdisjoint((op.gate, f.tx.plan_gate)):
+    if op.state in UNSENT and not f.open_gates.keys().isdisjoint((op.approval.gate, f.tx.plan_gate)):
         return "gate"
     return "case" if op.state is State.MANUAL_REVIEW else "work"

@@ -20,8 +20,9 @@ from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.probe import Call
 from counterfoil.model import limits
 from counterfoil.model.errors import NotExecuted, PartlyExecuted, Pending, Refused, Rejected
+from counterfoil.model.op_record import Op
 from counterfoil.model.operation import Loose, Operation
-from counterfoil.model.records import Effect, Finding, Op
+from counterfoil.model.records import Effect, Finding
 from counterfoil.model.values import clean, masked, moment, seconds, secrets_in, span
 
 MOST_FOUND = 64
@@ -57,7 +58,7 @@ def handler_of(engine: Engine, tool: str) -> Handler:
 def operation_of(f: Facts, op: Op, deps: Any, deadline: float, effect: Effect | None = None) -> Operation:
     catalog = f.rules.catalog
     handler, root = catalog.get(op.tool), catalog.get(op.tool.partition(".")[0])
-    effect = effect or Effect(reference=op.reference, result=op.result)
+    effect = effect or Effect(reference=op.outcome.reference, result=op.outcome.result)
     try:
         args: Any = root.signature.read(op.terms.args) if root else Loose(op.terms.args)
     except Refused:
@@ -67,14 +68,14 @@ def operation_of(f: Facts, op: Op, deps: Any, deadline: float, effect: Effect | 
         parent = f.ops[op.parent]
         if op.role == "undo" and op.tool != f"{parent.tool}.compensation":
             parent = f.children_of(parent, "confirm")[-1]
-        related = operation_of(f, parent, deps, deadline, op.target)
+        related = operation_of(f, parent, deps, deadline, op.undoing.target)
     return Operation(
         id=op.id,
-        key=op.key or "",
+        key=op.binding.key or "",
         intent=f.tx.intent,
         agent=op.agent,
         tenant=f.tx.tenant,
-        attempt=max(op.attempt, 1),
+        attempt=max(op.attempts.count, 1),
         deadline=moment(deadline),
         args=args,
         result=handler.signature.returns.restore(effect.result) if handler else effect.result,

@@ -11,7 +11,7 @@ from counterfoil.ledger import operations, overview, registry
 from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused, SetupError
-from counterfoil.model.records import Op
+from counterfoil.model.op_record import Binding, Op
 from counterfoil.model.values import span, spelled
 
 PAGE = 500
@@ -84,7 +84,7 @@ async def _migrate(engine: Engine, handler: Handler) -> None:
         partial(operations.of_tool, tool=handler.key, after=after, most=PAGE)
     ):
         after = rows[-1][0]
-        found += [(Op.model_validate_json(body).created_at, op, tx) for op, tx, body in rows]
+        found += [(Op.from_row(body).created_at, op, tx) for op, tx, body in rows]
     # Oldest first, so that where two now share an identity, the newer has the higher generation.
     for _, op, tx in sorted(found):
         await engine.change(engine.by_id(tx), partial(_reidentify, handler, op), needs_next=lambda _: False)
@@ -105,8 +105,10 @@ def _reidentify(handler: Handler, op_id: str, f: Facts) -> None:
     if identity == op.terms.identity:
         return
     generation = None
-    if identity and op.key and not op.replays:
+    if identity and op.binding.key and not op.binding.replays:
         f.shared.guard([identity])
-        generation = 1 + max((each.op.generation or 0 for each in f.shared.holders(identity)), default=0)
-    f.put(op, terms=op.terms.but(identity=identity, business=business), generation=generation)
+        generation = 1 + max(
+            (each.op.binding.generation or 0 for each in f.shared.holders(identity)), default=0
+        )
+    f.put(op, Binding(generation=generation), terms=op.terms.but(identity=identity, business=business))
     f.note("identity_migrated", business, op)

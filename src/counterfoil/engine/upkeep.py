@@ -23,7 +23,7 @@ async def sweep(engine: Engine) -> list[Message]:
     catalog = engine.rules.catalog
     due = await engine.ledger.read(lambda unit: operations.due_for_recheck(unit, catalog, RECHECKS_PER_SWEEP))
     return [
-        op_action(Action("recheck", op.id, op.rechecks), engine.ledger.id, tx, op, catalog[op.tool])
+        op_action(Action("recheck", op.id, op.doubt.rechecks), engine.ledger.id, tx, op, catalog[op.tool])
         for tx, op in due
     ]
 

@@ -6,7 +6,7 @@ from sqlalchemy import bindparam, or_, select
 
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant
-from counterfoil.model.records import Op
+from counterfoil.model.op_record import Op
 from counterfoil.model.states import AT_REST, State
 from counterfoil.model.values import Message
 from counterfoil.views.phrases import is_complete
@@ -44,7 +44,7 @@ _OF_TOOL = Statement(
 
 
 def columns(op: Op) -> Message:
-    own, sent = op.replays is None, op.attempt > 0
+    own, sent = op.binding.replays is None, op.attempts.count > 0
     unresolved = op.state not in AT_REST and op.state not in (State.PREPARED, State.NOT_EXECUTED)
     return {
         "id": op.id,
@@ -52,13 +52,15 @@ def columns(op: Op) -> Message:
         "tool": op.tool,
         "state": op.state.value,
         "identity": op.terms.identity,
-        "generation": op.generation,
-        "key": op.key if own else None,
-        "reference": op.reference if own and not op.is_read else None,
-        "replays": op.replays,
-        "sent_at": op.first_sent if own else None,
-        "open_since": (op.first_sent or op.created_at) if unresolved or op.account == "in_transit" else None,
-        "recheck_at": op.recheck_at,
+        "generation": op.binding.generation,
+        "key": op.binding.key if own else None,
+        "reference": op.outcome.reference if own and not op.is_read else None,
+        "replays": op.binding.replays,
+        "sent_at": op.attempts.first_sent if own else None,
+        "open_since": (op.attempts.first_sent or op.created_at)
+        if unresolved or op.account == "in_transit"
+        else None,
+        "recheck_at": op.doubt.recheck_at,
         "recovery": _recovery(op),
         "complete": int(is_complete(op.contract)) if sent and op.role == "step" else None,
     }
@@ -66,15 +68,15 @@ def columns(op: Op) -> Message:
 
 def _recovery(op: Op) -> str | None:
     """The furthest down the order of recovery that it had to go."""
-    if op.case:
+    if op.review.case:
         return "review"
     if op.role == "step" and op.state is State.COMPENSATED:
         return "compensation"
-    if op.way and op.attempt:
+    if op.place.alternate and op.attempts.count:
         return "alternate"
-    if op.attempt > 1:
+    if op.attempts.count > 1:
         return "retry"
-    return "reconciliation" if op.attempt and op.method not in (None, "response") else None
+    return "reconciliation" if op.attempts.count and op.outcome.method not in (None, "response") else None
 
 
 def matching(
@@ -96,7 +98,7 @@ def due_for_recheck(unit: Unit, tools: Collection[str], most: int) -> list[tuple
     now = unit.now()
     due = sorted(tool for (tool,) in unit.rows(_TOOLS_DUE, now=now) if tool in tools)
     rows = (row for tool in due for row in unit.rows(_DUE, now=now, tool=tool, most=-(-most // len(due))))
-    return [(tx, Op.model_validate_json(body)) for tx, body in rows]
+    return [(tx, Op.from_row(body)) for tx, body in rows]
 
 
 def tools_in_use(unit: Unit) -> list[str]:

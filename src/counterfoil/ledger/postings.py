@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from counterfoil.core.facts import Facts
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Statement, Unit, for_tenant, insert_into
-from counterfoil.model.records import Op
+from counterfoil.model.op_record import Op
 from counterfoil.model.reports import Balance, Exposed, Exposure
 
 AGES = ((60, "under 1 min"), (900, "1 to 15 min"), (3600, "15 to 60 min"), (86400, "1 to 24 h"))
@@ -51,7 +51,7 @@ def exposure(unit: Unit, tenant: str | None) -> Exposure:
     books: dict[str, dict[str, Decimal]] = {}
     with localcontext(prec=_DIGITS):
         for since, body in sorted(unit.rows(_OPEN[tenant is not None], tenant=tenant)):
-            op = Op.model_validate_json(body)
+            op = Op.from_row(body)
             if op.account == "in_transit":
                 money = op.terms.amount
                 counts[group := (money.currency if money else "", op.name, age_of(now - since))] += 1

@@ -10,7 +10,8 @@ from counterfoil.core.facts import Holder
 from counterfoil.ledger import registry, tables
 from counterfoil.ledger.unit import Later, Statement, Unit, insert_into
 from counterfoil.model import limits
-from counterfoil.model.records import Charge, Op, Tx
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Charge, Tx
 from counterfoil.model.states import GONE
 
 GENERATIONS_READ = 32
@@ -97,7 +98,7 @@ class Shared:
 
     def holders(self, identity: str) -> list[Holder]:
         rows = (self._holders.pop(identity, None) or self.unit.later(_HOLDERS, identity=identity))()
-        return [Holder(Op.model_validate_json(op), Tx.model_validate_json(tx)) for op, tx in rows]
+        return [Holder(Op.from_row(op), Tx.model_validate_json(tx)) for op, tx in rows]
 
     def replayers(self, op: str, besides: str) -> list[Tx]:
         return [

@@ -11,7 +11,8 @@ from counterfoil.ledger import operations, postings, registry, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.shared import Shared
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant, insert_into, update_by_id
-from counterfoil.model.records import CaseRecord, GateRecord, Op, Tx
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import CaseRecord, GateRecord, Tx
 from counterfoil.model.values import Frozen, Message
 
 _t, _j = tables.transactions, tables.journal
@@ -62,7 +63,7 @@ def load(ledger: Ledger, unit: Unit, rules: Rules, by: str, name: str) -> Facts 
         f.tx = Tx.model_validate_json(body)
     if f.version < version:
         for (each,) in unit.rows(_OPS, tx=tx, version=f.version):
-            f.index(Op.model_validate_json(each))
+            f.index(Op.from_row(each))
         for statement, record in ((_GATES, GateRecord), (_CASES, CaseRecord)):
             for (each,) in unit.rows(statement, tx=tx, version=f.version):
                 f.index_awaited(record.model_validate_json(each))
@@ -90,16 +91,27 @@ def store(unit: Unit, f: Facts) -> None:
 
     changed = [(before, f.ops[each]) for each, before in f.stored_ops.items()]
     # One that gives a generation up goes before the one that may take it.
-    changed.sort(key=lambda pair: (pair[0] is None, pair[1].generation is not None))
+    changed.sort(key=lambda pair: (pair[0] is None, pair[1].binding.generation is not None))
     for before, op in changed:
         stored = own | operations.columns(before) if before else None
-        _write(unit, tables.operations, stored, own | operations.columns(op), _whole(op, version))
+        _write(
+            unit,
+            tables.operations,
+            stored,
+            own | operations.columns(op),
+            {"version": version, "body": op.to_row()},
+        )
     postings.post(unit, f, changed)
 
     for table, records in ((tables.gates, f.gates), (tables.cases, f.cases)):
         for each in (records[name] for name in f.stored_awaited if name in records):
-            row, due = own | {"id": each.id}, {"due_at": None if each.decision else each.due_at}
-            _write(unit, table, row if f.stored_awaited[each.id] else None, row, _whole(each, version) | due)
+            row = own | {"id": each.id}
+            always = {
+                "version": version,
+                "body": _body(each),
+                "due_at": None if each.decision else each.due_at,
+            }
+            _write(unit, table, row if f.stored_awaited[each.id] else None, row, always)
     unit.run_many(_APPEND, [entry.__dict__ | {"tx": tx.id} for entry in f.entries])
     f.version, f.stored_tx, f.stored_ops, f.stored_awaited, f.entries = version, tx, {}, {}, []
 
@@ -135,10 +147,6 @@ def _write(unit: Unit, table: Table, stored: Message | None, row: Message, alway
 def _columns(tx: Tx) -> Message:
     names = {"id": tx.id, "workflow": tx.workflow, "tenant": tx.tenant, "agent": tx.agent}
     return names | {"status": tx.status.value, "created_at": tx.created_at}
-
-
-def _whole(record: Frozen, version: int) -> Message:
-    return {"version": version, "body": _body(record)}
 
 
 def _body(record: Frozen) -> str:

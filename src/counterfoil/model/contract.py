@@ -42,7 +42,7 @@ class Contract(Record):
     delay: float = 0.0
     pivot: bool = False
     escalate_to: str | None = None
-    outcomes: dict[str, str | None] = {}  # noqa: RUF012
+    outcomes: dict[str, str | None] = {}
     precondition: bool = False
     postcondition: bool = False
     undo: Undo | None = None

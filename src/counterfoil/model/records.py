@@ -8,16 +8,11 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, Literal
 
-from pydantic import Field
-
-from counterfoil.model.contract import Contract, Undo
 from counterfoil.model.errors import Refusal
-from counterfoil.model.states import AT_REST, GONE, State, Status
+from counterfoil.model.states import Status
 from counterfoil.model.values import Message, Record, masked
 
-Role = Literal["step", "undo", "confirm", "fix"]
-Outcome = Literal["executed", "partial", "rejected", "not_executed", "pending", "unknown", "reversed"]
-Account = Literal["origin", "in_transit", "settled"]
+Verdict = Literal["executed", "partial", "rejected", "not_executed", "pending", "unknown", "reversed"]
 CaseKind = Literal[
     "unknown",
     "unverified",
@@ -52,11 +47,11 @@ class Charge(Record):
 class Terms(Record):
     """An operation's arguments, and all that its contract derives from them."""
 
-    args: Message = Field(default_factory=dict)
-    shown: Message = Field(default_factory=dict)
+    args: Message = {}
+    shown: Message = {}
     """The arguments for people to read: validated, with secrets hidden."""
     secrets: tuple[str, ...] = ()
-    material: dict[str, str] = Field(default_factory=dict)
+    material: dict[str, str] = {}
     """A hash of each material argument."""
     exact: dict[str, str] | None = None
     """A second hash of each that has more in it than its serializer shows. Older rows have None."""
@@ -97,7 +92,7 @@ class Finding(Record):
     """What one source says of an operation: a tool's answer, a lookup, evidence or a person."""
 
     source: str
-    outcome: Outcome
+    outcome: Verdict
     effect: Effect = Effect()
     reason: str = ""
     wait: float | None = None
@@ -122,175 +117,6 @@ class Proof(Record):
     attempt: int = 0
     reference: str | None = None
     detail: Any = None
-
-
-class Op(Record):
-    id: str
-    seq: int
-    step: str
-    tool: str
-    """The key of its handler in the catalog."""
-    contract: Contract
-    terms: Terms
-    agent: str
-    created_at: float
-    role: Role = "step"
-    state: State = State.PREPARED
-    reason: str = ""
-    refusal: Refusal | None = None
-
-    # Its place in the plan.
-    after: tuple[str, ...] = ()
-    way: int = 0
-    request: str | None = None
-    sketch: Terms | None = None
-    """The terms at admission, if they weren't final then."""
-    started: bool = False
-    superseded: bool = False
-    excused: bool = False
-    """Its agent was shown that it failed, and may commit all the same."""
-    retried: bool = False
-    """It failed, and its agent has made the same call again."""
-
-    # Its identity, locks and budgets.
-    bound_at: float | None = None
-    generation: int | None = None
-    key: str | None = None
-    replays: str | None = None
-    waiting_since: float | None = None
-
-    # Its approval.
-    gate: str | None = None
-    listed: Literal["send", "replay"] | None = None
-    """What a gate that it waited behind took it for."""
-    approved_by: str | None = None
-    delayed: bool = False
-    denial: str | None = None
-
-    # Its attempts.
-    attempt: int = 0
-    token: str | None = None
-    not_before: float = 0.0
-    stalls: int = 0
-    """Failures in a row of the hook that it waits for."""
-    deferrals: int = 0
-    first_sent: float | None = None
-    sent_at: float | None = None
-    """The earliest that its effect can have happened."""
-    deadline: float = 0.0
-    running: dict[int, float] = Field(default_factory=dict)
-    """The attempts that can't be stopped and are still in the tool, each with the end of its lease."""
-    doubts: tuple[int, ...] = ()
-    """The attempts whose outcome isn't known."""
-    doubted: bool = False
-    """Some attempt went unanswered, so the provider may have refused that one and not a later one."""
-    refused: bool = False
-    pending: bool = False
-    resolve_by: float | None = None
-    look_at: float = 0.0
-    looks: int = 0
-    recheck_at: float | None = None
-    rechecks: int = 0
-
-    # What happened.
-    result: Any = None
-    result_problem: str = ""
-    given_by: str | None = None
-    """The person who gave its result, for as long as no word from the provider bears that out."""
-    reference: str | None = None
-    confirmed_at: float | None = None
-    method: str | None = None
-    verified: bool = False
-    failed: str | None = None
-    """Why an effect that did happen is no good."""
-    evidence: tuple[Proof, ...] = ()
-    held: tuple[Finding, ...] = ()
-    """Findings that came while it was in no state to take them."""
-    seen: tuple[str, ...] = ()
-    """The reference of each effect known to carry its key, or "" for one that has none."""
-    strays: tuple[Effect, ...] = ()
-    """Live effects that it shouldn't have."""
-    resume: State | None = None
-    """Where it returns once the strays are gone."""
-
-    # Its second phase, its undoing and its review.
-    parent: str | None = None
-    target: Effect | None = None
-    """The stray that this undoes, in place of its parent's own effect."""
-    reported: State | None = None
-    """The last ending that its parent was told of."""
-    captured: bool = False
-    overdue: bool = False
-    """A person chose to confirm it although its hold had lapsed."""
-    undoing: str | None = None
-    allowed_by: str | None = None
-    allowed_roles: tuple[str, ...] | None = None
-    case: str | None = None
-    blocked: str | None = None
-    """The case to resolve again before its identity can be used."""
-
-    @property
-    def name(self) -> str:
-        return self.contract.name
-
-    @property
-    def in_doubt(self) -> bool:
-        return bool(self.doubts) and self.state is not State.DISPATCHED
-
-    @property
-    def live(self) -> bool:
-        """Whether something still has to be done about it."""
-        if self.state not in AT_REST:
-            return self.started
-        return bool(self.strays or self.held) or (self.parent is not None and self.reported != self.state)
-
-    @property
-    def stands(self) -> bool:
-        """Whether it has an effect of its own that nothing has removed."""
-        gone = self.state in GONE or self.resume in GONE
-        return self.confirmed_at is not None and not (gone or self.replays or self.is_read)
-
-    @property
-    def is_read(self) -> bool:
-        return self.contract.effect == "read_only"
-
-    @property
-    def undo(self) -> Undo | None:
-        confirm = self.contract.confirm
-        return confirm.undo if confirm and self.captured else self.contract.undo
-
-    @property
-    def undo_by(self) -> float | None:
-        if self.undo is None or self.undo.within is None or self.sent_at is None:
-            return None
-        return self.sent_at + self.undo.within
-
-    @property
-    def is_final(self) -> bool:
-        """Whether it took its transaction past the point of no return."""
-        irreversible = self.contract.effect == "irreversible" or (self.captured and not self.undo)
-        return irreversible and self.role == "step" and self.stands
-
-    @property
-    def lacks_confirm(self) -> bool:
-        two_phases = self.contract.confirm is not None and self.role == "step"
-        return two_phases and not self.captured and not self.replays
-
-    @property
-    def is_hold(self) -> bool:
-        return self.state is State.COMMITTED and self.lacks_confirm
-
-    @property
-    def spends(self) -> bool:
-        return self.bound_at is not None and not self.replays and self.state not in GONE
-
-    @property
-    def account(self) -> Account:
-        """Where its amount is posted."""
-        unsent = self.state in (State.PREPARED, State.NOT_EXECUTED) or self.state in GONE
-        if unsent or self.replays or self.is_read or self.role in ("undo", "confirm"):
-            return "origin"
-        return "settled" if self.state in AT_REST and not (self.blocked or self.is_hold) else "in_transit"
 
 
 class Decision(Record):
@@ -330,7 +156,7 @@ class Tx(Record):
     former_agents: tuple[str, ...] = ()
     denials: tuple[str, ...] = ()
     """Those of this run and of earlier ones."""
-    standing: dict[str, Decimal] = Field(default_factory=dict)
+    standing: dict[str, Decimal] = {}
     plan_gate: str | None = None
     has_locks: bool = False
     turn: Turn | None = None

@@ -37,9 +37,13 @@ class Frozen(BaseModel):
 
 
 class Record(Frozen):
-    """What is stored, and is no part of the interface."""
+    """What is stored, and is no part of the interface. It keeps the fields that a newer worker added."""
+
+    model_config = ConfigDict(extra="allow")
 
     def but(self, **changes: Any) -> Self:
+        if wrong := changes.keys() - vars(self).keys():
+            raise TypeError(f"{type(self).__name__} has no field {wrong.pop()!r}")
         return self.model_copy(update=changes)
 
 

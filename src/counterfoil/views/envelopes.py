@@ -10,7 +10,8 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.readiness import prepared
 from counterfoil.core.review.gates import open_plan_gate, rule_of, take_standing
 from counterfoil.model.errors import Refused
-from counterfoil.model.records import Op, Terms
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Terms
 from counterfoil.model.reports import Envelope, Preview
 from counterfoil.model.values import masked, span
 from counterfoil.views import phrases
@@ -36,7 +37,7 @@ def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], 
             refusals[f.current(step).id] = refused._at(step)
     open_plan_gate(f)
     for op in list(f.ops.values()):
-        trial = trials.get((op.step, op.way), Trial())
+        trial = trials.get((op.step, op.place.alternate), Trial())
         if trial.terms and not op.terms.final:
             try:
                 identity.bind(f, prepared(f, op, trial.terms))
@@ -46,7 +47,7 @@ def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], 
 
     used: dict[str, Decimal] = {}
     envelopes = [
-        _envelope(f, op, trials.get((op.step, op.way), Trial()), refusals.get(op.id), used)
+        _envelope(f, op, trials.get((op.step, op.place.alternate), Trial()), refusals.get(op.id), used)
         for op in f.ops.values()
     ]
     effects = [each for each in envelopes if each.forecast not in ("replay", "skip")]
@@ -80,8 +81,8 @@ def _envelope(f: Facts, op: Op, trial: Trial, refused: Refused | None, used: dic
         tool=op.name,
         args=op.terms.shown,
         effect=contract.effect,
-        after=list(op.after),
-        alternate=op.way,
+        after=list(op.place.after),
+        alternate=op.place.alternate,
         intent=handler.description.partition("\n")[0] or op.name,
         operation_identity=op.terms.business or pending,
         authority=authority,
@@ -108,21 +109,21 @@ def _envelope(f: Facts, op: Op, trial: Trial, refused: Refused | None, used: dic
 def _forecast(op: Op, trial: Trial, refused: Refused | None) -> tuple[str, str]:
     if refused:
         return refused.code, refused.message
-    if op.replays:
-        return "replay", f"already done by {op.replays}; nothing would be sent"
+    if op.binding.replays:
+        return "replay", f"already done by {op.binding.replays}; nothing would be sent"
     if op.superseded:
-        return "skip", op.reason
+        return "skip", op.outcome.reason
     if trial.forecast:
         return trial.forecast, trial.reason
-    return "alternate" if op.way else "read" if op.is_read else "send", trial.reason
+    return "alternate" if op.place.alternate else "read" if op.is_read else "send", trial.reason
 
 
 def _gate(f: Facts, op: Op, used: dict[str, Decimal]) -> tuple[str | None, str]:
     level = op.contract.gate
-    if level is None or op.replays:
+    if level is None or op.binding.replays:
         return None, "none needed"
     person = op.terms.authority or ("any approver" if op.terms.priced else "an approver")
-    if op.gate:
+    if op.approval.gate:
         return "plan", f"{person} approves the plan, since {rule_of(op, level)}"
     if level == "plan" and op.terms.priced and (standing := take_standing(f, op, used)):
         return "standing", standing._label

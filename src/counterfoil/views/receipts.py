@@ -8,7 +8,8 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.review.cases import choices, needs
 from counterfoil.core.undo import preview_id, relying_on, undo_scope
 from counterfoil.model import limits
-from counterfoil.model.records import CaseRecord, Op, Tx
+from counterfoil.model.op_record import Op, Outcome
+from counterfoil.model.records import CaseRecord, Tx
 from counterfoil.model.reports import Case, Compensation, Evidence, Obstacle, Receipt, Summary, UndoPreview
 from counterfoil.model.states import AT_REST, State
 from counterfoil.model.values import Frozen, Message, digest, masked, moment, size
@@ -55,14 +56,15 @@ def report_page(f: Facts, after: Cursor | None = None, most_bytes: int = limits.
 
 def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
     """`repeated` says that the caller asked for something that it had asked for before."""
-    if op.replays and op.state is State.COMMITTED and _first_is_gone(f, op):
+    if op.binding.replays and op.state is State.COMMITTED and _first_is_gone(f, op):
         op = op.but(
-            state=State.COMPENSATED, reason=f"{op.replays}, whose receipt this replayed, has been undone"
+            Outcome(reason=f"{op.binding.replays}, whose receipt this replayed, has been undone"),
+            state=State.COMPENSATED,
         )
     contract, secrets = op.contract, op.terms.secrets
     permitted, prohibited = _next_for(f, op)
-    expected = op.deadline + contract.resolve_within if op.state is State.DISPATCHED else None
-    gate = f.tx.plan_gate if f.tx.plan_gate in f.open_gates and not op.is_read else op.gate
+    expected = op.attempts.deadline + contract.resolve_within if op.state is State.DISPATCHED else None
+    gate = f.tx.plan_gate if f.tx.plan_gate in f.open_gates and not op.is_read else op.approval.gate
     return Receipt(
         operation_id=op.id,
         intent=f.tx.intent,
@@ -71,33 +73,33 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         effect=contract.effect,
         args=op.terms.shown,
         business_intent=op.terms.business or f.tx.intent,
-        request_hash=digest(op.tool, op.terms.material or op.key),
-        key=op.key,
-        provider_reference=masked(op.reference, secrets),
-        requested_at=moment(op.first_sent or op.created_at),
-        confirmed_at=_when(op.confirmed_at),
+        request_hash=digest(op.tool, op.terms.material or op.binding.key),
+        key=op.binding.key,
+        provider_reference=masked(op.outcome.reference, secrets),
+        requested_at=moment(op.attempts.first_sent or op.created_at),
+        confirmed_at=_when(op.outcome.confirmed_at),
         expected_resolution_by=None
-        if op.state in AT_REST and not op.doubts
-        else _when(op.resolve_by or expected),
+        if op.state in AT_REST and not op.doubt.attempts
+        else _when(op.doubt.resolve_by or expected),
         observed_status=_observed(f, op),
-        verification_method=op.method or ("lookup" if contract.has_lookup else "response"),
+        verification_method=op.outcome.method or ("lookup" if contract.has_lookup else "response"),
         compensation_policy=phrases.compensation(contract),
         evidence=_evidence(op),
         current_state=op.state,
-        result=masked(op.result, secrets),
-        result_problem=op.result_problem,
-        replayed=op.state is State.COMMITTED and (repeated or op.replays is not None),
+        result=masked(op.outcome.result, secrets),
+        result_problem=op.outcome.result_problem,
+        replayed=op.state is State.COMMITTED and (repeated or op.binding.replays is not None),
         undoes=op.parent if op.role in ("undo", "fix") else None,
         confirms=op.parent if op.role == "confirm" else None,
         permitted=permitted,
         prohibited=prohibited,
-        after=list(op.after),
-        attempts=op.attempt,
-        reason=op.reason,
-        refusal=op.refusal,
+        after=list(op.place.after),
+        attempts=op.attempts.count,
+        reason=op.outcome.reason,
+        refusal=op.outcome.refusal,
         gate=gate if gate in f.open_gates else None,
-        case=op.case if op.case in f.open_cases else None,
-        approved_by=op.approved_by,
+        case=op.review.case if op.review.case in f.open_cases else None,
+        approved_by=op.approval.by,
     )
 
 
@@ -108,7 +110,7 @@ def case(f: Facts, record: CaseRecord) -> Case:
         each
         for each in reversed(f.ops.values())
         if each.role == "step"
-        and (each.stands or each.strays)
+        and (each.stands or each.outcome.surplus_effects)
         and each.undo
         and (each.undo_by or f.now + 1) > f.now
     )
@@ -122,7 +124,7 @@ def case(f: Facts, record: CaseRecord) -> Case:
         summary=record.summary,
         tool=op.name,
         args=op.terms.shown,
-        key=op.key,
+        key=op.binding.key,
         **op.terms.price,
         evidence=_evidence(op) + (_evidence(undos[-1]) if undos else []),
         choices=choices(f, record),
@@ -166,7 +168,7 @@ def residue(f: Facts) -> list[str]:
 
 def is_shown(op: Op) -> bool:
     """Alternates that were never taken have no receipt."""
-    return op.started or op.way == 0 or op.replays is not None
+    return op.started or op.place.alternate == 0 or op.binding.replays is not None
 
 
 def _items(f: Facts, after: Cursor) -> Iterator[tuple[Cursor, Frozen]]:
@@ -182,20 +184,21 @@ def _items(f: Facts, after: Cursor) -> Iterator[tuple[Cursor, Frozen]]:
 
 
 def _first_is_gone(f: Facts, op: Op) -> bool:
-    first = f.ops.get(op.replays or "")
-    return (first.state if first else f.shared.state_of(op.replays or "")) == State.COMPENSATED
+    first = f.ops.get(op.binding.replays or "")
+    return (first.state if first else f.shared.state_of(op.binding.replays or "")) == State.COMPENSATED
 
 
 def _observed(f: Facts, op: Op) -> str:
-    if op.doubts or (op.case in f.open_cases and f.cases[op.case].kind == "reversed"):
-        return "pending" if op.pending else "unknown"
+    if op.doubt.attempts or (op.review.case in f.open_cases and f.cases[op.review.case].kind == "reversed"):
+        return "pending" if op.doubt.pending else "unknown"
     if op.state is State.COMPENSATED:
         return "undone"
     if op.state is State.PREPARED:
         return "unsent"
     return (
         "executed"
-        if (op.confirmed_at is not None and op.state is not State.REJECTED) or op.strays
+        if (op.outcome.confirmed_at is not None and op.state is not State.REJECTED)
+        or op.outcome.surplus_effects
         else "not_executed"
     )
 
@@ -235,7 +238,7 @@ def _compensation(op: Op) -> Compensation:
 def _evidence(op: Op) -> list[Evidence]:
     return [
         Evidence.model_validate(masked(proof.__dict__, op.terms.secrets) | {"at": moment(proof.at)})
-        for proof in op.evidence
+        for proof in op.outcome.evidence
     ]
 
 

@@ -52,7 +52,7 @@ def _gate(f: Facts, gate: GateRecord) -> list[str]:
         lines.append(f"{op.step}: {'confirm ' * op.is_hold}{op.name} {args}")
     if len(ops) > 5:
         lines.append(f"and {len(ops) - 5} more: see `counterfoil inbox`")
-    known, varies = all(tickets.is_priced(f, op) for op in ops), any(op.way for op in ops)
+    known, varies = all(tickets.is_priced(f, op) for op in ops), any(op.place.alternate for op in ops)
     if in_all := phrases.sums(tickets.totals(ops), known=known, varies=varies):
         lines.append(f"In all: {' '.join(in_all.split())}")
     lines += ["```", *(f"Earlier: {as_text(text)}" for text in f.tx.denials[-1:]), "To approve (or `deny`):"]

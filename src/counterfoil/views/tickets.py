@@ -6,7 +6,8 @@ from decimal import Decimal
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.forward import holds_before
 from counterfoil.core.review.gates import behind, passed_by
-from counterfoil.model.records import GateRecord, Op
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import GateRecord
 from counterfoil.model.reports import Gate, GatedStep
 from counterfoil.model.values import moment
 
@@ -14,9 +15,9 @@ from counterfoil.model.values import moment
 def ticket(f: Facts, record: GateRecord) -> Gate:
     own = {each: f.ops[each] for each in record.ops}
     released, holds = released_at(f, record), holds_behind(f, record)
-    leaving = released if record.step else [op for op in f.ops.values() if not op.replays]
+    leaving = released if record.step else [op for op in f.ops.values() if not op.binding.replays]
     steps = {op.step for op in released}
-    denials = [*f.tx.denials, *(op.denial for op in own.values() if op.denial)]
+    denials = [*f.tx.denials, *(op.approval.denial for op in own.values() if op.approval.denial)]
     return Gate(
         id=record.id,
         step=record.step,
@@ -44,7 +45,11 @@ def ticket(f: Facts, record: GateRecord) -> Gate:
 
 def released_at(f: Facts, record: GateRecord) -> list[Op]:
     if record.releases is None:
-        return [op for op in behind(f, [f.ops[each] for each in record.ops], record.step) if not op.replays]
+        return [
+            op
+            for op in behind(f, [f.ops[each] for each in record.ops], record.step)
+            if not op.binding.replays
+        ]
     return [f.ops[each] for each in record.releases]
 
 
@@ -84,16 +89,16 @@ def _step(f: Facts, op: Op, tool: str, why: str | None) -> GatedStep:
         residue=op.contract.residue,
         irreversible=op.contract.is_final,
         **op.terms.price,
-        alternate=op.way,
+        alternate=op.place.alternate,
         passed_by=why,
         amount_known=is_priced(f, op),
     )
 
 
 def _why_it_passes(f: Facts, op: Op, released: set[str]) -> str:
-    if op.gate and op.gate == f.tx.plan_gate:
+    if op.approval.gate and op.approval.gate == f.tx.plan_gate:
         why = "the plan's approval covers it"
     else:
         why = standing._label if (standing := passed_by(f, op)) else "it needs no approval of its own"
-    other = next((each for each in op.after if each in f.unfinished and each not in released), None)
+    other = next((each for each in op.place.after if each in f.unfinished and each not in released), None)
     return f"{why}; it also waits for step {other}" if other else why

@@ -7,7 +7,8 @@ from counterfoil.authoring.terms import UNITS, differences, units
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.model.contract import Contract
 from counterfoil.model.errors import Refused
-from counterfoil.model.records import Charge, Op, Terms
+from counterfoil.model.op_record import Approval, Binding, Op, Place
+from counterfoil.model.records import Charge, Terms
 from counterfoil.model.states import AT_REST, GONE, State
 from counterfoil.model.values import digest, masked, spelled
 
@@ -19,7 +20,7 @@ def key_of(ledger: str, identity: str, generation: int) -> str:
 
 def child_key(parent: Op, role: str, ordinal: int) -> str:
     """A stored format: the key of a compensation or a confirm."""
-    return f"cf_{digest(parent.key, role, ordinal, length=40)}"
+    return f"cf_{digest(parent.binding.key, role, ordinal, length=40)}"
 
 
 def guard(f: Facts, all_terms: Sequence[Terms]) -> None:
@@ -36,7 +37,7 @@ def first_receipt(f: Facts, op: Op) -> Op | None:
 def has_lapsed(f: Facts, held: Op, today: Contract) -> bool:
     """Whether the same request as `held` would now be a new intention."""
     window = window_of(held, today)
-    settled = held.confirmed_at if held.state in AT_REST else None
+    settled = held.outcome.confirmed_at if held.state in AT_REST else None
     return window is not None and settled is not None and f.now >= settled + window
 
 
@@ -51,7 +52,7 @@ def bind(f: Facts, op: Op) -> Op:
     _check_current(f, op)
     holders = _holders(f, op)
     if first := _first(f, op, holders):
-        return f.put(op, replays=first.id, key=first.key, bound_at=f.now, waiting_since=None)
+        return f.put(op, Binding(replays=first.id, key=first.binding.key, bound_at=f.now, waiting_since=None))
     reserved = [each.op for each in holders if _only_reserved(f, op, each)]
     for charge in op.terms.charges:
         freed = sum(c.units for each in reserved for c in each.terms.charges if c.bucket == charge.bucket)
@@ -60,28 +61,37 @@ def bind(f: Facts, op: Op) -> Op:
     for later in reserved:
         unbind(f, later)
     if op.terms.identity is None:
-        return f.put(op, key=key_of(f.shared.ledger_id, op.id, 0), bound_at=f.now, waiting_since=None)
-    last = max(holders, key=lambda each: each.op.generation or 0, default=None)
-    generation = (last.op.generation or 0) + 1 if last else 1
+        return f.put(
+            op, Binding(key=key_of(f.shared.ledger_id, op.id, 0), bound_at=f.now, waiting_since=None)
+        )
+    last = max(holders, key=lambda each: each.op.binding.generation or 0, default=None)
+    generation = (last.op.binding.generation or 0) + 1 if last else 1
     return f.put(
         op,
-        generation=generation,
-        key=key_of(f.shared.ledger_id, op.terms.identity, generation),
-        bound_at=f.now,
-        waiting_since=None,
-        denial=last.op.denial if last else None,
+        Binding(
+            generation=generation,
+            key=key_of(f.shared.ledger_id, op.terms.identity, generation),
+            bound_at=f.now,
+            waiting_since=None,
+        ),
+        Approval(denial=last.op.approval.denial if last else None),
     )
 
 
 def skip_to(f: Facts, way: Op) -> None:
     """An earlier transaction did a step by this alternate, so the ways before it must never be sent."""
     for earlier in [f.ops[each] for each in f.steps[way.step]]:
-        if earlier.way < way.way and earlier.state is State.PREPARED:
-            f.move(earlier, State.REJECTED, "the step was already done another way", superseded=True)
+        if earlier.place.alternate < way.place.alternate and earlier.state is State.PREPARED:
+            f.move(
+                earlier,
+                State.REJECTED,
+                "the step was already done another way",
+                Place(progress="superseded" if earlier.started else "skipped"),
+            )
 
 
 def unbind(f: Facts, op: Op) -> Op:
-    return f.put(op, replays=None, key=None, generation=None, bound_at=None)
+    return f.put(op, Binding(replays=None, key=None, generation=None, bound_at=None))
 
 
 def lock(f: Facts, all_terms: Iterable[Terms]) -> None:
@@ -123,9 +133,11 @@ def _holders(f: Facts, op: Op) -> list[Holder]:
     if (identity := op.terms.identity) is None:
         return []
     own = [f.ops[each] for each in f.identities[identity] if each != op.id]
-    found = [Holder(each, f.tx) for each in own if each.generation and each.terms.identity == identity]
+    found = [
+        Holder(each, f.tx) for each in own if each.binding.generation and each.terms.identity == identity
+    ]
     found += [each for each in f.shared.holders(identity) if each.tx.id != f.tx.id]
-    return sorted(found, key=lambda each: -(each.op.generation or 0))
+    return sorted(found, key=lambda each: -(each.op.binding.generation or 0))
 
 
 def _only_reserved(f: Facts, op: Op, holder: Holder) -> bool:
@@ -137,9 +149,11 @@ def _only_reserved(f: Facts, op: Op, holder: Holder) -> bool:
 def _first(f: Facts, op: Op, holders: list[Holder]) -> Op | None:
     holders = [each for each in holders if each.op.state not in GONE and not _only_reserved(f, op, each)]
     for held, tx in holders:
-        if held.blocked:
+        if held.review.blocked:
             message = f"A person closed {held.terms.business} in {tx.intent!r} without settling it."
-            raise Refused("busy", message, f"Don't ask again until someone resolves the case {held.blocked}.")
+            raise Refused(
+                "busy", message, f"Don't ask again until someone resolves the case {held.review.blocked}."
+            )
         if tx.id != f.tx.id and (held.state not in AT_REST or tx.ended_at is None):
             message = f"{held.terms.business} is held by the transaction {tx.intent!r}, which is {tx.status}."
             raise Refused(

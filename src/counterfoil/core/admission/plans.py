@@ -9,8 +9,9 @@ from counterfoil.core.admission import identity
 from counterfoil.core.facts import Facts, Rules
 from counterfoil.core.review.gates import open_plan_gate
 from counterfoil.model.errors import Refused
+from counterfoil.model.op_record import Op, Place
 from counterfoil.model.plan import FROM, Graph, Plan, references
-from counterfoil.model.records import Op, Terms
+from counterfoil.model.records import Terms
 from counterfoil.model.states import Status
 from counterfoil.model.values import clean
 
@@ -64,7 +65,7 @@ def admit(f: Facts, drafts: Sequence[Draft]) -> None:
 
 def add_ways(f: Facts, drafts: Sequence[Draft]) -> None:
     for each in drafts:
-        f.add(each.handler.key, each.terms, each.step, way=each.way, after=each.after)
+        f.add(each.handler.key, each.terms, each.step, Place(alternate=each.way, after=each.after))
     identity.guard(f, [each.terms for each in drafts])
 
 
@@ -105,19 +106,21 @@ def check_same(f: Facts, drafts: Sequence[Draft]) -> None:
 
 
 def _difference(f: Facts, drafts: Sequence[Draft]) -> str | None:
-    first: list[Op] = [op for op in f.ops.values() if op.role == "step" and op.request is None]
+    first: list[Op] = [op for op in f.ops.values() if op.role == "step" and op.place.request is None]
     if len(first) != len(drafts):
         return "has another number of steps"
     names = {each.step: op.step for op, each in zip(first, drafts, strict=True)}
     for op, each in zip(first, drafts, strict=True):
-        if (op.tool, op.way, {*op.after}) != (
+        if (op.tool, op.place.alternate, {*op.place.after}) != (
             each.handler.key,
             each.way,
             {names[name] for name in each.after},
         ):
             return f"has {op.tool} as its step {op.step!r}, or another order"
         if fields := differences(
-            each.handler, op.terms if each.terms.final else op.sketch or op.terms, each.terms
+            each.handler,
+            op.terms if each.terms.final else op.binding.provisional_terms or op.terms,
+            each.terms,
         ):
             return f"differs in {', '.join(fields[:8])} of step {op.step!r}"
     return None

@@ -7,7 +7,8 @@ from counterfoil.core.lifecycle.outcomes import resume
 from counterfoil.core.lifecycle.readiness import is_unsettled
 from counterfoil.core.review.cases import open_case, review
 from counterfoil.model.contract import Undo
-from counterfoil.model.records import Op, Turn
+from counterfoil.model.op_record import Approval, Op, Outcome, Review, Undoing
+from counterfoil.model.records import Turn
 from counterfoil.model.states import AT_REST, GONE
 from counterfoil.model.states import State as S
 
@@ -36,22 +37,22 @@ def go_back(f: Facts, turn: Turn) -> None:
         if due and not op.live and step not in waiting and len(f.live) < 2 * UNDOS_AT_ONCE:
             f.move(op, S.COMPENSATING, turn.reason)
         if due or op.live or step in waiting:
-            waiting.update(op.after)
+            waiting.update(op.place.after)
 
 
 def compensate(f: Facts, op: Op) -> None:
     """Start the compensation that a COMPENSATING operation needs, if it may run."""
-    if op.undoing:
+    if op.undoing.under_way:
         return
-    if op.resume and not op.strays:
+    if op.outcome.resume_state and not op.outcome.surplus_effects:
         resume(f, op)
         return
     if op.is_read:
         f.move(op, S.COMPENSATED)
         return
-    if not op.resume and any(is_unsettled(each) for each in f.live_ops()):
+    if not op.outcome.resume_state and any(is_unsettled(each) for each in f.live_ops()):
         return
-    target = op.strays[0] if op.resume else None
+    target = op.outcome.surplus_effects[0] if op.outcome.resume_state else None
     tool = undo_tool(op) if target is None else f"{op.tool}.compensation"
     person = _who_allowed(f, op)
     undo = next_undo(op)
@@ -60,7 +61,7 @@ def compensate(f: Facts, op: Op) -> None:
             f,
             op,
             "partial",
-            f"{op.name} happened, but not as asked, past the point of no return: {op.failed}",
+            f"{op.name} happened, but not as asked, past the point of no return: {op.outcome.failed}",
         )
     elif undo is None or tool not in f.rules.catalog:
         review(f, op, "undo_failed", f"No worker has a compensation for {op.name} any more.")
@@ -71,56 +72,75 @@ def compensate(f: Facts, op: Op) -> None:
             f, op, "undo_authority", f"Undoing {op.name} with {undo.name} needs the role {undo.authority!r}."
         )
     else:
-        child = add_child(f, op, "undo", tool, target=target, approved_by=person and person.name)
-        f.put(op, undoing=child.id)
+        child = add_child(f, op, "undo", tool, Undoing(target=target), Approval(by=person and person.name))
+        f.put(op, Undoing(under_way=child.id))
 
 
 def next_undo(op: Op) -> Undo | None:
     """A surplus effect was never confirmed, so it takes the tool's own compensation."""
-    return op.contract.undo if op.resume else op.undo
+    return op.contract.undo if op.outcome.resume_state else op.undo
 
 
 def _who_allowed(f: Facts, op: Op) -> Person | None:
-    if op.allowed_by:
-        return Person(op.allowed_by, op.allowed_roles)
+    if op.undoing.allowed_by:
+        return Person(op.undoing.allowed_by, op.undoing.allowed_roles)
     return Person(f.tx.turn.by, f.tx.turn.roles) if f.tx.turn and f.tx.turn.by else None
 
 
 def undo_tool(op: Op) -> str:
-    return f"{op.tool}.confirm.compensation" if op.captured else f"{op.tool}.compensation"
+    return f"{op.tool}.confirm.compensation" if op.outcome.captured else f"{op.tool}.compensation"
 
 
 def undo_ended(f: Facts, undo: Op, op: Op) -> bool:
     """Returns False if the operation can't be told yet, since it is busy with something else."""
-    awaited = op.undoing == undo.id
+    awaited = op.undoing.under_way == undo.id
     if not awaited and op.state not in AT_REST:
         return False
-    op = f.put(op, undoing=None)
+    op = f.put(op, Undoing(under_way=None))
     if undo.state is S.CLOSED:
         if awaited:
             op = f.move(op, S.MANUAL_REVIEW, f"{undo.name} was closed by a person")
             # Any other surplus effect was no part of what they accepted, and gets a case of its own.
-            others = op.strays[1:] if undo.target else op.strays
-            f.move(op, S.CLOSED, strays=others, resume=None, blocked=undo.blocked)
-    elif undo.target:
+            others = op.outcome.surplus_effects[1:] if undo.undoing.target else op.outcome.surplus_effects
+            f.move(
+                op,
+                S.CLOSED,
+                "",
+                Outcome(surplus_effects=others, resume_state=None),
+                Review(blocked=undo.review.blocked),
+            )
+    elif undo.undoing.target:
         if awaited and undo.state is S.COMMITTED:
-            f.put(op, strays=op.strays[1:])
+            f.put(op, Outcome(surplus_effects=op.outcome.surplus_effects[1:]))
         elif awaited:
-            review(f, op, "undo_failed", f"{undo.name} failed: {undo.reason}")
+            review(f, op, "undo_failed", f"{undo.name} failed: {undo.outcome.reason}")
         else:
             f.put(
-                op, strays=op.strays if undo.state is S.COMMITTED else (*op.strays, undo.target), blocked=None
+                op,
+                Outcome(
+                    surplus_effects=op.outcome.surplus_effects
+                    if undo.state is S.COMMITTED
+                    else (*op.outcome.surplus_effects, undo.undoing.target)
+                ),
+                Review(blocked=None),
             )
     elif undo.state is S.COMMITTED:
         if op.state is S.CLOSED:
-            op = f.move(op, S.MANUAL_REVIEW, f"{undo.name} happened after all", blocked=None)
+            op = f.move(op, S.MANUAL_REVIEW, f"{undo.name} happened after all", Review(blocked=None))
         if op.state not in GONE:
             undone(f, op, f"undone by {undo.name}")
     elif op.state is S.CLOSED:
-        f.put(op, blocked=None)
+        f.put(op, Review(blocked=None))
     elif awaited or op.state is S.COMPENSATED:
-        hint = ". It has no reference: give the provider's result with `retry`." * (op.reference is None)
-        review(f, op, "undo_failed", f"{undo.name} failed, so {op.name} still stands: {undo.reason}{hint}")
+        hint = ". It has no reference: give the provider's result with `retry`." * (
+            op.outcome.reference is None
+        )
+        review(
+            f,
+            op,
+            "undo_failed",
+            f"{undo.name} failed, so {op.name} still stands: {undo.outcome.reason}{hint}",
+        )
     return True
 
 
@@ -128,4 +148,4 @@ def undone(f: Facts, op: Op, why: str) -> None:
     f.move(op, S.COMPENSATED, why)
     for confirm in f.children_of(op, "confirm"):
         if confirm.state is S.COMMITTED:
-            f.move(f.move(confirm, S.COMPENSATING), S.COMPENSATED, why, reported=S.COMPENSATED)
+            f.move(f.move(confirm, S.COMPENSATING), S.COMPENSATED, why, Outcome(reported=S.COMPENSATED))

@@ -3,7 +3,8 @@
 from counterfoil.core.facts import STOPPING, Facts
 from counterfoil.core.review.cases import close_case, open_case
 from counterfoil.core.review.gates import close_gate
-from counterfoil.model.records import CaseKind, Decision, GateRecord, Op, Turn
+from counterfoil.model.op_record import Approval, Op
+from counterfoil.model.records import CaseKind, Decision, GateRecord, Turn
 from counterfoil.model.states import UNSENT, State
 from counterfoil.model.values import clean
 
@@ -13,10 +14,10 @@ def fail(f: Facts, op: Op, why: str, kind: CaseKind = "no_return") -> None:
     if f.final:
         done = f.ops[next(iter(f.final))]
         open_case(f, kind, f"{why} Nothing was undone, since {done.name} has happened and can't be.", op)
-    elif kind == "confirm_failed" and any(each.captured and each.stands for each in f.ops.values()):
+    elif kind == "confirm_failed" and any(each.outcome.captured and each.stands for each in f.ops.values()):
         open_case(f, kind, f"{why} Another hold has been confirmed already.", op)
     else:
-        f.update(refusal=op.refusal)
+        f.update(refusal=op.outcome.refusal)
         turn_back(f, why)
 
 
@@ -27,7 +28,7 @@ def deny(f: Facts, gate: GateRecord, decision: Decision) -> None:
     why = clean(f"{why}: {decision.note}" if decision.note else f"{why}.", 400)
     f.update(denials=(*f.tx.denials[-4:], why))
     for each in gate.ops:
-        f.put(f.ops[each], denial=why)
+        f.put(f.ops[each], Approval(denial=why))
     turn_back(f, why)
 
 

@@ -6,7 +6,8 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.direction import fail
 from counterfoil.core.review.cases import open_case
 from counterfoil.model import limits
-from counterfoil.model.records import Op, Terms
+from counterfoil.model.op_record import Binding, Op, Outcome, Part, Place, Role
+from counterfoil.model.records import Terms
 from counterfoil.model.states import GONE
 from counterfoil.model.states import State as S
 
@@ -42,39 +43,29 @@ def confirm_next(f: Facts) -> None:
 
 def confirm_ended(f: Facts, confirm: Op, hold: Op) -> None:
     if confirm.state is S.COMMITTED or confirm.stands:
-        f.put(hold, captured=True)
+        f.put(hold, Outcome(captured=True))
     elif confirm.state in GONE:
-        f.put(hold, captured=False)
+        f.put(hold, Outcome(captured=False))
         if f.tx.forward:
             fail(
                 f,
                 confirm,
-                f"{confirm.name} of step {hold.step!r} failed: {confirm.reason}.",
+                f"{confirm.name} of step {hold.step!r} failed: {confirm.outcome.reason}.",
                 "confirm_failed",
             )
 
 
-def add_child(f: Facts, parent: Op, role: str, tool: str, **fields: object) -> Op:
-    key = child_key(parent, role, len(f.children_of(parent, role)))
-    own = parent.terms
+def add_child(f: Facts, parent: Op, role: Role, tool: str, *parts: Part) -> Op:
+    key, own = child_key(parent, role, len(f.children_of(parent, role))), parent.terms
     terms = Terms(args=own.args, shown=own.shown, secrets=own.secrets, business=own.business)
-    return f.add(
-        tool,
-        terms,
-        parent.step,
-        role=role,
-        parent=parent.id,
-        key=key,
-        started=True,
-        agent=parent.agent,
-        **fields,
-    )
+    parts = (Binding(key=key), Place(progress="started"), *parts)
+    return f.add(tool, terms, parent.step, *parts, agent=parent.agent, role=role, parent=parent.id)
 
 
 def try_again(f: Facts, failed: Op) -> None:
     """A person's `retry` of a step: a new operation, with a new key and its own approval."""
     for way in [f.ops[each] for each in f.steps[failed.step]]:
-        f.put(way, superseded=True)
+        f.put(way, Place(progress="superseded" if way.started else "skipped"))
         if way.state is S.PREPARED:
             f.move(way, S.REJECTED, "not needed")
     way_number = len(f.steps[failed.step])
@@ -82,46 +73,45 @@ def try_again(f: Facts, failed: Op) -> None:
         failed.tool,
         failed.terms,
         failed.step,
-        after=failed.after,
-        way=way_number,
+        Place(after=failed.place.after, alternate=way_number, request="retry"),
         agent=failed.agent,
-        request="retry",
     )
 
 
 def _stir(f: Facts, op: Op) -> bool:
     """Returns whether the step can be left alone until something changes."""
     ways = [f.ops[each] for each in f.steps[op.step]]
-    unused = [way for way in ways if way.way > op.way and way.state is S.PREPARED]
+    unused = [way for way in ways if way.place.alternate > op.place.alternate and way.state is S.PREPARED]
     if op.state is S.PREPARED and not op.started:
-        if any(before in f.unfinished for before in op.after):
+        if any(before in f.unfinished for before in op.place.after):
             return True
         if len(f.live) >= limits.STEPS_AT_ONCE:
             return False
-        f.put(op, started=True)
+        f.put(op, Place(progress="started"))
     elif op.state is S.COMMITTED:
         for way in unused:
             f.move(way, S.REJECTED, "not needed")
     elif op.state is S.REJECTED and unused and not _may_be_done_elsewhere(op):
-        f.put(op, superseded=True)
-        f.put(unused[0], started=True)
+        f.put(op, Place(progress="superseded" if op.started else "skipped"))
+        f.put(unused[0], Place(progress="started"))
         f.note("alternate", f"{unused[0].name}, since {op.name} didn't happen", unused[0])
-    elif f.tx.sealed and not op.excused:
-        spoilt = op.state is S.COMPENSATING and op.failed and not f.final
+    elif f.tx.sealed and not op.place.excuse:
+        spoilt = op.state is S.COMPENSATING and op.outcome.failed and not f.final
         if spoilt or op.state in GONE:
-            fail(f, op, f"Step {op.step!r} ({op.name}) failed: {(op.failed or op.reason).rstrip('.')}.")
+            why = (op.outcome.failed or op.outcome.reason).rstrip(".")
+            fail(f, op, f"Step {op.step!r} ({op.name}) failed: {why}.")
             return False
     return True
 
 
 def _may_be_done_elsewhere(op: Op) -> bool:
-    return op.refusal is not None and op.refusal.code in ("busy", "conflict")
+    return op.outcome.refusal is not None and op.outcome.refusal.code in ("busy", "conflict")
 
 
 def _lapsed(f: Facts, hold: Op, agenda: Agenda) -> bool:
     confirm = hold.contract.confirm
-    if confirm is None or confirm.within is None or hold.overdue:
+    if confirm is None or confirm.within is None or hold.review.lapse_accepted:
         return False
-    if any(each.live and each.attempt for each in f.children_of(hold, "confirm")):
+    if any(each.live and each.attempts.count for each in f.children_of(hold, "confirm")):
         return False
-    return agenda.reached((hold.sent_at or 0) + confirm.within, f"The hold of {hold.step} lapses")
+    return agenda.reached((hold.attempts.sent_at or 0) + confirm.within, f"The hold of {hold.step} lapses")

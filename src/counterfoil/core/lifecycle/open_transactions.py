@@ -8,15 +8,16 @@ from counterfoil.core.admission import identity
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.direction import turn_back
 from counterfoil.model.errors import Refused
+from counterfoil.model.op_record import Op, Place
 from counterfoil.model.plan import too_many_steps
-from counterfoil.model.records import Op, Terms
+from counterfoil.model.records import Terms
 from counterfoil.model.states import GONE, State
 from counterfoil.model.values import clean
 
 
 def made_by(f: Facts, request: str) -> Op | None:
     """The same request, delivered again, is the same step."""
-    return next((op for op in f.ops.values() if op.request == request), None)
+    return next((op for op in f.ops.values() if op.place.request == request), None)
 
 
 def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> tuple[Op, bool]:
@@ -26,7 +27,7 @@ def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> 
     adding = f.tx.forward and not f.tx.sealed
     failed = []
     for op in (each for each in reversed(own) if _is_same(each, handler, terms)):
-        if adding and (op.state in GONE or op.failed):
+        if adding and (op.state in GONE or op.outcome.failed):
             failed.append(op)
         elif adding and (op.is_read or identity.has_lapsed(f, op, handler.contract)):
             break
@@ -43,11 +44,11 @@ def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> 
     if len(own) >= f.rules.policy.max_steps:
         raise too_many_steps(len(own) + 1, f.rules.policy.max_steps)
     for op in failed:
-        if not op.retried and (op.state in GONE or op.state is State.COMPENSATING):
-            f.put(op, excused=True, retried=True)
+        if op.place.excuse != "retried" and (op.state in GONE or op.state is State.COMPENSATING):
+            f.put(op, Place(excuse="retried"))
     step = f"{handler.key[:56]}-{len(own) + 1}"
     after = (own[-1].step,) if own else ()
-    op = f.add(handler.key, terms, step, after=after, request=request, agent=agent, started=True)
+    op = f.add(handler.key, terms, step, Place(after=after, request=request, progress="started"), agent=agent)
     f.note("called", f"by {agent}", op)
     if terms.final:
         identity.guard(f, [terms])
@@ -69,7 +70,8 @@ def untold(f: Facts) -> list[Op]:
     return [
         op
         for op in map(f.current, f.unfinished)
-        if not op.excused and (op.state in GONE or (op.failed and op.state is State.COMPENSATING))
+        if not op.place.excuse
+        and (op.state in GONE or (op.outcome.failed and op.state is State.COMPENSATING))
     ]
 
 
@@ -81,8 +83,8 @@ def news_for(f: Facts, reader: str | None, only: str | None = None) -> list[Op]:
 def excuse(f: Facts, ops: Iterable[Op]) -> None:
     # A commit may have come since they were read, and what it accepted is final.
     for op in ops if not f.tx.sealed else ():
-        if op.id in f.ops:
-            f.put(op, excused=True)
+        if op.id in f.ops and not f.ops[op.id].place.excuse:
+            f.put(op, Place(excuse="accepted"))
 
 
 def commit(f: Facts, agent: str, despite: Sequence[str] | None = None) -> None:
@@ -126,8 +128,8 @@ def _accept_only(f: Facts, despite: Sequence[str]) -> None:
         raise Refused("invalid_args", f"There is no step {clean(unknown, 64)!r}.", remedy, field="despite")
     named = set(despite)
     for op in [*map(f.current, f.steps)]:
-        if (accepted := op.step in named or op.retried) != op.excused:
-            f.put(op, excused=accepted)
+        if op.place.excuse != "retried" and (op.step in named) != bool(op.place.excuse):
+            f.put(op, Place(excuse="accepted" if op.step in named else None))
 
 
 def _check_open(f: Facts) -> None:
@@ -139,7 +141,7 @@ def _check_open(f: Facts) -> None:
 
 
 def _is_same(op: Op, handler: Handler, terms: Terms) -> bool:
-    earlier = op.terms if terms.final else op.sketch or op.terms
+    earlier = op.terms if terms.final else op.binding.provisional_terms or op.terms
     keyed = earlier.final and terms.final and handler.contract.identity != "transaction"
     same_key = earlier.identity == terms.identity or not keyed
     return op.tool == handler.key and same_key and not differences(handler, earlier, terms)

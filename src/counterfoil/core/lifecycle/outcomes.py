@@ -4,7 +4,8 @@ from counterfoil.core.agenda import backoff
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.cases import leave_review, reopen, review
 from counterfoil.model.errors import Refused
-from counterfoil.model.records import Effect, Finding, Op, Terms
+from counterfoil.model.op_record import Attempts, Doubt, Op, Outcome
+from counterfoil.model.records import Effect, Finding, Terms
 from counterfoil.model.states import AT_REST, GONE
 from counterfoil.model.states import State as S
 
@@ -16,23 +17,27 @@ RECHECKS = (1, 6, 60)
 
 def happened(f: Facts, op: Op, finding: Finding) -> Op:
     op = leave_review(f, op, "executed", f"shown by {finding.source}")
-    reference = finding.effect.reference or (op.reference if op.pending else None)
+    reference = finding.effect.reference or (op.outcome.reference if op.doubt.pending else None)
     result = finding.effect.result
     op = f.move(
         op,
         S.CONFIRMED,
-        result={"id": reference} if result is None and reference and finding.source != "response" else result,
-        reference=reference,
+        "",
+        Outcome(
+            result={"id": reference}
+            if result is None and reference and finding.source != "response"
+            else result,
+            reference=reference,
+            seen=(*op.outcome.seen, reference or ""),
+            confirmed_at=f.now,
+            method=finding.source,
+            failed=(finding.reason or "partly executed") if finding.outcome == "partial" else None,
+            reason=finding.reason,
+            result_problem=finding.reason if finding.outcome == "executed" else "",
+            given_by=finding.person if result is not None else None,
+        ),
+        Doubt(attempts=(), pending=False),
         terms=_hiding(f, op, finding.effect),
-        seen=(*op.seen, reference or ""),
-        confirmed_at=f.now,
-        method=finding.source,
-        failed=(finding.reason or "partly executed") if finding.outcome == "partial" else None,
-        reason=finding.reason,
-        result_problem=finding.reason if finding.outcome == "executed" else "",
-        given_by=finding.person if result is not None else None,
-        doubts=(),
-        pending=False,
     )
     return verify(f, op)
 
@@ -40,17 +45,23 @@ def happened(f: Facts, op: Op, finding: Finding) -> Op:
 def verify(f: Facts, op: Op) -> Op:
     """From CONFIRMED, onwards."""
     contract = f.contract(op)
-    op = f.move(op, S.COMMITTING, resolve_by=f.now + contract.resolve_within, not_before=0.0, stalls=0)
-    if op.failed:
-        return spoil(f, op, op.failed)
-    if op.verified or not contract.postcondition:
-        return f.move(op, S.COMMITTED, resolve_by=None)
+    op = f.move(
+        op,
+        S.COMMITTING,
+        "",
+        Doubt(resolve_by=f.now + contract.resolve_within),
+        Attempts(not_before=0.0, hook_failures=0),
+    )
+    if op.outcome.failed:
+        return spoil(f, op, op.outcome.failed)
+    if op.outcome.verified or not contract.postcondition:
+        return f.move(op, S.COMMITTED, "", Doubt(resolve_by=None))
     return op
 
 
 def spoil(f: Facts, op: Op, why: str) -> Op:
     """It happened, but not as asked."""
-    op = f.put(op, failed=why, resolve_by=None)
+    op = f.put(op, Outcome(failed=why), Doubt(resolve_by=None))
     if op.role == "step" and (op.undo or op.is_read):
         return f.move(op, S.COMPENSATING, why)
     return review(f, op, "partial", f"{op.name} happened, but not as asked, and can't be undone: {why}")
@@ -58,19 +69,15 @@ def spoil(f: Facts, op: Op, why: str) -> Op:
 
 def did_not_happen(f: Facts, op: Op, source: str, why: str, *, final: bool = False) -> Op:
     """A verdict on every attempt so far."""
-    final = final or op.refused or op.pending or op.state is S.CLOSED
+    final = final or op.doubt.refused or op.doubt.pending or op.state is S.CLOSED
     op = leave_review(f, op, "not_executed", f"shown by {source}")
     again = f.now + recheck_wait(f, op, 0) if f.contract(op).has_lookup else None
     return f.move(
         op,
         S.REJECTED if final else S.NOT_EXECUTED,
         why,
-        method=source,
-        doubts=(),
-        pending=False,
-        resolve_by=None,
-        recheck_at=again,
-        rechecks=0,
+        Outcome(method=source),
+        Doubt(attempts=(), pending=False, resolve_by=None, recheck_at=again, rechecks=0),
     )
 
 
@@ -79,36 +86,45 @@ def recheck_wait(f: Facts, op: Op, done: int) -> float:
 
 
 def refuse(f: Facts, op: Op, refused: Refused) -> Op:
-    return f.move(op, S.REJECTED, refused.message, refusal=refused._at(op.step).refusal)
+    return f.move(op, S.REJECTED, refused.message, Outcome(refusal=refused._at(op.step).refusal))
 
 
 def stall(f: Facts, op: Op, why: str) -> Op:
     """A hook that must run before the first send has failed."""
-    if op.stalls + 1 >= f.contract(op).attempts:
+    if op.attempts.hook_failures + 1 >= f.contract(op).attempts:
         return f.move(op, S.REJECTED, why)
     f.note("hook_failed", why, op)
-    return f.put(op, stalls=op.stalls + 1, not_before=f.now + backoff(op.stalls + 1), reason=why)
+    return f.put(
+        op,
+        Attempts(
+            hook_failures=op.attempts.hook_failures + 1,
+            not_before=f.now + backoff(op.attempts.hook_failures + 1),
+        ),
+        Outcome(reason=why),
+    )
 
 
 def is_known(op: Op, finding: Finding) -> bool:
     reference = finding.effect.reference
     if reference is None:
-        return bool(op.seen) and not finding.another
-    return reference in op.seen or ("" in op.seen and not finding.another)
+        return bool(op.outcome.seen) and not finding.another
+    return reference in op.outcome.seen or ("" in op.outcome.seen and not finding.another)
 
 
 def saw(f: Facts, op: Op, finding: Finding) -> Op:
     """Something other than the awaited answer shows an effect under the operation's key."""
     effect = finding.effect
-    if op.is_read or len(op.seen) >= MOST_EFFECTS:
+    if op.is_read or len(op.outcome.seen) >= MOST_EFFECTS:
         return op
     if is_known(op, finding):
-        if effect.reference and effect.reference not in op.seen:
-            place = op.seen.index("")
-            op = f.put(op, seen=(*op.seen[:place], effect.reference, *op.seen[place + 1 :]))
-        return learn(f, op, finding) if op.confirmed_at is not None else op
+        if effect.reference and effect.reference not in op.outcome.seen:
+            place = op.outcome.seen.index("")
+            op = f.put(
+                op, Outcome(seen=(*op.outcome.seen[:place], effect.reference, *op.outcome.seen[place + 1 :]))
+            )
+        return learn(f, op, finding) if op.outcome.confirmed_at is not None else op
     # Whoever chose to undo the surplus wasn't shown this one, so it waits for a case of its own.
-    if op.state in (S.PREPARED, S.DISPATCHED) or (op.state is S.COMPENSATING and op.resume):
+    if op.state in (S.PREPARED, S.DISPATCHED) or (op.state is S.COMPENSATING and op.outcome.resume_state):
         return hold(f, op, finding)
     if op.in_doubt or op.state is S.NOT_EXECUTED:
         return happened(f, op, finding)
@@ -116,45 +132,42 @@ def saw(f: Facts, op: Op, finding: Finding) -> Op:
 
 
 def learn(f: Facts, op: Op, finding: Finding) -> Op:
-    """Whoever confirmed an effect may not have given its reference, or the rest of its result."""
-    effect, reference = finding.effect, op.reference
-    if reference is None and effect.reference not in [each.reference for each in op.strays]:
+    """Fill in the reference or the result of an effect that was confirmed without them."""
+    effect, old = finding.effect, op.outcome
+    reference = old.reference
+    if reference is None and effect.reference not in [each.reference for each in old.surplus_effects]:
         reference = effect.reference
     if effect.reference != reference:
         return op
-    result, bare = op.result, {"id": reference} if reference and op.method != "response" else None
-    wanting = result is None or result == bare or op.given_by is not None
-    if wanting and effect.result is not None:
+    result, only_id = old.result, {"id": reference} if reference and old.method != "response" else None
+    is_incomplete = result is None or result == only_id or old.given_by is not None
+    if is_incomplete and effect.result is not None:
         result = effect.result
-    elif wanting and bare:
-        result = result | bare if isinstance(result, dict) else bare
-    given_by = finding.person if op.given_by or op.reference is None else None
-    if (reference, result, given_by) == (op.reference, op.result, op.given_by):
+    elif is_incomplete and only_id:
+        result = result | only_id if isinstance(result, dict) else only_id
+    given_by = finding.person if old.given_by or old.reference is None else None
+    if (reference, result, given_by) == (old.reference, old.result, old.given_by):
         return op
-    changes = {
-        "reference": reference,
-        "result": result,
-        "given_by": given_by,
-        "terms": _hiding(f, op, effect),
-    }
-    return f.put(
-        op, result_problem=finding.reason if result is effect.result else op.result_problem, **changes
-    )
+    problem = finding.reason if result is effect.result else old.result_problem
+    new = Outcome(reference=reference, result=result, given_by=given_by, result_problem=problem)
+    return f.put(op, new, terms=_hiding(f, op, effect))
 
 
 def forget_given(f: Facts, op: Op) -> Op:
     """What a person gave as its reference was a slip."""
-    seen = tuple("" if each == op.reference else each for each in op.seen)
-    return f.put(op, reference=None, result=None, seen=seen)
+    seen = tuple("" if each == op.outcome.reference else each for each in op.outcome.seen)
+    return f.put(op, Outcome(reference=None, result=None, seen=seen))
 
 
 def adopt_surplus(f: Facts, op: Op) -> Op:
     """There was no duplicate: the first surplus effect is the one whose reference a person got wrong."""
-    own, *others = op.strays
-    seen = tuple(each for each in op.seen if each != op.reference)
+    own, *others = op.outcome.surplus_effects
+    seen = tuple(each for each in op.outcome.seen if each != op.outcome.reference)
     result = {"id": own.reference} if own.result is None else own.result
-    op = f.put(op, reference=own.reference, result=result, result_problem="", given_by=None, seen=seen)
-    return f.put(resume(f, op), strays=tuple(others))
+    op = f.put(
+        op, Outcome(reference=own.reference, result=result, result_problem="", given_by=None, seen=seen)
+    )
+    return f.put(resume(f, op), Outcome(surplus_effects=tuple(others)))
 
 
 def _hiding(f: Facts, op: Op, effect: Effect) -> Terms:
@@ -167,31 +180,39 @@ def _hiding(f: Facts, op: Op, effect: Effect) -> Terms:
 def stray(f: Facts, op: Op, effect: Effect) -> Op:
     op = f.put(op, terms=_hiding(f, op, effect))
     f.note("stray_effect", effect.reference or "", op)
-    if op.resume and op.case in f.open_cases:
+    if op.outcome.resume_state and op.review.case in f.open_cases:
         op = reopen(f, op, f"Since then, {effect.reference or 'one with no reference'} has turned up too.")
-    return f.put(op, seen=(*op.seen, effect.reference or ""), strays=(*op.strays, effect))
+    return f.put(
+        op,
+        Outcome(
+            seen=(*op.outcome.seen, effect.reference or ""),
+            surplus_effects=(*op.outcome.surplus_effects, effect),
+        ),
+    )
 
 
 def hold(f: Facts, op: Op, finding: Finding) -> Op:
     # Past the bound there is still room for the first of each outcome, so that repeats crowd no news out.
-    full = len(op.held) >= MOST_HELD and any(each.outcome == finding.outcome for each in op.held)
-    if full or any(each.but(filed_at=finding.filed_at) == finding for each in op.held):
+    full = len(op.outcome.unapplied) >= MOST_HELD and any(
+        each.outcome == finding.outcome for each in op.outcome.unapplied
+    )
+    if full or any(each.but(filed_at=finding.filed_at) == finding for each in op.outcome.unapplied):
         return op
-    return f.put(op, held=(*op.held, finding))
+    return f.put(op, Outcome(unapplied=(*op.outcome.unapplied, finding)))
 
 
 def review_strays(f: Facts, op: Op) -> Op:
     """Open the case, once the operation has nothing else under way."""
-    if not op.strays or not (op.state in AT_REST or op.state is S.COMMITTING):
+    if not op.outcome.surplus_effects or not (op.state in AT_REST or op.state is S.COMMITTING):
         return op
-    names = ", ".join(effect.reference or "one with no reference" for effect in op.strays)
-    op = f.put(op, resume=op.state)
-    if op.resume in GONE:
+    names = ", ".join(effect.reference or "one with no reference" for effect in op.outcome.surplus_effects)
+    op = f.put(op, Outcome(resume_state=op.state))
+    if op.outcome.resume_state in GONE:
         return review(
             f, op, "late_effect", f"{op.name} was {op.state.lower()}, but an effect turned up: {names}."
         )
-    if op.given_by and op.reference:
-        doubt = f"{op.given_by} gave {op.reference} as the id of {op.name}, but the provider shows {names}."
+    if (by := op.outcome.given_by) and (own := op.outcome.reference):
+        doubt = f"{by} gave {own} as the id of {op.name}, but the provider shows {names}."
         return review(
             f, op, "duplicate", f"{doubt} If that was a slip, choose `executed`. If not, it happened twice."
         )
@@ -199,18 +220,18 @@ def review_strays(f: Facts, op: Op) -> Op:
         f,
         op,
         "duplicate",
-        f"{op.name} took effect more than once: {op.reference or 'its own'}, and also {names}.",
+        f"{op.name} took effect more than once: {op.outcome.reference or 'its own'}, and also {names}.",
     )
 
 
 def resume(f: Facts, op: Op) -> Op:
     """The strays are gone."""
-    back_to = op.resume
-    op = f.put(op, strays=(), resume=None)
+    back_to = op.outcome.resume_state
+    op = f.put(op, Outcome(surplus_effects=(), resume_state=None))
     if back_to in GONE:
         # Its parent has been told of this ending already.
-        reported = S.COMPENSATED if op.reported in GONE else op.reported
-        return f.move(op, S.COMPENSATED, "the late effect is undone", reported=reported)
+        reported = S.COMPENSATED if op.outcome.reported in GONE else op.outcome.reported
+        return f.move(op, S.COMPENSATED, "the late effect is undone", Outcome(reported=reported))
     if back_to is S.CLOSED:
         return f.move(op, S.CLOSED)
     return verify(f, f.move(op, S.CONFIRMED, "the duplicate is undone"))

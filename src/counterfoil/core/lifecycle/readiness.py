@@ -9,8 +9,9 @@ from counterfoil.core.lifecycle.open_transactions import require_listed, untold
 from counterfoil.core.lifecycle.outcomes import refuse
 from counterfoil.core.review.gates import cleared
 from counterfoil.model.errors import Refused
+from counterfoil.model.op_record import Approval, Attempts, Binding, Op, Outcome
 from counterfoil.model.plan import sources, with_results
-from counterfoil.model.records import Op, Terms
+from counterfoil.model.records import Terms
 from counterfoil.model.states import UNSENT
 from counterfoil.model.states import State as S
 from counterfoil.model.values import Message
@@ -20,7 +21,7 @@ def ready(f: Facts, op: Op, agenda: Agenda) -> None:
     """Ask for the send, or take one step towards it."""
     try:
         if _may_go(f, op, agenda):
-            agenda.do("send", op.id, op.attempt + 1)
+            agenda.do("send", op.id, op.attempts.count + 1)
     except Refused as refused:
         refuse(f, op, refused)
 
@@ -42,7 +43,7 @@ def who_of(f: Facts, op: Op) -> Who:
 def arguments(f: Facts, op: Op) -> Message:
     if op.role != "step" or f.tx.plan_hash is None:
         return op.terms.args
-    return with_results(op.terms.args, lambda step: f.current(step).result)
+    return with_results(op.terms.args, lambda step: f.current(step).outcome.result)
 
 
 def secrets_for(f: Facts, op: Op) -> list[str]:
@@ -62,13 +63,20 @@ def prepared(f: Facts, op: Op, terms: Terms) -> Op:
     )
     terms = terms.hiding(secrets_for(f, op))
     # The plan gate's approval covers only what the approver was shown.
-    return f.put(op, terms=terms, sketch=sketch, gate=op.gate if same else None, stalls=0, reason="")
+    return f.put(
+        op,
+        Binding(provisional_terms=sketch),
+        Approval(gate=op.approval.gate if same else None),
+        Attempts(hook_failures=0),
+        Outcome(reason=""),
+        terms=terms,
+    )
 
 
 def _may_go(f: Facts, op: Op, agenda: Agenda) -> bool:
     contract = f.contract(op)
-    if op.attempt >= contract.attempts:
-        f.move(op, S.REJECTED, f"{op.attempt} attempts did nothing. The last: {op.reason}")
+    if op.attempts.count >= contract.attempts:
+        f.move(op, S.REJECTED, f"{op.attempts.count} attempts did nothing. The last: {op.outcome.reason}")
         return False
     if op.role in ("step", "confirm"):
         if not f.tx.forward:
@@ -82,8 +90,12 @@ def _may_go(f: Facts, op: Op, agenda: Agenda) -> bool:
     if op.role == "undo" and op.parent and (by := f.ops[op.parent].undo_by) is not None and f.now >= by:
         f.move(op, S.REJECTED, "the time to undo it has passed")
         return False
-    why = f"The delay before {op.step}" if op.delayed and not op.attempt else f"Try {op.step} again"
-    if not agenda.reached(op.not_before, why):
+    why = (
+        f"The delay before {op.step}"
+        if op.approval.delayed and not op.attempts.count
+        else f"Try {op.step} again"
+    )
+    if not agenda.reached(op.attempts.not_before, why):
         return False
     if op.state is S.NOT_EXECUTED or op.role in ("undo", "confirm"):
         return cleared(f, op)
@@ -91,7 +103,7 @@ def _may_go(f: Facts, op: Op, agenda: Agenda) -> bool:
         _prepare(f, op, agenda)
     elif not _is_still_to_do(f, op, agenda):
         pass
-    elif op.bound_at is None or op.replays:
+    elif op.binding.bound_at is None or op.binding.replays:
         _bind(f, op)
     else:
         return _may_leave(f, op)
@@ -104,12 +116,14 @@ def _may_leave(f: Facts, op: Op) -> bool:
     if irreversible and (f.open_cases or any(_goes_first(f, each, op) for each in f.live_ops())):
         return False
     if irreversible and (failed := next((each for each in untold(f) if each.seq < op.seq), None)):
-        message = f"It wasn't sent, since the earlier step {failed.step!r} has failed: {failed.reason}"
+        message = (
+            f"It wasn't sent, since the earlier step {failed.step!r} has failed: {failed.outcome.reason}"
+        )
         raise Refused("prohibited", message, "Read the transaction's report, then abort or call again.")
     if not cleared(f, op):
         return False
-    if contract.delay and not op.delayed and op.role == "step":
-        f.put(op, delayed=True, not_before=f.now + contract.delay)
+    if contract.delay and not op.approval.delayed and op.role == "step":
+        f.put(op, Approval(delayed=True), Attempts(not_before=f.now + contract.delay))
         f.note("delayed", f"for {contract.delay:g} s, in which it can be cancelled", op)
         return False
     identity.check_budgets(f, op)
@@ -129,7 +143,7 @@ def _prepare(f: Facts, op: Op, agenda: Agenda) -> None:
     handler, policy, who = f.rules.catalog.get(op.tool), f.rules.policy, who_of(f, op)
     args = arguments(f, op)
     if handler is None or needs_hooks(handler, policy, who):
-        agenda.do("prepare", op.id, op.stalls)
+        agenda.do("prepare", op.id, op.attempts.hook_failures)
     else:
         with masking(secrets_for(f, op)):
             prepared(f, op, settle(handler, args, policy, who, {}))
@@ -137,12 +151,14 @@ def _prepare(f: Facts, op: Op, agenda: Agenda) -> None:
 
 def _is_still_to_do(f: Facts, op: Op, agenda: Agenda) -> bool:
     """An earlier transaction may have done this step by one of its alternates."""
-    ways = [f.ops[each] for each in f.steps[op.step]] if op.role == "step" and not op.replays else []
+    ways = [f.ops[each] for each in f.steps[op.step]] if op.role == "step" and not op.binding.replays else []
     conflict = None
-    for way in (each for each in ways if each.way > op.way and each.state is S.PREPARED):
+    for way in (
+        each for each in ways if each.place.alternate > op.place.alternate and each.state is S.PREPARED
+    ):
         if not way.terms.final:
             try:
-                if agenda.reached(way.not_before, f"Try {op.step} again"):
+                if agenda.reached(way.attempts.not_before, f"Try {op.step} again"):
                     _prepare(f, way, agenda)
             except Refused as refused:
                 refuse(f, way, refused)
@@ -169,7 +185,7 @@ def _bind(f: Facts, op: Op) -> None:
     try:
         first = identity.first_receipt(f, op)
         if first is None:
-            identity.bind(f, identity.unbind(f, op) if op.replays else op)
+            identity.bind(f, identity.unbind(f, op) if op.binding.replays else op)
         elif first.state in (S.COMMITTED, S.CLOSED) and f.tx.plan_gate not in f.open_gates:
             _replay(f, op, first)
     except Refused as refused:
@@ -177,28 +193,30 @@ def _bind(f: Facts, op: Op) -> None:
 
 
 def _wait_while_busy(f: Facts, op: Op, refused: Refused) -> None:
-    since = f.now if op.waiting_since is None else op.waiting_since
+    since = f.now if op.binding.waiting_since is None else op.binding.waiting_since
     if refused.code != "busy" or f.now >= since + f.rules.busy_wait:
         raise refused
     wait = min(max((f.now - since) / 2, 0.1), 1.0)
-    f.put(op, waiting_since=since, not_before=f.now + wait, reason=refused.message)
+    f.put(
+        op, Binding(waiting_since=since), Attempts(not_before=f.now + wait), Outcome(reason=refused.message)
+    )
 
 
 def _replay(f: Facts, op: Op, first: Op) -> None:
-    op = f.prove(op, "ledger", "replayed", first.reference, f"The first receipt is {first.id}")
+    op = f.prove(op, "ledger", "replayed", first.outcome.reference, f"The first receipt is {first.id}")
     f.move(
         op,
         S.COMMITTED,
         f"already done by {first.id}; nothing was sent",
-        replays=first.id,
-        key=first.key,
-        bound_at=f.now,
-        result=first.result,
-        result_problem=first.result_problem,
-        reference=first.reference,
-        first_sent=first.first_sent,
-        confirmed_at=first.confirmed_at,
-        method=first.method,
-        approved_by=first.approved_by,
+        Binding(replays=first.id, key=first.binding.key, bound_at=f.now),
+        Outcome(
+            result=first.outcome.result,
+            result_problem=first.outcome.result_problem,
+            reference=first.outcome.reference,
+            confirmed_at=first.outcome.confirmed_at,
+            method=first.outcome.method,
+        ),
+        Attempts(first_sent=first.attempts.first_sent),
+        Approval(by=first.approval.by),
         terms=op.terms.but(shown=first.terms.shown, secrets=(*op.terms.secrets, *first.terms.secrets)),
     )

@@ -16,7 +16,8 @@ from counterfoil.core.lifecycle.outcomes import (
     spoil,
 )
 from counterfoil.core.review.cases import lands_until, review
-from counterfoil.model.records import Finding, Op
+from counterfoil.model.op_record import Attempts, Doubt, Op, Outcome, Undoing
+from counterfoil.model.records import Finding
 from counterfoil.model.states import GONE, UNSENT
 from counterfoil.model.states import State as S
 
@@ -30,30 +31,32 @@ def reconcile(f: Facts, op: Op, agenda: Agenda) -> None:
     """What an operation in doubt needs next."""
     contract = f.contract(op)
     if op.state is S.RECONCILING:
-        if agenda.reached(op.resolve_by or 0, f"Ask a person about {op.step}"):
-            state = "is still pending at the provider" if op.pending else "may or may not have happened"
-            review(f, op, "unknown", f"{op.name} {state}. Last heard: {op.reason or 'nothing'}")
+        if agenda.reached(op.doubt.resolve_by or 0, f"Ask a person about {op.step}"):
+            state = "is still pending at the provider" if op.doubt.pending else "may or may not have happened"
+            review(f, op, "unknown", f"{op.name} {state}. Last heard: {op.outcome.reason or 'nothing'}")
             return
         if may_resend(f, op) and agenda.reached(resend_at(f, op), f"Send {op.step} again under its key"):
-            agenda.do("send", op.id, op.attempt + 1)
-    if contract.has_lookup and agenda.reached(op.look_at, f"Look for {op.step} again"):
-        agenda.do("lookup", op.id, op.looks)
+            agenda.do("send", op.id, op.attempts.count + 1)
+    if contract.has_lookup and agenda.reached(op.doubt.look_at, f"Look for {op.step} again"):
+        agenda.do("lookup", op.id, op.doubt.looks)
 
 
 def looked(f: Facts, op: Op, began: float, attempt: int, found: Sequence[Finding]) -> Op:
     """`found` has one finding for each effect, or one for what the lookup raised, or none."""
-    op = f.put(op, looks=op.looks + 1)
+    op = f.put(op, Doubt(looks=op.doubt.looks + 1))
     if found and found[0].outcome in ("executed", "partial"):
         return _saw_all(f, op, found)
-    if not op.in_doubt or op.attempt != attempt:
+    if not op.in_doubt or op.attempts.count != attempt:
         return op
     finding = found[0] if found else None
     outcome = finding.outcome if finding else "absent"
     settled = f.contract(op).lag is not None and began >= lands_until(f, op)
     # Until the last attempt must have shown, a refusal may be that of an earlier one.
-    alone = attempt == 1 or (op.pending and not op.doubted)
-    proof = (finding is None and settled and not op.pending) or (outcome == "rejected" and (settled or alone))
-    last = op.evidence[-1] if op.evidence else None
+    alone = attempt == 1 or (op.doubt.pending and not op.doubt.ever)
+    proof = (finding is None and settled and not op.doubt.pending) or (
+        outcome == "rejected" and (settled or alone)
+    )
+    last = op.outcome.evidence[-1] if op.outcome.evidence else None
     if proof or last is None or (last.source, last.outcome) != ("lookup", outcome):
         op = f.prove(op, "lookup", outcome, detail=finding.reason if finding else None)
         f.note("lookup", f"{outcome}: {finding.reason}" if finding else "nothing found", op)
@@ -61,39 +64,40 @@ def looked(f: Facts, op: Op, began: float, attempt: int, found: Sequence[Finding
         why = (
             finding.reason
             if finding
-            else op.reason
-            if op.refused
+            else op.outcome.reason
+            if op.doubt.refused
             else "the lookup shows that it didn't happen"
         )
         return did_not_happen(f, op, "lookup", why, final=finding is not None)
     if finding and outcome == "pending":
         op = is_pending(f, op, finding)
-    slowest = SLOWEST_LOOK if op.state is S.RECONCILING and not op.pending else SLOWEST_LOOK_IN_REVIEW
-    look_at = f.now + min(max((f.now - (op.sent_at or f.now)) / 2, QUICKEST_LOOK), slowest)
+    slowest = SLOWEST_LOOK if op.state is S.RECONCILING and not op.doubt.pending else SLOWEST_LOOK_IN_REVIEW
+    look_at = f.now + min(max((f.now - (op.attempts.sent_at or f.now)) / 2, QUICKEST_LOOK), slowest)
     if f.contract(op).lag is not None and not settled:
         look_at = min(look_at, max(lands_until(f, op), f.now))
-    return f.put(op, look_at=look_at)
+    return f.put(op, Doubt(look_at=look_at))
 
 
 def rechecked(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
     """The second look, which follows a verdict of absence."""
     effects = [each for each in found if each.outcome in ("executed", "partial")]
-    if op.recheck_at is None or op.recheck_at > f.now:
+    if op.doubt.recheck_at is None or op.doubt.recheck_at > f.now:
         # The same look, run twice. It mustn't use up a later one.
         return _saw_all(f, op, effects) if effects else op
     if found and found[0].outcome in ("unknown", "pending"):
-        failures = op.stalls + 1
+        failures = op.attempts.hook_failures + 1
         f.note("second_look", f"failed: {found[0].reason}", op)
         again = (
             f.now + backoff(failures, recheck_wait(f, op, 0), 86400)
             if failures < MOST_FAILED_RECHECKS
             else None
         )
-        return f.put(op, recheck_at=again, stalls=failures)
+        return f.put(op, Doubt(recheck_at=again), Attempts(hook_failures=failures))
     f.note("second_look", f"{len(effects)} found", op)
-    done = op.rechecks + 1
+    done = op.doubt.rechecks + 1
     op = f.put(
-        op, rechecks=done, recheck_at=f.now + recheck_wait(f, op, done) if done < len(RECHECKS) else None
+        op,
+        Doubt(rechecks=done, recheck_at=f.now + recheck_wait(f, op, done) if done < len(RECHECKS) else None),
     )
     return _saw_all(f, op, effects) if effects else op
 
@@ -103,7 +107,11 @@ def heard(f: Facts, op: Op, finding: Finding) -> Op:
     op = f.prove(op, finding.source, finding.outcome, finding.effect.reference, finding.reason)
     f.note("evidence", f"{finding.outcome}, from {finding.source}", op)
     # What was said before the first send can't be a refusal of it.
-    return op if op.is_read or (op.attempt == 0 and finding.outcome != "executed") else apply(f, op, finding)
+    return (
+        op
+        if op.is_read or (op.attempts.count == 0 and finding.outcome != "executed")
+        else apply(f, op, finding)
+    )
 
 
 def apply(f: Facts, op: Op, finding: Finding) -> Op:
@@ -113,27 +121,27 @@ def apply(f: Facts, op: Op, finding: Finding) -> Op:
     if _is_occupied(f, op):
         return hold(f, op, finding)
     if finding.outcome == "rejected":
-        named = reference is not None and reference == op.reference
+        named = reference is not None and reference == op.outcome.reference
         if op.in_doubt:
             # After a resend it may be about either attempt, unless the provider has only the pending one.
-            ours = named or (op.pending and reference is None and not op.doubted)
-            if op.attempt == 1 or (ours and op.doubts == (op.attempt,)):
+            ours = named or (op.doubt.pending and reference is None and not op.doubt.ever)
+            if op.attempts.count == 1 or (ours and op.doubt.attempts == (op.attempts.count,)):
                 return did_not_happen(f, op, finding.source, f"refused, says {finding.source}", final=True)
             return op
-        if not (named or (reference is None and op.attempt == 1)):
+        if not (named or (reference is None and op.attempts.count == 1)):
             return op
     elif op.in_doubt or op.state is S.NOT_EXECUTED:
         # To be reversed, it must have happened. The evidence of that may simply be slower.
         op = saw(f, op, finding.but(outcome="executed"))
     if op.state not in (S.COMMITTED, S.COMMITTING, S.COMPENSATING) or (
-        reference and op.reference and reference != op.reference
+        reference and op.outcome.reference and reference != op.outcome.reference
     ):
         return op
     why = f"{finding.source} says that {op.name} was {finding.outcome} after it had been confirmed."
-    if op.undoing:
+    if op.undoing.under_way:
         # A refund on top of a chargeback would return the money twice.
-        f.move(f.ops[op.undoing], S.REJECTED, f"not sent: {why}", reported=S.REJECTED)
-        op = f.put(op, undoing=None)
+        f.move(f.ops[op.undoing.under_way], S.REJECTED, f"not sent: {why}", Outcome(reported=S.REJECTED))
+        op = f.put(op, Undoing(under_way=None))
     op = review(f, op, "reversed", why) if op.role != "undo" else f.move(op, S.MANUAL_REVIEW, why)
     # A compensation that came to nothing is its step's case, where it can be tried again.
     return f.move(op, S.REJECTED, why) if op.role == "undo" else op
@@ -141,10 +149,10 @@ def apply(f: Facts, op: Op, finding: Finding) -> Op:
 
 def apply_held(f: Facts, op: Op) -> bool:
     """Take up the findings that were held, once the operation can. Returns whether it did."""
-    if not op.held or op.state is S.PREPARED or _is_occupied(f, op):
+    if not op.outcome.unapplied or op.state is S.PREPARED or _is_occupied(f, op):
         return False
-    held = op.held
-    op = f.put(op, held=())
+    held = op.outcome.unapplied
+    op = f.put(op, Outcome(unapplied=()))
     for finding in held:
         if op.state not in GONE or finding.outcome in ("executed", "partial"):
             op = apply(f, op, finding)
@@ -154,17 +162,21 @@ def apply_held(f: Facts, op: Op) -> bool:
 def _is_occupied(f: Facts, op: Op) -> bool:
     """Whether something is under way for it whose outcome must be known first."""
     if op.state is S.COMPENSATING:
-        return op.resume is not None or (op.undoing is not None and f.ops[op.undoing].state not in UNSENT)
+        return op.outcome.resume_state is not None or (
+            op.undoing.under_way is not None and f.ops[op.undoing.under_way].state not in UNSENT
+        )
     return op.state is S.DISPATCHED or (op.state is S.MANUAL_REVIEW and not op.in_doubt)
 
 
 def await_postcondition(f: Facts, op: Op, agenda: Agenda) -> None:
     if not f.contract(op).postcondition:
-        f.move(op, S.COMMITTED, resolve_by=None)
-    elif agenda.reached(op.resolve_by or 0, f"Ask a person to check {op.step}"):
-        review(f, op, "unverified", f"{op.name} happened, but couldn't be checked in time. {op.reason}")
-    elif agenda.reached(op.not_before, f"Check {op.step} again"):
-        agenda.do("verify", op.id, op.stalls)
+        f.move(op, S.COMMITTED, "", Doubt(resolve_by=None))
+    elif agenda.reached(op.doubt.resolve_by or 0, f"Ask a person to check {op.step}"):
+        review(
+            f, op, "unverified", f"{op.name} happened, but couldn't be checked in time. {op.outcome.reason}"
+        )
+    elif agenda.reached(op.attempts.not_before, f"Check {op.step} again"):
+        agenda.do("verify", op.id, op.attempts.hook_failures)
 
 
 def checked(f: Facts, op: Op, finding: Finding) -> Op:
@@ -172,20 +184,33 @@ def checked(f: Facts, op: Op, finding: Finding) -> Op:
         return op
     if finding.outcome == "executed":
         op = f.prove(op, "postcondition", "holds", detail=finding.effect.result)
-        return f.move(op, S.COMMITTED, verified=True, resolve_by=None, reason="")
+        return f.move(op, S.COMMITTED, "", Outcome(verified=True, reason=""), Doubt(resolve_by=None))
     if finding.outcome == "rejected":
         return spoil(f, f.prove(op, "postcondition", "fails", detail=finding.reason), finding.reason)
     why = f"its postcondition couldn't be checked: {finding.reason}"
     f.note("hook_failed", why, op)
-    return f.put(op, stalls=op.stalls + 1, not_before=f.now + backoff(op.stalls + 1), reason=why)
+    return f.put(
+        op,
+        Attempts(
+            hook_failures=op.attempts.hook_failures + 1,
+            not_before=f.now + backoff(op.attempts.hook_failures + 1),
+        ),
+        Outcome(reason=why),
+    )
 
 
 def _saw_all(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
     # The effect that the operation already calls its own goes first, so that the others are the strays.
-    ordered = sorted(found, key=lambda each: op.reference is None or each.effect.reference != op.reference)
+    ordered = sorted(
+        found, key=lambda each: op.outcome.reference is None or each.effect.reference != op.outcome.reference
+    )
     for place, finding in enumerate(ordered):
-        finding = finding.but(another=place >= max(len(op.seen), 1))
-        if not is_known(op, finding) and finding not in op.held and len(op.seen) < MOST_EFFECTS:
+        finding = finding.but(another=place >= max(len(op.outcome.seen), 1))
+        if (
+            not is_known(op, finding)
+            and finding not in op.outcome.unapplied
+            and len(op.outcome.seen) < MOST_EFFECTS
+        ):
             op = f.prove(op, "lookup", finding.outcome, finding.effect.reference)
             f.note("lookup", f"found {finding.effect.reference or 'it'}", op)
         op = saw(f, op, finding)

@@ -5,8 +5,9 @@ from typing import Any
 from counterfoil.core.agenda import Agenda, backoff
 from counterfoil.core.facts import STOPPING, Facts
 from counterfoil.model.errors import Refused
+from counterfoil.model.op_record import Op, Review
 from counterfoil.model.plan import FROM, pick, references
-from counterfoil.model.records import CaseKind, CaseRecord, Decision, Op
+from counterfoil.model.records import CaseKind, CaseRecord, Decision
 from counterfoil.model.states import State
 from counterfoil.model.values import clean, digest, masked, span
 
@@ -40,14 +41,14 @@ def open_case(f: Facts, kind: CaseKind, summary: str, op: Op | None) -> CaseReco
 
 def review(f: Facts, op: Op, kind: CaseKind, summary: str) -> Op:
     op = f.move(op, State.MANUAL_REVIEW, summary)
-    return f.put(op, case=open_case(f, kind, summary, op).id)
+    return f.put(op, Review(case=open_case(f, kind, summary, op).id))
 
 
 def reopen(f: Facts, op: Op, news: str) -> Op:
     """A choice made on the old case would also settle what its person was never shown."""
-    old = f.cases[op.case or ""]
+    old = f.cases[op.review.case or ""]
     close_case(f, old, Decision(choice="replaced", at=f.now, note=news))
-    return f.put(op, case=open_case(f, old.kind, f"{old.summary} {news}", op).id)
+    return f.put(op, Review(case=open_case(f, old.kind, f"{old.summary} {news}", op).id))
 
 
 def close_case(f: Facts, case: CaseRecord, decision: Decision) -> None:
@@ -60,36 +61,38 @@ def close_case(f: Facts, case: CaseRecord, decision: Decision) -> None:
 def leave_review(f: Facts, op: Op, choice: str, why: str) -> Op:
     """Proof has come: close the operation's case, or take up one that a person closed unsettled."""
     if op.state is State.CLOSED:
-        op = f.move(op, State.MANUAL_REVIEW, why, blocked=None)
-    if op.case in f.open_cases:
-        close_case(f, f.cases[op.case], Decision(choice=choice, at=f.now, note=why))
+        op = f.move(op, State.MANUAL_REVIEW, why, Review(blocked=None))
+    if op.review.case in f.open_cases:
+        close_case(f, f.cases[op.review.case], Decision(choice=choice, at=f.now, note=why))
     return op
 
 
 def lands_until(f: Facts, op: Op) -> float:
     """The last moment at which an attempt that was made can take effect, as far as the contract says."""
-    return op.deadline + (f.contract(op).lag or 0) + f.rules.pause_allowance
+    return op.attempts.deadline + (f.contract(op).lag or 0) + f.rules.pause_allowance
 
 
 def choices(f: Facts, case: CaseRecord) -> list[str]:
     op = f.ops[case.op] if case.op else None
     again = case.decision is not None
-    if again and not (op and op.state is State.CLOSED and op.blocked == case.id):
+    if again and not (op and op.state is State.CLOSED and op.review.blocked == case.id):
         return []
     endings = [] if again else ["accept", *(f.contract(op).outcomes if op and op.role == "step" else ())]
     if case.kind in STOPPING:
         return [*(["retry"] if f.tx.forward else []), "compensate", *endings]
     assert op
     valid = op.undo is not None and (op.undo_by is None or f.now < op.undo_by)
-    compensate = ["compensate"] if valid and (op.role == "step" or op.strays) else []
-    decided = not op.pending or again or any(proof.outcome == "rejected" for proof in op.evidence)
+    compensate = ["compensate"] if valid and (op.role == "step" or op.outcome.surplus_effects) else []
+    decided = (
+        not op.doubt.pending or again or any(proof.outcome == "rejected" for proof in op.outcome.evidence)
+    )
     over = decided and f.now >= lands_until(f, op)
     offered = {
         "unknown": ["executed", *(["not_executed"] if over else [])],
         "unverified": ["executed", "retry", *compensate, "undone"],
         "partial": ["executed", *compensate, "undone"],
         "duplicate": [
-            *["executed"] * bool(op.given_by and op.reference and op.strays),
+            *["executed"] * bool(op.outcome.given_by and op.outcome.reference and op.outcome.surplus_effects),
             *compensate,
             "undone",
         ],
@@ -107,14 +110,14 @@ def needs(f: Facts, case: CaseRecord, result: Any = None) -> list[str]:
     op = f.ops[case.op or ""]
     if case.kind != "unknown" or op.role != "step" or not f.tx.forward:
         return []
-    if result is None and op.pending and op.reference:
-        result = {"id": op.reference}
+    if result is None and op.doubt.pending and op.outcome.reference:
+        result = {"id": op.outcome.reference}
     later = map(f.current, f.followers.get(op.step, ()) if f.tx.plan_hash is not None else ())
     taken = [
         each[FROM] for way in later if not way.terms.final for each in references([*way.terms.args.values()])
     ]
     confirm = f.rules.catalog.get(f"{op.tool}.confirm")
-    taken += [f"{op.step}.id"] * (confirm is not None and confirm.reads_reference and not op.pending)
+    taken += [f"{op.step}.id"] * (confirm is not None and confirm.reads_reference and not op.doubt.pending)
     missing = (each for each in taken if each.partition(".")[0] == op.step and not _has(result, each))
     return [*dict.fromkeys(each.partition(".")[2] for each in missing)]
 

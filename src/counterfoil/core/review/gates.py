@@ -6,7 +6,8 @@ from decimal import Decimal
 from counterfoil.authoring.policy import Person, Standing, same_name
 from counterfoil.core.facts import Facts
 from counterfoil.model.errors import Refused
-from counterfoil.model.records import Decision, GateRecord, Op
+from counterfoil.model.op_record import Approval, Op
+from counterfoil.model.records import Decision, GateRecord
 from counterfoil.model.signing import is_signed
 from counterfoil.model.states import State
 from counterfoil.model.values import Message, digest
@@ -17,7 +18,7 @@ def open_plan_gate(f: Facts) -> None:
     used: dict[str, Decimal] = {}
     listed: list[Op] = []
     for op in f.ops.values():
-        if op.contract.gate != "plan" or op.replays or op.superseded or not op.terms.priced:
+        if op.contract.gate != "plan" or op.binding.replays or op.superseded or not op.terms.priced:
             continue
         if not take_standing(f, op, used):
             listed.append(op)
@@ -32,23 +33,23 @@ def cleared(f: Facts, op: Op) -> bool:
     if f.tx.plan_gate in f.open_gates and not op.is_read and op.role == "step":
         return False
     level, shown = f.contract(op).gate, _was_shown(f, op)
-    if op.role != "step" or (level is None and shown and not op.gate):
+    if op.role != "step" or (level is None and shown and not op.approval.gate):
         return True
-    if op.gate:
-        decision = f.gates[op.gate].decision
+    if op.approval.gate:
+        decision = f.gates[op.approval.gate].decision
         if decision is None or decision.choice != "approve":
             return False
-        if _still_good(f, f.gates[op.gate], decision):
-            if op.approved_by != decision.by:
-                f.put(op, approved_by=decision.by)
+        if _still_good(f, f.gates[op.approval.gate], decision):
+            if op.approval.by != decision.by:
+                f.put(op, Approval(by=decision.by))
             return True
     elif level == "plan" and shown:
-        before = {op.approved_by: f.tx.standing.get(op.approved_by, 0) - _size(op)} if op.approved_by else {}
+        before = {op.approval.by: f.tx.standing.get(op.approval.by, 0) - _size(op)} if op.approval.by else {}
         used = f.tx.standing | before
         if standing := _standing_for(f, op, used):
-            if op.approved_by != standing._label:
+            if op.approval.by != standing._label:
                 f.update(standing=used | {standing._label: used.get(standing._label, Decimal(0)) + _size(op)})
-                f.put(op, approved_by=standing._label)
+                f.put(op, Approval(by=standing._label))
                 f.note("standing_approval", standing._label, op)
             return True
     _open(f, [op], op.step, op.terms.authority)
@@ -79,22 +80,28 @@ def passed_by(f: Facts, op: Op) -> Standing | None:
 
 
 def _needs_nobody(f: Facts, op: Op) -> bool:
-    return bool(f.contract(op).gate is None or op.gate or op.replays or passed_by(f, op))
+    return bool(f.contract(op).gate is None or op.approval.gate or op.binding.replays or passed_by(f, op))
 
 
 def _was_shown(f: Facts, op: Op) -> bool:
     """Whether whoever approved a gate before it, if anyone did, saw it with the amount that it has now."""
-    if op.listed:
-        repriced = op.sketch is not None and op.sketch.priced and op.sketch.amount != op.terms.amount
-        return op.listed == "send" and not repriced
+    if op.approval.shown_as:
+        repriced = (
+            op.binding.provisional_terms is not None
+            and op.binding.provisional_terms.priced
+            and op.binding.provisional_terms.amount != op.terms.amount
+        )
+        return op.approval.shown_as == "send" and not repriced
     plan_gate = f.gates.get(f.tx.plan_gate or "")
-    return plan_gate is None or plan_gate.releases is None or op.is_read or op.request == "retry"
+    return plan_gate is None or plan_gate.releases is None or op.is_read or op.place.request == "retry"
 
 
 def take_standing(f: Facts, op: Op, used: dict[str, Decimal]) -> Standing | None:
     """Looking ahead through a plan: the standing approval that will pass a step, counted in `used`."""
     if standing := _standing_for(f, op, used):
-        used[standing._label] = used.get(standing._label, Decimal(0)) + (0 if op.way else _size(op))
+        used[standing._label] = used.get(standing._label, Decimal(0)) + (
+            0 if op.place.alternate else _size(op)
+        )
     return standing
 
 
@@ -184,7 +191,7 @@ def _open(f: Facts, ops: Sequence[Op], step: str | None, role: str | None) -> Ga
     gate = GateRecord(
         id=f"gate_{digest(f.tx.id, len(f.gates), bound_to, length=24)}",
         ops=tuple(op.id for op in ops),
-        releases=tuple(op.id for op in waiting if not op.replays),
+        releases=tuple(op.id for op in waiting if not op.binding.replays),
         step=step,
         role=role,
         summary="; ".join(rules[:10]),
@@ -194,8 +201,8 @@ def _open(f: Facts, ops: Sequence[Op], step: str | None, role: str | None) -> Ga
     f.keep(gate)
     f.note("gate_opened", f"{gate.id}: {gate.summary}", ops[0] if step else None)
     for op in waiting:
-        if op.listed is None:
-            f.put(op, listed="replay" if op.replays else "send")
+        if op.approval.shown_as is None:
+            f.put(op, Approval(shown_as="replay" if op.binding.replays else "send"))
     for op in ops:
-        f.put(op, gate=gate.id, approved_by=None, delayed=False)
+        f.put(op, Approval(gate=gate.id, by=None, delayed=False))
     return gate

@@ -23,7 +23,8 @@ from counterfoil.engine.invoking import (
 )
 from counterfoil.engine.probe import Call
 from counterfoil.model.errors import Refused
-from counterfoil.model.records import Awaited, Op, Terms
+from counterfoil.model.op_record import Doubt, Op
+from counterfoil.model.records import Awaited, Terms
 from counterfoil.model.reports import Case, Gate
 from counterfoil.model.states import State
 from counterfoil.model.values import Message
@@ -50,11 +51,11 @@ async def _look(engine: Engine, action: Message) -> Work | None:
 
     def due(f: Facts) -> tuple[Call, float, int] | None:
         op = f.ops[action["subject"]]
-        wanted = op.recheck_at is not None and op.recheck_at <= f.now if again else op.in_doubt
-        return (call_of(engine, f, op, "lookup"), f.now, op.attempt) if wanted else None
+        wanted = op.doubt.recheck_at is not None and op.doubt.recheck_at <= f.now if again else op.in_doubt
+        return (call_of(engine, f, op, "lookup"), f.now, op.attempts.count) if wanted else None
 
     if "lookup" not in handler.hooks:
-        return (lambda f: f.put(f.ops[action["subject"]], recheck_at=None)) if again else None
+        return (lambda f: f.put(f.ops[action["subject"]], Doubt(recheck_at=None))) if again else None
     if engine.containment.is_full(handler, "lookup"):
         return None
     with engine.containment.slot(handler, "lookup"):

@@ -27,7 +27,8 @@ from counterfoil.engine.watchdog import Watched
 from counterfoil.ledger import evidence
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Unavailable
-from counterfoil.model.records import Finding, Op
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Finding
 from counterfoil.model.states import State
 from counterfoil.model.values import Message
 
@@ -87,7 +88,7 @@ async def _send(engine: Engine, action: Message) -> Message:
 
     def record(f: Facts) -> tuple[bool, Op]:
         op = f.ops[op_id]
-        awaited = op.state is State.DISPATCHED and op.attempt == attempt
+        awaited = op.state is State.DISPATCHED and op.attempts.count == attempt
         if straggler:
             op = attempts.still_running(f, op, attempt, f.now + SHORTEST_LEASE)
         else:
@@ -101,7 +102,7 @@ async def _send(engine: Engine, action: Message) -> Message:
         engine.spawn(_outwait(engine, action, straggler))
     if not awaited:
         await _tell(engine, recorded)
-    receipt = {"step": op.step, "tool": op.name, "state": op.state.value, "reason": op.reason[:200]}
+    receipt = {"step": op.step, "tool": op.name, "state": op.state.value, "reason": op.outcome.reason[:200]}
     return {"receipt": receipt, "next": recorded.next}
 
 
@@ -123,7 +124,7 @@ async def _claim(
         nonlocal claimed
         op = f.ops[send.subject]
         # Our own token means that the claim was committed unheard, and is being run again.
-        if not (op.state is State.DISPATCHED and op.token == token):
+        if not (op.state is State.DISPATCHED and op.attempts.token == token):
             if not try_claim(f, send, token, checked, _DRAINING if engine.draining else deferral):
                 return None
             claimed = began
@@ -138,8 +139,8 @@ async def _claim(
 def _recall_forgotten(unit: Unit, f: Facts, op_id: str) -> None:
     """After a restore, evidence comes before its operation. The sweeper would match the two only too late."""
     op = f.ops[op_id]
-    if op.key and op.state is State.PREPARED and f.shared.restore_ends is not None:
-        for piece in evidence.under_key(unit, op.key, f.tx.tenant):
+    if op.binding.key and op.state is State.PREPARED and f.shared.restore_ends is not None:
+        for piece in evidence.under_key(unit, op.binding.key, f.tx.tenant):
             if evidence.match(unit, piece, op.id):
                 heard(f, op, piece.finding)
 

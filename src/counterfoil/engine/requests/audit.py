@@ -133,7 +133,7 @@ async def _compare(r: Request, handler: Handler, tx: str, op_id: str) -> Compare
         op = f.ops[op_id]
         # One that is under way has its workflow looking after it.
         if op.state not in AT_REST:
-            return Compared(bool(op.strays), audit.surplus_of(f, op))
+            return Compared(bool(op.outcome.surplus_effects), audit.surplus_of(f, op))
         return call_of(engine, f, op, "lookup"), f.now, op.state
 
     if isinstance(due := await engine.read(engine.by_id(tx), before), Compared):

@@ -16,8 +16,9 @@ from counterfoil.engine.requests.context import Request
 from counterfoil.ledger import transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
+from counterfoil.model.op_record import Op
 from counterfoil.model.plan import checked_name, parse, sources, with_results, workflow_id
-from counterfoil.model.records import Op, Terms, Tx
+from counterfoil.model.records import Terms, Tx
 from counterfoil.model.reports import Preview
 from counterfoil.model.values import Message, clean
 from counterfoil.views.envelopes import Trial, preview
@@ -92,7 +93,7 @@ async def _try(
         except Refused as refused:
             return Trial(forecast="unknown" if refused.code == "busy" else "rejected", reason=refused.message)
     if first := await engine.ledger.read(lambda unit: _replayed(_unstored(engine, unit, who), each, terms)):
-        return Trial(terms, result=first.result, secrets=first.terms.secrets)
+        return Trial(terms, result=first.outcome.result, secrets=first.terms.secrets)
 
     reads = handler.contract.effect == "read_only"
     if reads and (stopped := await engine.ledger.write(partial(_held_back, engine, who, each, terms, spent))):

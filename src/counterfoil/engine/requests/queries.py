@@ -10,8 +10,8 @@ from counterfoil.ledger import evidence, overview, postings, registry, transacti
 from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
+from counterfoil.model.op_record import Op
 from counterfoil.model.plan import workflow_id
-from counterfoil.model.records import Op
 from counterfoil.model.reports import Event
 from counterfoil.model.states import Status
 from counterfoil.model.values import Frozen, Message, moment, size

@@ -9,7 +9,7 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.attempts import may_resend
 from counterfoil.engine.invoking import call_hook, call_of, findings_of
 from counterfoil.model.errors import Refused
-from counterfoil.model.records import Op
+from counterfoil.model.op_record import Op
 from counterfoil.model.states import UNSENT, State
 from counterfoil.model.values import Message, digest
 from counterfoil.testing.crash.link import Link
@@ -48,7 +48,7 @@ async def watch(trap: Trap, link: Link, orders: Message) -> AsyncIterator[Messag
 def _state(f: Facts) -> Message:
     allow = [each for each in f.open_cases if f.cases[each].kind == "undo_authority"]
     return {
-        "stage": digest([(op.state.value, op.attempt, len(op.seen)) for op in f.ops.values()]),
+        "stage": digest([(op.state.value, op.attempts.count, len(op.outcome.seen)) for op in f.ops.values()]),
         "gates": list(f.open_gates),
         "allow": allow,
         "resting": not f.tx.active or (not f.open_gates and not allow and _is_stuck(f)),
@@ -71,34 +71,34 @@ def _is_stuck(f: Facts) -> bool:
 
 def _is_held_up(f: Facts, op: Op) -> bool:
     return f.stopped or (
-        op.state is State.PREPARED and op.contract.effect == "irreversible" and bool(op.bound_at)
+        op.state is State.PREPARED and op.contract.effect == "irreversible" and bool(op.binding.bound_at)
     )
 
 
 def _is_beyond_us(f: Facts, op: Op) -> bool:
     contract, reviewed = f.contract(op), op.state is State.MANUAL_REVIEW
-    if not reviewed and (may_resend(f, op) or (op.resolve_by or 0) < f.now + GRACE_SECONDS):
+    if not reviewed and (may_resend(f, op) or (op.doubt.resolve_by or 0) < f.now + GRACE_SECONDS):
         return False
     if not contract.has_lookup:
         return True
-    waited = op.looks >= GRACE_LOOKS and f.now >= (op.sent_at or 0) + GRACE_SECONDS
-    failing = reviewed and op.evidence[-1].outcome == "unknown"
-    return waited and (op.pending or contract.lag is None or failing)
+    waited = op.doubt.looks >= GRACE_LOOKS and f.now >= (op.attempts.sent_at or 0) + GRACE_SECONDS
+    failing = reviewed and op.outcome.evidence[-1].outcome == "unknown"
+    return waited and (op.doubt.pending or contract.lag is None or failing)
 
 
 async def _look(trap: Trap, name: str, op: Op) -> Message:
     contract = op.contract
-    seen: Message = {"name": name, "op": op.model_dump(mode="json")}
-    if op.is_read or not op.attempt or not contract.has_lookup:
+    seen: Message = {"name": name, "op": op.to_row()}
+    if op.is_read or not op.attempts.count or not contract.has_lookup:
         return seen
-    shows_by = (op.confirmed_at or 0) + (GRACE_SECONDS if contract.lag is None else contract.lag)
-    if op.attempt > 1 and contract.lag is not None:
+    shows_by = (op.outcome.confirmed_at or 0) + (GRACE_SECONDS if contract.lag is None else contract.lag)
+    if op.attempts.count > 1 and contract.lag is not None:
         # The first of two effects may show before the second.
         await asyncio.sleep(shows_by - time.time())
     began, tries = time.time(), 0
     while True:
         call = await trap.read(lambda f: call_of(trap.plain, f, f.ops[op.id], "lookup"))
-        if not any(each.outcome == "pending" for each in op.evidence):
+        if not any(each.outcome == "pending" for each in op.outcome.evidence):
             # As after a lost answer, which is when a lookup is needed.
             call = call._replace(op=replace(call.op, reference=None, result=None))
         asked, tries = time.time(), tries + 1

@@ -7,7 +7,8 @@ that the provider gave, to workers that were killed before they could store them
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from counterfoil.model.records import Finding, Op
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Finding
 from counterfoil.model.reports import Report
 from counterfoil.model.states import UNSENT, State, Status
 from counterfoil.model.values import span
@@ -60,7 +61,11 @@ def failures(
     report: Report, ops: Sequence[Seen], rehearsed: Sequence[Seen], target: str | None
 ) -> list[Breach]:
     """What failed by itself. The runtime contains such a failure, so every other invariant can hold."""
-    worked = {each.name for each in rehearsed if each.op.confirmed_at is not None and not each.op.failed}
+    worked = {
+        each.name
+        for each in rehearsed
+        if each.op.outcome.confirmed_at is not None and not each.op.outcome.failed
+    }
     found = []
     for seen in ops:
         op = seen.op
@@ -71,7 +76,7 @@ def failures(
         elif op.role != "step":
             detail = f"{op.name} didn't succeed: {why}"
         # A step may be refused by design. A refusal of the target comes before its fault, and not of it.
-        elif seen.name in worked and (seen.name != target or op.failed):
+        elif seen.name in worked and (seen.name != target or op.outcome.failed):
             detail = f"{op.name} worked in the rehearsal, but not here: {why}"
         else:
             continue
@@ -80,7 +85,7 @@ def failures(
     # A compensation that was tried is judged above, since a trap's fault may have used up its attempts.
     tried = {each.op.step for each in ops if each.op.role == "undo"}
     # A slow restart can leave a step unverified too, with a postcondition that never failed.
-    stalled = {each.op.step for each in ops if each.op.stalls}
+    stalled = {each.op.step for each in ops if each.op.attempts.hook_failures}
     return found + [
         Breach(invariant=SUCCEEDS, detail=f"{case.step}: {case.summary}")
         for case in report.cases
@@ -94,9 +99,9 @@ def traceless(ops: Sequence[Seen]) -> list[Breach]:
     by_id, found = {each.op.id: each for each in ops}, []
     for seen in ops:
         op, parent = seen.op, by_id.get(seen.op.parent or "")
-        if parent is None or not seen.answers or op.pending or seen.effects:
+        if parent is None or not seen.answers or op.doubt.pending or seen.effects:
             continue
-        if {*seen.answers} <= {None, parent.op.reference} and _is_unchanged(parent):
+        if {*seen.answers} <= {None, parent.op.outcome.reference} and _is_unchanged(parent):
             detail = (
                 f"{seen.name}: nothing shows that {op.name} did anything, and the lookup of {parent.op.name} "
                 "finds what it did before. If it does act, have it return the provider's reference, give it "
@@ -108,8 +113,10 @@ def traceless(ops: Sequence[Seen]) -> list[Breach]:
 
 def untried_undos(ops: Sequence[Seen]) -> Iterator[str]:
     """`ops` are those of every run."""
-    ran = {each.op.name for each in ops if each.op.role == "undo" and each.op.attempt}
-    for op in (each.op for each in ops if each.op.role != "undo" and each.op.confirmed_at is not None):
+    ran = {each.op.name for each in ops if each.op.role == "undo" and each.op.attempts.count}
+    for op in (
+        each.op for each in ops if each.op.role != "undo" and each.op.outcome.confirmed_at is not None
+    ):
         if (undo := op.contract.undo) and undo.name not in ran:
             yield f"{undo.name} never ran, so nothing shows that it can undo {op.name}."
 
@@ -118,7 +125,7 @@ def blind_spots(ops: Sequence[Seen]) -> Iterator[str]:
     """What the built-in invariants had to take on trust."""
     for seen in ops:
         op = seen.op
-        if op.is_read or not op.attempt:
+        if op.is_read or not op.attempts.count:
             continue
         if seen.found is None:
             yield f"{op.name} has no lookup, so only its answers were checked."
@@ -129,31 +136,35 @@ def blind_spots(ops: Sequence[Seen]) -> Iterator[str]:
 def _fault_in_code(seen: Seen) -> str | None:
     """Why it failed, if its tool or a hook raised until the runtime gave up."""
     op = seen.op
-    if op.confirmed_at is not None or op.pending or op.refused:
+    if op.outcome.confirmed_at is not None or op.doubt.pending or op.doubt.refused:
         return None
-    if op.in_doubt or op.attempt >= op.contract.attempts:
+    if op.in_doubt or op.attempts.count >= op.contract.attempts:
         return seen.error
-    stalled = op.state is State.REJECTED and op.stalls and op.stalls + 1 >= op.contract.attempts
-    return op.reason if stalled and not op.attempt else None
+    stalled = (
+        op.state is State.REJECTED
+        and op.attempts.hook_failures
+        and op.attempts.hook_failures + 1 >= op.contract.attempts
+    )
+    return op.outcome.reason if stalled and not op.attempts.count else None
 
 
 def _refusal(op: Op) -> str | None:
     """Why the provider, a condition or a rule said no to it, if one did."""
-    if op.failed:
-        return op.failed
-    if op.confirmed_at is not None:
+    if op.outcome.failed:
+        return op.outcome.failed
+    if op.outcome.confirmed_at is not None:
         return None
-    said_no = [each for each in op.evidence if each.outcome in ("rejected", "fails")]
+    said_no = [each for each in op.outcome.evidence if each.outcome in ("rejected", "fails")]
     if said_no:
-        return str(said_no[-1].detail or op.reason)
+        return str(said_no[-1].detail or op.outcome.reason)
     # Nothing withdraws a compensation or a confirm in a trial, so one that never left was stopped by a hook.
-    stopped = op.refusal or (op.role != "step" and not op.attempt)
-    return op.reason if op.state is State.REJECTED and stopped else None
+    stopped = op.outcome.refusal or (op.role != "step" and not op.attempts.count)
+    return op.outcome.reason if op.state is State.REJECTED and stopped else None
 
 
 def _remedy(seen: Seen, ops: Sequence[Seen]) -> str:
     for op in (each.op for each in ops if each.op.seq <= seen.op.seq and each.op.role != "undo"):
-        if op.method == "lookup" and op.confirmed_at is not None:
+        if op.outcome.method == "lookup" and op.outcome.confirmed_at is not None:
             return f"Check that the lookup of {op.name} returns every field that the tool does."
     return "Check its code, and that the test provider takes it in every run."
 
@@ -162,7 +173,7 @@ def _is_unchanged(seen: Seen) -> bool:
     """Whether its lookup finds it as it was recorded. Either may have fields that the other lacks."""
     if not seen.effects or not seen.found:
         return False
-    before, now = seen.op.result, seen.found[0].effect.result
+    before, now = seen.op.outcome.result, seen.found[0].effect.result
     if isinstance(before, dict) and isinstance(now, dict):
         return all(before[field] == now[field] for field in before.keys() & now.keys())
     return bool(before == now)
@@ -180,7 +191,7 @@ def _why_twice(seen: Seen) -> str:
     contract = seen.op.contract
     if contract.dedupes_for is not None:
         return "Check that the tool sends op.key, and that the provider honours it as dedupes_for says."
-    if seen.op.attempt > 1 and contract.has_lookup:
+    if seen.op.attempts.count > 1 and contract.has_lookup:
         return "Check that the tool sends op.key, and that visible_within is long enough."
     return "Check that the tool sends once, and raises NotExecuted only when nothing happened."
 
@@ -206,16 +217,16 @@ def _agree(seen: Seen, undone: bool) -> Iterator[tuple[str, str]]:
             "later. Check that it acts and sends op.key, and that visible_within is long enough."
         )
         yield NO_ORPHAN if op.role == "undo" else AGREE, detail
-    elif op.reference and any(seen.effects) and op.reference not in seen.effects:
-        yield AGREE, f"the ledger has {op.reference}, but the lookup finds {_listed(seen.effects)}."
+    elif op.outcome.reference and any(seen.effects) and op.outcome.reference not in seen.effects:
+        yield AGREE, f"the ledger has {op.outcome.reference}, but the lookup finds {_listed(seen.effects)}."
 
 
 def _approved(seen: Seen, approvals: Mapping[str, float]) -> Iterator[tuple[str, str]]:
     op = seen.op
     if op.contract.effect != "irreversible" or op.role != "step" or seen.first_sent is None:
         return
-    standing = op.contract.gate == "plan" and op.gate is None and op.approved_by
-    if not standing and approvals.get(op.gate or "", float("inf")) > seen.first_sent:
+    standing = op.contract.gate == "plan" and op.approval.gate is None and op.approval.by
+    if not standing and approvals.get(op.approval.gate or "", float("inf")) > seen.first_sent:
         yield APPROVED, f"{op.name} was sent before anyone had approved it."
 
 

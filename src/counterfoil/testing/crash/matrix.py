@@ -172,18 +172,20 @@ def _rows(rehearsed: Sequence[judge.Seen]) -> Iterator[_Row]:
         before = [
             each
             for each in rehearsed
-            if op.role == each.op.role == "step" and each.op.step == op.step and each.op.way < op.way
+            if op.role == each.op.role == "step"
+            and each.op.step == op.step
+            and each.op.place.alternate < op.place.alternate
         ]
-        forced = not op.attempt and any(each.op.attempt for each in before)
-        if op.attempt and op.state is State.REJECTED:
+        forced = not op.attempts.count and any(each.op.attempts.count for each in before)
+        if op.attempts.count and op.state is State.REJECTED:
             lacks = dict.fromkeys(UNDOING, f"{op.name} is refused, so there is nothing to undo") | lacks
         refuse = [each.name for each in before if forced]
-        yield _Row(seen.name, lacks, not (op.attempt or forced), bool(seen.answers), refuse)
+        yield _Row(seen.name, lacks, not (op.attempts.count or forced), bool(seen.answers), refuse)
 
 
 def _unless_spoilt(cell: Cell, row: _Row, ops: Sequence[judge.Seen]) -> Cell:
     """A kill around a refusal says nothing of a kill around the effect that the rehearsal had."""
-    refused = any(each.name == row.name and each.op.refused and not each.answers for each in ops)
+    refused = any(each.name == row.name and each.op.doubt.refused and not each.answers for each in ops)
     if row.accepted and refused and not cell.breaches:
         reason = "the provider refused what it took in the rehearsal. Put $run in each business identity."
         return cell.model_copy(update={"verdict": "not_reached", "reason": reason})

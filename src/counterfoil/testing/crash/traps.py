@@ -15,7 +15,8 @@ from counterfoil.engine.instructions import op_action
 from counterfoil.engine.invoking import Ended, answer_of, call_of, call_tool
 from counterfoil.engine.probe import Call, Point, Probe
 from counterfoil.model.errors import Refused, Rejected
-from counterfoil.model.records import Entry, Op
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import Entry
 from counterfoil.model.states import State
 from counterfoil.model.values import Message
 from counterfoil.testing.crash.boundaries import BOUNDARIES, THEN_UNDO, UNDOING, can_resend
@@ -30,7 +31,9 @@ _ANSWERS = ("executed", "partial", "rejected", "pending")
 def name_of(f: Facts, op: Op) -> str:
     """`pay`, `pay.otherwise`, `pay.otherwise2`, `pay.confirm`, `pay.undo` or `pay.confirm.undo`."""
     if op.parent is None:
-        return op.step + (f".otherwise{op.way if op.way > 1 else ''}" if op.way else "")
+        return op.step + (
+            f".otherwise{op.place.alternate if op.place.alternate > 1 else ''}" if op.place.alternate else ""
+        )
     of_confirm = ".confirm" if op.tool.endswith(".confirm.compensation") else ""
     return f"{name_of(f, f.ops[op.parent])}{of_confirm}.{op.role}"
 
@@ -203,7 +206,7 @@ class Trap(Probe):
 
     async def _overtake(self, call: Call, proceed: Proceed) -> Ended:
         """The held request lands just after the first call about it, unless its contract says sooner."""
-        deadline = await self.read(lambda f: f.ops[call.op.id].deadline)
+        deadline = await self.read(lambda f: f.ops[call.op.id].attempts.deadline)
         lag = call.handler.contract.lag
         if self._delivery or (lag is not None and time.time() >= deadline + lag):
             await self.deliver()
@@ -227,10 +230,15 @@ class Trap(Probe):
 
     async def _answer_again(self, call: Call) -> None:
         op = await self.read(lambda f: f.ops[call.op.id])
-        if op.confirmed_at is not None or op.state is State.REJECTED:
+        if op.outcome.confirmed_at is not None or op.state is State.REJECTED:
             self._spring()
-            outcome = "rejected" if op.confirmed_at is None else "executed"
-            evidence = {"key": op.key, "outcome": outcome, "reference": op.reference, "result": op.result}
+            outcome = "rejected" if op.outcome.confirmed_at is None else "executed"
+            evidence = {
+                "key": op.binding.key,
+                "outcome": outcome,
+                "reference": op.outcome.reference,
+                "result": op.outcome.result,
+            }
             await self._link.ask("evidence", evidence=evidence)
 
     def _learn(self, f: Facts) -> None:

@@ -15,8 +15,9 @@ from counterfoil.client.client import Client, connect
 from counterfoil.client.transaction import Transaction
 from counterfoil.ledger.ledger import sqlite_url
 from counterfoil.model.errors import Refused, SetupError, Unavailable
+from counterfoil.model.op_record import Op
 from counterfoil.model.plan import workflow_id
-from counterfoil.model.records import Finding, Op
+from counterfoil.model.records import Finding
 from counterfoil.model.reports import Report
 from counterfoil.model.signing import new_key, public_key
 from counterfoil.model.values import Message, masked, span
@@ -260,10 +261,10 @@ class Trial:
     def _seen(self) -> list[judge.Seen]:
         seen = []
         for each in (each for examined in self._examined.values() for each in examined["ops"]):
-            op = Op.model_validate(each["op"])
+            op = Op.from_row(each["op"])
             found = [*map(Finding.model_validate, each["found"])] if "found" in each else None
             # A pending request that was then refused is no effect.
-            happened = ("executed", "partial", *(["pending"] if op.stands or op.pending else []))
+            happened = ("executed", "partial", *(["pending"] if op.stands or op.doubt.pending else []))
             calls = self._answers.get(op.id, [])
             answers = [call["reference"] for call in calls if call["outcome"] in happened]
             failed = ("unknown", "not_executed", *(["rejected"] if op.role != "step" else []))
@@ -276,10 +277,10 @@ class Trial:
         if self._orders["boundary"] and not self._orders["reached"]:
             return "not_reached", f"the transaction was {report.status} without passing it"
         undo = f"{self._orders['step']}.undo"
-        undone = any(each.name == undo and each.op.attempt for each in self.seen)
+        undone = any(each.name == undo and each.op.attempts.count for each in self.seen)
         if self._orders["boundary"] in THEN_UNDO and not undone:
             return "not_reached", f"the transaction was {report.status} without undoing it"
-        unknown = [each.op for each in self.seen if each.op.in_doubt and not each.op.pending]
+        unknown = [each.op for each in self.seen if each.op.in_doubt and not each.op.doubt.pending]
         if unknown:
             return "needs_person", f"nothing can tell whether {unknown[0].name} happened"
         if report.cases:

@@ -1,0 +1,298 @@
+"""An operation as the ledger holds it, in one part for each concern.
+
+To change one, give `Facts.put` a part that has just the new values: `f.put(op, Doubt(pending=True))`.
+The stored row is flat, and has the names in `stored_as`. The rules of records.py apply to it.
+"""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import ConfigDict, Field
+from pydantic_core import from_json, to_json
+
+from counterfoil.model.contract import Contract, Undo
+from counterfoil.model.errors import Refusal
+from counterfoil.model.records import Effect, Finding, Proof, Terms
+from counterfoil.model.states import AT_REST, GONE, State
+from counterfoil.model.values import Frozen, Message
+
+Role = Literal["step", "undo", "confirm", "fix"]
+Account = Literal["origin", "in_transit", "settled"]
+
+
+class Part(Frozen):
+    model_config = ConfigDict(extra="forbid")
+    stored_as: ClassVar[dict[str, str]] = {}
+
+
+class Place(Part):
+    stored_as = {"alternate": "way"}
+
+    after: tuple[str, ...] = ()
+    alternate: int = 0
+    """0 for the step itself, then 1 for its first `otherwise`."""
+    request: str | None = None
+    progress: Literal["waiting", "started", "skipped", "superseded"] = "waiting"
+    """The last two: another operation took its place, before or after it had started."""
+    excuse: Literal["accepted", "retried"] | None = None
+    """Why its open transaction may commit although it failed."""
+
+
+class Binding(Part):
+    stored_as = {"provisional_terms": "sketch"}
+
+    provisional_terms: Terms | None = None
+    """The terms at admission, if they weren't final then."""
+    bound_at: float | None = None
+    """When it took its identity, its locks and its share of each budget."""
+    generation: int | None = None
+    key: str | None = None
+    replays: str | None = None
+    waiting_since: float | None = None
+
+
+class Approval(Part):
+    stored_as = {"shown_as": "listed", "by": "approved_by"}
+
+    gate: str | None = None
+    shown_as: Literal["send", "replay"] | None = None
+    """How it was listed for the approver of a gate that it waited behind."""
+    by: str | None = None
+    delayed: bool = False
+    denial: str | None = None
+
+
+class Attempts(Part):
+    stored_as = {"count": "attempt", "hook_failures": "stalls"}
+
+    count: int = 0
+    token: str | None = None
+    not_before: float = 0.0
+    hook_failures: int = 0
+    deferrals: int = 0
+    first_sent: float | None = None
+    sent_at: float | None = None
+    """The earliest that its effect can have happened."""
+    deadline: float = 0.0
+    running: dict[int, float] = {}
+    """The attempts that can't be stopped and are still in the tool, each with the end of its lease."""
+
+
+class Doubt(Part):
+    stored_as = {"attempts": "doubts", "ever": "doubted"}
+
+    attempts: tuple[int, ...] = ()
+    """Those whose outcome isn't known."""
+    ever: bool = False
+    """Some attempt went unanswered, so the provider may have refused that one and not a later one."""
+    refused: bool = False
+    pending: bool = False
+    resolve_by: float | None = None
+    look_at: float = 0.0
+    looks: int = 0
+    recheck_at: float | None = None
+    rechecks: int = 0
+
+
+class Outcome(Part):
+    stored_as = {"unapplied": "held", "surplus_effects": "strays", "resume_state": "resume"}
+
+    reason: str = ""
+    refusal: Refusal | None = None
+    result: Any = None
+    result_problem: str = ""
+    given_by: str | None = None
+    """The person who gave its result, until the provider confirms that."""
+    reference: str | None = None
+    confirmed_at: float | None = None
+    method: str | None = None
+    verified: bool = False
+    failed: str | None = None
+    """Why an effect that did happen is no good."""
+    captured: bool = False
+    """It is a hold, and its confirm has happened."""
+    evidence: tuple[Proof, ...] = ()
+    unapplied: tuple[Finding, ...] = ()
+    """Findings that came while it was busy with something else."""
+    seen: tuple[str, ...] = ()
+    """The reference of each effect known to carry its key, or "" for one that has none."""
+    surplus_effects: tuple[Effect, ...] = ()
+    """Duplicates, and effects that turned up after it was given up."""
+    resume_state: State | None = None
+    """The state to go back to once its surplus effects are dealt with."""
+    reported: State | None = None
+    """The last ending that its parent was told of."""
+
+
+class Undoing(Part):
+    stored_as = {"under_way": "undoing"}
+
+    under_way: str | None = None
+    """The compensation that it waits for."""
+    allowed_by: str | None = None
+    allowed_roles: tuple[str, ...] | None = None
+    target: Effect | None = None
+    """In a compensation: the surplus effect that it undoes, in place of its parent's own."""
+
+
+class Review(Part):
+    stored_as = {"lapse_accepted": "overdue"}
+
+    case: str | None = None
+    blocked: str | None = None
+    """The case to resolve again before its identity can be used."""
+    lapse_accepted: bool = False
+    """A person chose to confirm it although its hold had lapsed."""
+
+
+_PARTS = {each: each.__name__.lower() for each in Part.__subclasses__()}
+_STORED_AS = {
+    part: {name: kind.stored_as.get(name, name) for name in kind.model_fields}
+    for kind, part in _PARTS.items()
+}
+_HOMES = {stored: (part, name) for part, names in _STORED_AS.items() for name, stored in names.items()}
+# Two fields of `Place` are stored as flags. The first value whose flags a row has is the one that counts.
+_FLAGS = {
+    "progress": {
+        "superseded": ("started", "superseded"),
+        "skipped": ("superseded",),
+        "started": ("started",),
+    },
+    "excuse": {"retried": ("excused", "retried"), "accepted": ("excused",)},
+}
+
+
+class Op(Frozen):
+    id: str
+    seq: int
+    step: str
+    tool: str
+    """The key of its handler in the catalog."""
+    contract: Contract
+    terms: Terms
+    agent: str
+    created_at: float
+    role: Role = "step"
+    parent: str | None = None
+    state: State = State.PREPARED
+    place: Place = Place()
+    binding: Binding = Binding()
+    approval: Approval = Approval()
+    attempts: Attempts = Field(default_factory=Attempts)
+    doubt: Doubt = Doubt()
+    outcome: Outcome = Outcome()
+    undoing: Undoing = Undoing()
+    review: Review = Review()
+    unknown: Message = Field(default_factory=dict)
+    """What a newer worker stored, to be stored again."""
+
+    def but(self, *changes: Part, state: State | None = None, terms: Terms | None = None) -> "Op":
+        new: Message = {"state": state or self.state, "terms": terms or self.terms}
+        for change in changes:
+            part, given = (
+                _PARTS[type(change)],
+                {name: getattr(change, name) for name in change.model_fields_set},
+            )
+            new[part] = (new.get(part) or getattr(self, part)).model_copy(update=given)
+        return self.model_copy(update=new)
+
+    @classmethod
+    def from_row(cls, body: str) -> "Op":
+        row: Message = from_json(body)
+        fields: Message = {"place": {}, "unknown": {}}
+        for name, values in _FLAGS.items():
+            flags = {flag for each in values.values() for flag in each if row.get(flag)}
+            if flags:
+                fields["place"][name] = next(value for value in values if flags.issuperset(values[value]))
+                row = {key: value for key, value in row.items() if key not in flags}
+        for stored, value in row.items():
+            if home := _HOMES.get(stored):
+                fields.setdefault(home[0], {})[home[1]] = value
+            else:
+                (fields if stored in _OWN_FIELDS else fields["unknown"])[stored] = value
+        return cls.model_validate(fields)
+
+    def to_row(self) -> str:
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        row: Message = fields.pop("unknown", {})
+        for part, names in _STORED_AS.items():
+            for name, value in fields.pop(part, {}).items():
+                row |= dict.fromkeys(_FLAGS[name][value], True) if name in _FLAGS else {names[name]: value}
+        return to_json(fields | row).decode()
+
+    @property
+    def started(self) -> bool:
+        return self.place.progress in ("started", "superseded")
+
+    @property
+    def superseded(self) -> bool:
+        return self.place.progress in ("skipped", "superseded")
+
+    @property
+    def name(self) -> str:
+        return self.contract.name
+
+    @property
+    def in_doubt(self) -> bool:
+        return bool(self.doubt.attempts) and self.state is not State.DISPATCHED
+
+    @property
+    def live(self) -> bool:
+        """Whether something still has to be done about it."""
+        if self.state not in AT_REST:
+            return self.started
+        return bool(self.outcome.surplus_effects or self.outcome.unapplied) or (
+            self.parent is not None and self.outcome.reported != self.state
+        )
+
+    @property
+    def stands(self) -> bool:
+        """Whether it has an effect of its own that nothing has removed."""
+        gone = self.state in GONE or self.outcome.resume_state in GONE
+        return self.outcome.confirmed_at is not None and not (gone or self.binding.replays or self.is_read)
+
+    @property
+    def is_read(self) -> bool:
+        return self.contract.effect == "read_only"
+
+    @property
+    def undo(self) -> Undo | None:
+        confirm = self.contract.confirm
+        return confirm.undo if confirm and self.outcome.captured else self.contract.undo
+
+    @property
+    def undo_by(self) -> float | None:
+        if self.undo is None or self.undo.within is None or self.attempts.sent_at is None:
+            return None
+        return self.attempts.sent_at + self.undo.within
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it took its transaction past the point of no return."""
+        irreversible = self.contract.effect == "irreversible" or (self.outcome.captured and not self.undo)
+        return irreversible and self.role == "step" and self.stands
+
+    @property
+    def lacks_confirm(self) -> bool:
+        two_phases = self.contract.confirm is not None and self.role == "step"
+        return two_phases and not self.outcome.captured and not self.binding.replays
+
+    @property
+    def is_hold(self) -> bool:
+        return self.state is State.COMMITTED and self.lacks_confirm
+
+    @property
+    def spends(self) -> bool:
+        return self.binding.bound_at is not None and not self.binding.replays and self.state not in GONE
+
+    @property
+    def account(self) -> Account:
+        """Where its amount is posted."""
+        unsent = self.state in (State.PREPARED, State.NOT_EXECUTED) or self.state in GONE
+        if unsent or self.binding.replays or self.is_read or self.role in ("undo", "confirm"):
+            return "origin"
+        return (
+            "settled" if self.state in AT_REST and not (self.review.blocked or self.is_hold) else "in_transit"
+        )
+
+
+_OWN_FIELDS = Op.model_fields.keys() - {*_STORED_AS, "unknown"}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox
-from counterfoil.model.plan import workflow_id
+from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.values import Message
 from simulation.checks import Checks
 from simulation.world import World
@@ -112,7 +112,7 @@ class Agents:
             await heard(world, client.agent, "tries a dry run", client.dry_run(plan, intent=intent))
         submitting = client._submit(plan, intent, False)
         if taken := await heard(world, client.agent, f"submits {intent} {plan}", submitting):
-            self._checks.wishes.submitted(plan, taken[1]["transaction"])
+            self._checks.wishes.submitted(plan, taken.transaction)
         if world.chance(0.2):
             await asyncio.sleep(world.pause(3, 60))
             again = client.submit(plan, intent=intent, again=True)

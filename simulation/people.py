@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 import counterfoil as cf
+from counterfoil.model.protocol.request import VERBS
 from counterfoil.model.records import Awaited, CaseRecord, Tx
 from simulation.agents import heard
 from simulation.tools import APPROVERS
@@ -108,7 +109,7 @@ class People:
         if world.chance(0.3) and self._temporal.signal(tx.workflow, {"verb": verb, "input": message}):
             world.say(by, f"signals {verb} {message}", "signal")
         else:
-            await heard(world, by, f"{verb} {message}", self._client._decide(verb, message, None))
+            await heard(world, by, f"{verb} {message}", self._client._decide(VERBS[verb], message, None))
 
     def _webhook(self, op: cf.Operation, outcome: str, reference: str | None) -> None:
         world = self._world

@@ -41,13 +41,13 @@ def _claims() -> Patches:
 
 def _proof() -> Patches:
     """2. Any empty lookup counts as proof, however early."""
-    looked = reconcile.looked
+    looked = reconcile.apply_lookup
     return {looked: lambda f, op, began, *rest: looked(f, op, float("inf"), *rest)}
 
 
 def _sticky_doubt() -> Patches:
     """3. A later attempt's refusal speaks for the earlier ones."""
-    answered = attempts.answered
+    answered = attempts.apply_answer
 
     def forgetful(f: Facts, op: Op, attempt: int, answer: Finding) -> Op:
         if answer.outcome in ("rejected", "not_executed") and attempt in op.doubt.attempts:
@@ -59,7 +59,7 @@ def _sticky_doubt() -> Patches:
 
 def _evidence() -> Patches:
     """4. Evidence is filed, and changes nothing."""
-    return {reconcile.heard: lambda f, op, finding: op}
+    return {reconcile.apply_evidence: lambda f, op, finding: op}
 
 
 def _escalation() -> Patches:
@@ -76,18 +76,18 @@ def _second_look() -> Patches:
 
 def _direction() -> Patches:
     """7. The turn leaves unsent operations as they are, and a claim doesn't read the direction."""
-    may_go = readiness._may_go
+    may_send = readiness.may_send
 
     def heedless(f: Facts, *rest: Any) -> bool:
         with patch.object(Tx, "forward", True):
-            return may_go(f, *rest)
+            return may_send(f, *rest)
 
-    return {direction._withdraw: lambda f, why: None, may_go: heedless}
+    return {direction._withdraw: lambda f, why: None, may_send: heedless}
 
 
 def _straggler() -> Patches:
     """8. A resend under a key doesn't wait for a call that is still in the tool."""
-    return {attempts.resend_at: lambda f, op: op.not_before}
+    return {readiness.resend_at: lambda f, op: op.not_before}
 
 
 def _aliases() -> Patches:

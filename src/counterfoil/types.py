@@ -1,12 +1,14 @@
 """The types that a client's methods give and that a plan is made of, for annotations."""
 
-from counterfoil.core.audit import Audit, Coverage, Discrepancy
 from counterfoil.model.errors import Refusal
 from counterfoil.model.plan import Alternate, Step
 from counterfoil.model.reports import (
+    Audit,
     Balance,
     Compensation,
+    Coverage,
     Decided,
+    Discrepancy,
     Envelope,
     Event,
     Evidence,

@@ -20,7 +20,8 @@ with workflow.unsafe.imports_passed_through():
     from counterfoil.client.sender import answer_of
     from counterfoil.client.transport import Transport
     from counterfoil.model.errors import Refused
-    from counterfoil.model.plan import temporal_id
+    from counterfoil.model.identifiers import temporal_id
+    from counterfoil.model.protocol.wire import Reply
     from counterfoil.model.reports import Receipt, Report
     from counterfoil.model.values import Message
     from counterfoil.temporal import ids
@@ -80,9 +81,9 @@ class _Children:
         self._detach = detach
         self._report: Message | None = None
 
-    async def start(self, workflow_id: str, request: Message, summary: str) -> Message:
+    async def start(self, workflow_id: str, request: Message, summary: str) -> Reply:
         request = request | {"id": workflow.uuid4().hex}
-        reply: Message = {}
+        reply: Reply = {}
         # If it is running already, or somebody terminates it, the ledger has the answer.
         with suppress(WorkflowAlreadyStartedError, ChildWorkflowError):
             reply = await self._child(workflow_id, request, summary)
@@ -94,12 +95,12 @@ class _Children:
             await self._await_ending({name: request[name] for name in ("v", "agent", "tenant", "intent")})
         return {"answer": started | {"ended": True}}
 
-    async def ask(self, request: Message) -> Message:
+    async def ask(self, request: Message) -> Reply:
         if self._report and request["verb"] == "report" and "after" not in request:
             return {"answer": self._report}
         return await self._patiently(request | {"id": workflow.uuid4().hex})
 
-    async def _child(self, workflow_id: str, request: Message, summary: str) -> Message:
+    async def _child(self, workflow_id: str, request: Message, summary: str) -> Reply:
         if (short := temporal_id(workflow_id)) != workflow_id and workflow.patched("counterfoil-short-ids"):
             request, workflow_id = ids.with_full_name(request, workflow_id), short
         closing = workflow.ParentClosePolicy
@@ -116,7 +117,7 @@ class _Children:
             )
         )
         try:
-            return cast(Message, await asyncio.shield(child))
+            return cast(Reply, await asyncio.shield(child))
         except asyncio.CancelledError:
             # A child that turns back ends with a report, which would swallow the cancellation.
             if not self._detach:
@@ -130,14 +131,14 @@ class _Children:
             if answer_of(await self.ask(about | {"verb": "summary"}))["ended_at"]:
                 return
 
-    async def _patiently(self, request: Message) -> Message:
+    async def _patiently(self, request: Message) -> Reply:
         pauses = _pauses()
         while "unavailable" in (reply := await self._request(request)):
             await workflow.sleep(next(pauses), summary="Wait for the ledger")
         return reply
 
-    async def _request(self, request: Message) -> Message:
-        reply: Message = await workflow.execute_child_workflow(
+    async def _request(self, request: Message) -> Reply:
+        reply: Reply = await workflow.execute_child_workflow(
             names.REQUEST,
             request,
             id=names.OWN_IDS.format(kind=request["verb"], name=request["id"]),

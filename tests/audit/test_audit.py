@@ -177,9 +177,9 @@ async def test_a_tool_on_its_own_queue_is_audited_by_the_worker_that_holds_its_c
     assert [each.id for each in (await client.inbox()).cases] == [found.discrepancies[0].case]
     assert (await deployment.temporal.get_workflow_handle(name).describe()).task_queue == deployment.queue
 
-    astray = await cf.connect(temporal=deployment.temporal, task_queue=queue)
+    out_of_step = await cf.connect(temporal=deployment.temporal, task_queue=queue)
     with pytest.raises(cf.Refused, match="for tools only"):
-        await astray.inbox()
+        await out_of_step.inbox()
 
 
 async def test_a_tenants_audit_shows_nothing_of_other_tenants(deployment, name):

@@ -13,7 +13,6 @@ from counterfoil.client.toolbox import Toolbox
 from counterfoil.core import decide
 from counterfoil.core.lifecycle import outcomes
 from counterfoil.engine import upgrades, upkeep
-from counterfoil.engine.requests import people
 from tests.support.provider import LOST_REQUEST, Slow
 from tests.support.world import DAY, DECLINED, HOUR, plan, refused, step, tool
 
@@ -292,7 +291,7 @@ def test_repeats_of_evidence_crowd_out_no_reversal(world):
     w = world(tool("charge"), tool("wire", "irreversible"))
     w.provider.next("charge", Slow(20))
     w.start(plan("charge"))
-    for number in range(outcomes.MOST_HELD):
+    for number in range(outcomes.MOST_PUT_ASIDE):
         w.client.evidence(w.key("charge"), outcome="executed", reference="charge-1", source=f"relay-{number}")
     w.client.evidence(w.key("charge"), outcome="reversed")
     w.advance(60)
@@ -333,7 +332,7 @@ def test_evidence_that_was_stored_is_not_said_to_be_refused(world, monkeypatch):
     w = world(tool("charge"))
     w.run(plan("charge"))
     with monkeypatch.context() as patch, pytest.raises(cf.Unavailable, match="stored, but not answered"):
-        patch.setattr(people, "heard", lambda *_: 1 / 0)
+        patch.setattr("counterfoil.engine.requests.evidence.apply_evidence", lambda *_: 1 / 0)
         w.client.evidence(w.key("charge"), outcome="reversed")
     w.advance(60)
     assert w.case().kind == "reversed"

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import counterfoil as cf
-from counterfoil.engine.breaker import FAILURES_TO_OPEN, Containment
+from counterfoil.engine.breaker import FAILURES_TO_OPEN, Breaker
 from tests.production import shop as script
 from tests.production.shop import Provider, plan, shop, simple
 from tests.support.waiting import eventually
@@ -50,7 +50,7 @@ async def test_a_dead_provider_opens_its_breaker_and_holds_up_nothing_else(deplo
 
 
 def test_an_open_breaker_lets_one_send_through_and_closes_on_an_answer():
-    pay, breaker = shop(None)._rules.catalog["pay"], Containment()
+    pay, breaker = shop(None)._rules.catalog["pay"], Breaker()
     for _ in range(FAILURES_TO_OPEN):
         assert breaker.deferral(pay, 0) is None
         breaker.record(pay, False, 0)

@@ -4,6 +4,7 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.core.lifecycle import reconcile
+from counterfoil.model.protocol.verbs import Pause
 
 
 def plan(intent, *calls):
@@ -38,11 +39,11 @@ def test_two_steps_of_one_plan_may_want_the_same_lock(cf_harness):
 def test_a_pause_that_is_delivered_again_does_not_undo_its_resume(cf_harness):
     live = []
     harness = cf_harness(cf.Runtime([undoable("reserve", live)]))
-    line = harness.async_client._line
-    pause = line.request("pause", tool="reserve", by="dana")
-    harness.wait(line.transport.ask(pause))
+    sender = harness.async_client._sender
+    pause = sender.message(Pause(tool="reserve", by="dana"))
+    harness.wait(sender.transport.ask(pause))
     harness.client.resume("reserve", by="dana")
-    harness.wait(line.transport.ask(pause))
+    harness.wait(sender.transport.ask(pause))
     harness.client.call("reserve", {"item": "a"}, intent="it")
     assert len(live) == 1
 
@@ -118,9 +119,9 @@ def test_narrowing_a_transactions_tools_stops_a_step_that_has_not_left(cf_harnes
 
 
 def test_a_second_look_that_runs_twice_does_not_use_up_a_later_one(cf_harness, monkeypatch):
-    rechecked = reconcile.rechecked
+    rechecked = reconcile.apply_second_look
     monkeypatch.setattr(
-        reconcile, "rechecked", lambda f, op, found: rechecked(f, rechecked(f, op, found), found)
+        reconcile, "apply_second_look", lambda f, op, found: rechecked(f, rechecked(f, op, found), found)
     )
     harness = cf_harness(cf.Runtime([undoable("reserve", [])]))
     harness.fail("reserve", "lose_request")

@@ -24,11 +24,11 @@ DYING_ONCE_IT_HAS_ADMITTED = """
 import os, runpy, signal, sys
 from counterfoil.engine.requests import dispatch
 
-async def submit(request, real=dispatch.VERBS["submit"]):
-    await real(request)
+async def submit(*request, real=dispatch.HANDLERS["submit"]):
+    await real(*request)
     os.kill(os.getpid(), signal.SIGKILL)
 
-dispatch.VERBS["submit"] = submit
+dispatch.HANDLERS["submit"] = submit
 sys.path.insert(0, ".")
 runpy.run_path("worker.py")["runtime"].main()
 """
@@ -67,11 +67,11 @@ async def test_a_plan_whose_reply_died_with_temporal_is_answered_once_temporal_i
 ):
     await deployment.serve(reference)
     lost = asyncio.Event()
-    admit, send = dispatch.VERBS["submit"], temporalio.service.WorkflowService.execute_multi_operation
+    admit, send = dispatch.HANDLERS["submit"], temporalio.service.WorkflowService.execute_multi_operation
 
-    async def admit_then_kill(request):
-        monkeypatch.setitem(dispatch.VERBS, "submit", admit)
-        answer = await admit(request)
+    async def admit_then_kill(*request):
+        monkeypatch.setitem(dispatch.HANDLERS, "submit", admit)
+        answer = await admit(*request)
         server.kill()
         return answer
 
@@ -82,7 +82,7 @@ async def test_a_plan_whose_reply_died_with_temporal_is_answered_once_temporal_i
         finally:
             lost.set()
 
-    monkeypatch.setitem(dispatch.VERBS, "submit", admit_then_kill)
+    monkeypatch.setitem(dispatch.HANDLERS, "submit", admit_then_kill)
     monkeypatch.setattr(temporalio.service.WorkflowService, "execute_multi_operation", send_once)
     monkeypatch.setattr(transport, "OUTAGE_SECONDS", 200)
     submitting = asyncio.create_task(client.submit(charge()))

@@ -11,8 +11,9 @@ from temporalio.worker import Worker
 from counterfoil.cli import main
 from counterfoil.devserver import command
 from counterfoil.engine import driver
-from counterfoil.model.plan import temporal_id
+from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.protocol import names
+from counterfoil.model.protocol.verbs import Submit
 from counterfoil.temporal import sweeper
 from tests.frameworks.own_workflows import RunPlan
 from tests.released.shop import Shop, plan
@@ -99,7 +100,7 @@ async def test_a_workflow_that_a_release_started_under_a_longer_id_carries_on_al
     monkeypatch.setattr(sweeper, "SETTLING_SECONDS", 0)
     await deployment.serve((shop := Shop()).runtime())
     client, written = await deployment.client(tenant=TENANT), plan(intent, PAY, SHIP)
-    request = client._line.request("submit", intent=intent, plan=written)
+    request = client._sender.message(Submit(intent=intent, plan=written))
     old = await deployment.temporal.start_workflow(
         names.TRANSACTION, request, id=f"{TENANT}::{intent}", task_queue=deployment.queue
     )

@@ -48,7 +48,7 @@ class Signature:
         """The arguments that these keys give, each with its key."""
         return {name: key for key in keys for name, own in self._keys.items() if key in own}
 
-    def mend(self, args: Message, later: Collection[str] = ()) -> Message:
+    def repair(self, args: Message, later: Collection[str] = ()) -> Message:
         """What a caller meant. A value that is valid as it stands is never changed."""
         args = self._by_key(args)
         try:
@@ -107,8 +107,8 @@ class Signature:
 
     def _validate(self, args: Message, later: Collection[str], by_name: bool | None = None) -> BaseModel:
         unknown = self.names_under(later)
-        if stray := next((key for key in later if key not in unknown.values()), None):
-            raise self._invalid(stray, "is not an argument")
+        if extra := next((key for key in later if key not in unknown.values()), None):
+            raise self._invalid(extra, "is not an argument")
         known = self._plain({key: value for key, value in args.items() if key not in later})
         try:
             return self._model_without(frozenset(unknown)).model_validate(known, by_name=by_name)

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from counterfoil.authoring.arguments import Signature
 from counterfoil.authoring.tools import MISSING, Function, Tool
-from counterfoil.model.contract import Confirm, Contract, EffectClass, Undo
+from counterfoil.model.contract import Confirm, Contract, EffectClass, HandlerRole, Undo, part_key
 from counterfoil.model.errors import Refused, SetupError
 from counterfoil.model.values import clean, seconds
 
@@ -18,6 +18,7 @@ CHOICES = ("executed", "not_executed", "retry", "compensate", "undone", "accept"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _DURATIONS = ("dedupes_for", "identity_for", "timeout", "resolve_within", "delay", "within", "visible_within")
 _INHERITED = ("timeout", "attempts", "resolve_within", "escalate_to", "queue", "local", "concurrency")
+_PARTS: tuple[HandlerRole, ...] = ("compensation", "confirm")
 _HOOKS_OF = {
     "compensation": {"lookup", "precondition", "postcondition"},
     "confirm": {"lookup", "precondition", "postcondition", "compensation"},
@@ -30,6 +31,9 @@ class Handler:
 
     key: str
     """The path to it, such as `charge` or `authorize.confirm.compensation`. Operations store this."""
+    role: HandlerRole
+    tool: str
+    """The key of the tool that it is, or is a part of."""
     function: Function
     hooks: Mapping[str, Any]
     options: Mapping[str, Any]
@@ -65,7 +69,7 @@ class Catalog(dict[str, Handler]):
             elif each.name in self:
                 self._problems.append(f"{each.name}: two tools have this name. Give one a name=.")
             else:
-                self._add(each.name, each, "tool", {})
+                self._add(each.name, each, "tool", each.name, {})
         for handler in self.tools:
             for outcome, corrective in handler.contract.outcomes.items():
                 if corrective and corrective not in self:
@@ -77,11 +81,11 @@ class Catalog(dict[str, Handler]):
 
     @property
     def tools(self) -> list[Handler]:
-        return [handler for key, handler in self.items() if "." not in key]
+        return [handler for handler in self.values() if handler.role == "tool"]
 
     def offered(self, name: str) -> Handler:
         """The tool that a new step may use."""
-        handler = None if "." in name else self.get(name)
+        handler = self[name] if name in self and self[name].role == "tool" else None
         if handler and not handler.options["retired"]:
             return handler
         names = [each.key for each in self.tools if not each.options["retired"]]
@@ -90,7 +94,9 @@ class Catalog(dict[str, Handler]):
         remedy = f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(names[:40])}."
         raise Refused("unknown_tool", problem, remedy, field="tool")
 
-    def _add(self, key: str, tool: Tool, kind: str, parent: Mapping[str, Any]) -> Handler | None:
+    def _add(
+        self, key: str, tool: Tool, kind: HandlerRole, root: str, parent: Mapping[str, Any]
+    ) -> Handler | None:
         options = dict(tool._options)
         options.update({name: parent[name] for name in _INHERITED if parent and options.get(name) is None})
         problems = [*tool._mistakes, *_check_values(tool, options), *_check_hooks(tool, kind)]
@@ -105,17 +111,19 @@ class Catalog(dict[str, Handler]):
                 problems += [*_check_effect(tool, options), *_check_arguments(options, signature)]
         if kind == "compensation" and options["residue"] is MISSING:
             problems.append("it has no residue=. Say what stays after it runs, or None if nothing does.")
-        label = tool.name if kind == "tool" else f"{tool.name} ({kind} of {key.partition('.')[0]})"
+        label = tool.name if kind == "tool" else f"{tool.name} ({kind} of {root})"
         self._problems += [f"{label}: {problem}" for problem in problems]
         parts = {
-            part: self._add(f"{key}.{part}", tool._hooks[part], part, options)
-            for part in ("compensation", "confirm")
+            part: self._add(part_key(key, part), tool._hooks[part], part, root, options)
+            for part in _PARTS
             if part in tool._hooks
         }
         if problems or None in parts.values():
             return None
         contract = _contract(tool, options, parts.get("compensation"), parts.get("confirm"))
-        self[key] = Handler(key, tool.function, tool._hooks, options, contract, signature, tool.__doc__ or "")
+        self[key] = Handler(
+            key, kind, root, tool.function, tool._hooks, options, contract, signature, tool.__doc__ or ""
+        )
         return self[key]
 
 

@@ -11,6 +11,7 @@ from counterfoil.authoring.catalog import Catalog
 from counterfoil.authoring.tools import Tool
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused, SetupError, spare_traceback
+from counterfoil.model.identifiers import same_name
 from counterfoil.model.signing import read_public
 from counterfoil.model.values import Duration, Frozen, seconds
 
@@ -174,6 +175,10 @@ class Policy(_Rule):
                 field="tool",
             )
 
+    @property
+    def _needs_signatures(self) -> bool:
+        return any(approver.keys for approver in self.approvers)
+
     def _approver(self, name: str) -> Approver | None:
         return next((each for each in self.approvers if same_name(each.name, name)), None)
 
@@ -236,7 +241,3 @@ def check_amounts(policy: Policy, catalog: Catalog) -> None:
                 f"The policy limits {name} in money, but {name} has no amount=. "
                 "Give it one, or list it in a rule that has no currency."
             )
-
-
-def same_name(one: str, other: str) -> bool:
-    return one.strip().casefold() == other.strip().casefold()

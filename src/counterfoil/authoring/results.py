@@ -9,6 +9,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 from pydantic import BaseModel, PydanticSchemaGenerationError, TypeAdapter
 
 from counterfoil.model import limits
+from counterfoil.model.errors import Refused
 from counterfoil.model.operation import Loose
 from counterfoil.model.records import Effect
 from counterfoil.model.values import SECRETS, Message, clean, flaw, secrets_in, to_json
@@ -109,6 +110,12 @@ class ResultType:
             problem = "the result doesn't match the tool's return type"
             return plain, (*secrets, *self.secrets_by_name(plain)), problem
         return stored, (*secrets, *typed), None
+
+
+def check_result(given: Any) -> None:
+    """For one that a person or evidence gives, which can be refused as a tool's own can't."""
+    if problem := flaw(given, limits.RESULT_BYTES):
+        raise Refused("limit", f"The result {problem}.", "Give a smaller one.", field="result")
 
 
 def reference_of(result: Any) -> str | None:

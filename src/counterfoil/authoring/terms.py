@@ -59,13 +59,13 @@ def check_size(args: Message) -> None:
         raise Refused("limit", f"Its args object {problem}.", "Pass large data by reference.", field="args")
 
 
-def meant(handler: Handler, args: Message, later: Collection[str] = ()) -> Message:
+def as_intended(handler: Handler, args: Message, later: Collection[str] = ()) -> Message:
     """Only for what a caller wrote: a null that came by `$from` is a value, and no way to say "unset"."""
     check_size(args)
-    return handler.signature.mend(args, later)
+    return handler.signature.repair(args, later)
 
 
-def sketch(handler: Handler, args: Message, places: Mapping[str, int] | None) -> Terms:
+def provisional_terms(handler: Handler, args: Message, places: Mapping[str, int] | None) -> Terms:
     """What can be said before `$from` and `normalize` are applied. Outside a plan, `$from` is just data."""
     check_size(args)
     later = handler.signature.names_under(keys := later_fields(args) if places else [])
@@ -86,7 +86,9 @@ def sketch(handler: Handler, args: Message, places: Mapping[str, int] | None) ->
         return terms.but(priced=False)
 
 
-def settle(handler: Handler, args: Message, policy: Policy, who: Who, ceilings: Mapping[str, Any]) -> Terms:
+def final_terms(
+    handler: Handler, args: Message, policy: Policy, who: Who, ceilings: Mapping[str, Any]
+) -> Terms:
     """The final terms. `ceilings` has the value of each budget limit that is a function."""
     check_size(args)
     model = handler.signature.read(args)

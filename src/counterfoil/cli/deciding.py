@@ -97,7 +97,7 @@ def _print_signal(options: Options, message: Message, key: str | None) -> None:
     import json
 
     from counterfoil.client.sender import decision
-    from counterfoil.model.plan import checked_name, temporal_id, workflow_id
+    from counterfoil.model.identifiers import checked_name, temporal_id, workflow_id
 
     payload = decision(options.verb, message, key)
     if options.intent:
@@ -125,7 +125,7 @@ def _print_signal(options: Options, message: Message, key: str | None) -> None:
 
 async def _workflow_of(client: Client, name: str) -> str:
     from counterfoil.model.errors import Refused
-    from counterfoil.model.plan import workflow_id
+    from counterfoil.model.identifiers import workflow_id
 
     after = None
     while True:

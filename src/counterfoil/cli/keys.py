@@ -36,7 +36,7 @@ def read_public_key(given: str) -> str:
 
 def _keygen(options: Options) -> int:
     from counterfoil.model.errors import SetupError
-    from counterfoil.model.plan import checked_name
+    from counterfoil.model.identifiers import checked_name
     from counterfoil.model.signing import new_key, public_key
 
     name, private = checked_name("name", options.name), new_key()

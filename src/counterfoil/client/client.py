@@ -11,14 +11,17 @@ import temporalio.client
 
 from counterfoil import telemetry
 from counterfoil.client import audit
-from counterfoil.client.sender import Line, duration, plain
+from counterfoil.client.sender import Sender, decision, duration, plain
 from counterfoil.client.transaction import Transaction
 from counterfoil.client.transport import TemporalTransport, Transport
-from counterfoil.core.audit import Audit
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused, Unavailable
-from counterfoil.model.plan import Plan, as_message, checked_name
+from counterfoil.model.identifiers import checked_name
+from counterfoil.model.plan import Plan, as_message
+from counterfoil.model.protocol import verbs
+from counterfoil.model.protocol.answers import Started
 from counterfoil.model.reports import (
+    Audit,
     Decided,
     Exposure,
     Filed,
@@ -75,15 +78,15 @@ class Client:
     def __init__(self, transport: Transport, agent: str, tenant: str | None) -> None:
         self.agent = checked_name("agent", agent)
         self.tenant = None if tenant is None else checked_name("tenant", tenant)
-        self._line = Line(transport, self.agent, self.tenant)
+        self._sender = Sender(transport, self.agent, self.tenant)
 
     def acting_as(self, agent: str, tenant: str | None = None) -> "Client":
         """A client for another agent or tenant, on the same connection."""
-        return Client(self._line.transport, agent, tenant)
+        return Client(self._sender.transport, agent, tenant)
 
     async def submit(self, plan: Written, *, intent: str | None = None, again: bool = False) -> Transaction:
         """Start a plan, or join the transaction that has its intent. `again` reruns one that turned back."""
-        return (await self._submit(plan, intent, again))[0]
+        return Transaction._from_start(self._sender, await self._submit(plan, intent, again))
 
     async def call(
         self,
@@ -98,8 +101,8 @@ class Client:
         """One step, as a transaction of its own. If `wait` runs out, this returns the receipt so far."""
         duration("wait", wait)
         step = {"id": "call", "tool": tool, "args": plain(args or {}, "args object", limits.ARGS_BYTES)}
-        tx, started = await self._submit({"steps": [step]}, intent, again, single=True)
-        return await tx._only_receipt(started, wait, stop_at_gate)
+        started = await self._submit({"steps": [step]}, intent, again, single=True)
+        return await Transaction._from_start(self._sender, started)._only_receipt(started, wait, stop_at_gate)
 
     async def begin(
         self,
@@ -114,27 +117,27 @@ class Client:
         fields = {"expires": duration("expires", expires), "goal": goal, "again": again}
         fields["tools"] = None if tools is None else [tools] if isinstance(tools, str) else [*tools]
         fields = plain(fields, "request", limits.ARGS_BYTES)
-        started = await self._line.start("begin", checked_name("intent", intent), goal, **fields)
-        return Transaction._from_start(self._line, started)
+        request = verbs.Begin(intent=checked_name("intent", intent), **fields)
+        return Transaction._from_start(self._sender, await self._sender.start(request, goal))
 
     async def get(self, intent: str) -> Transaction:
-        found = await self._line.ask("summary", intent=checked_name("intent", intent))
-        return Transaction(self._line, found["intent"], ended=found["ended_at"] is not None)
+        found = await self._sender.ask(verbs.GetSummary(intent=checked_name("intent", intent)))
+        return Transaction(self._sender, found.intent, ended=found.ended_at is not None)
 
     async def check(self, plan: Written, *, intent: str | None = None, again: bool = False) -> Preview:
         """Each step's envelope. Raises what `submit` would, and runs nothing but `normalize`."""
-        found = await self._preview("check", plan, intent, again)
+        found = await self._preview(plan, intent, again)
         if found.refusal:
             raise Refused(**found.refusal.model_dump())
         return found
 
     async def dry_run(self, plan: Written, *, intent: str | None = None, again: bool = False) -> Preview:
         """Also runs preconditions and reads, and simulates effects. A conflict is shown, not raised."""
-        return await self._preview("dry_run", plan, intent, again)
+        return await self._sender.ask(verbs.DryRun(plan=as_message(plan), intent=intent, again=again))
 
     async def tools(self, *, every: bool = False) -> builtins.list[ToolInfo]:
         """The tools that this agent may use; or with `every`, all of them."""
-        return [*map(ToolInfo.model_validate, (await self._line.ask("tools", every=every))["tools"])]
+        return (await self._sender.ask(verbs.ListTools(every=every))).tools
 
     async def list(
         self,
@@ -145,19 +148,19 @@ class Client:
         after: str | None = None,
     ) -> TransactionPage:
         """Transactions, the newest first."""
-        return TransactionPage.model_validate(
-            await self._line.ask("list", status=status, of_agent=agent, limit=limit, after=after)
+        return await self._sender.ask(
+            verbs.ListTransactions(status=status, of_agent=agent, limit=limit, after=after)
         )
 
     async def inbox(self, *, limit: int = 100, after: str | None = None) -> Inbox:
-        return Inbox.model_validate(await self._line.ask("inbox", limit=limit, after=after))
+        return await self._sender.ask(verbs.GetInbox(limit=limit, after=after))
 
     async def approve(self, gate: str, *, by: str, note: str = "", signing_key: str | None = None) -> Decided:
         """`signing_key` is the person's private key, where the policy asks for signatures."""
-        return await self._decide("approve", {"gate": gate, "by": by, "note": note or None}, signing_key)
+        return await self._decide(verbs.Approve, {"gate": gate, "by": by, "note": note or None}, signing_key)
 
     async def deny(self, gate: str, *, by: str, note: str = "", signing_key: str | None = None) -> Decided:
-        return await self._decide("deny", {"gate": gate, "by": by, "note": note or None}, signing_key)
+        return await self._decide(verbs.Deny, {"gate": gate, "by": by, "note": note or None}, signing_key)
 
     async def resolve(
         self,
@@ -170,7 +173,7 @@ class Client:
         signing_key: str | None = None,
     ) -> Decided:
         message = {"case": case, "as": choice, "by": by, "note": note or None, "result": result}
-        return await self._decide("resolve", message, signing_key)
+        return await self._decide(verbs.Resolve, message, signing_key)
 
     async def evidence(
         self,
@@ -184,21 +187,20 @@ class Client:
     ) -> Filed:
         """Say what a provider says of an operation, named by its key or by the provider's reference."""
         message = {"key": key, "reference": reference, "outcome": outcome, "result": result}
-        message = plain(message | {"source": source, "event_id": event_id}, "evidence", limits.SIGNAL_BYTES)
-        return Filed.model_validate(await self._line.ask("evidence", input=message, durable=True))
+        given = plain(message | {"source": source, "event_id": event_id}, "evidence", limits.SIGNAL_BYTES)
+        return await self._sender.ask(verbs.FileEvidence(input=given))
 
     async def unmatched(self, *, limit: int = 100, after: str | None = None) -> Unmatched:
         """Evidence that matches no operation yet, the oldest first."""
-        return Unmatched.model_validate(await self._line.ask("unmatched", limit=limit, after=after))
+        return await self._sender.ask(verbs.ListUnmatched(limit=limit, after=after))
 
     async def cancel(self, intent: str) -> Decided:
         """Turn a transaction back."""
-        return Decided.model_validate(
-            await self._line.ask("cancel", intent=checked_name("intent", intent), durable=True)
-        )
+        found = await self._sender.ask(verbs.Cancel(intent=checked_name("intent", intent)))
+        return Decided(intent=found.intent, tenant=found.tenant, status=found.status)
 
     async def preview_undo(self, intent: str, *, step: str | None = None) -> UndoPreview:
-        return UndoPreview.model_validate(await self._line.ask("undo_preview", intent=intent, step=step))
+        return await self._sender.ask(verbs.PreviewUndo(intent=intent, step=step))
 
     async def undo(
         self,
@@ -224,33 +226,33 @@ class Client:
 
     async def pause(self, tool: str, *, by: str) -> None:
         """Hold back every send of a tool, a compensation or a confirm, on all workers. Lookups go on."""
-        await self._line.ask("pause", tool=tool, by=by, durable=True)
+        await self._sender.ask(verbs.Pause(tool=tool, by=by))
 
     async def resume(self, tool: str, *, by: str) -> None:
-        await self._line.ask("resume", tool=tool, by=by, durable=True)
+        await self._sender.ask(verbs.Resume(tool=tool, by=by))
 
     async def end_restore(self, *, by: str) -> None:
         """Say that a restored ledger has been told all it forgot. No later evidence stands in for a send."""
-        await self._line.ask("end_restore", by=by, durable=True)
+        await self._sender.ask(verbs.EndRestore(by=by))
 
     async def exposure(self) -> Exposure:
-        return Exposure.model_validate(await self._line.ask("exposure"))
+        return await self._sender.ask(verbs.GetExposure())
 
     async def stats(self) -> Stats:
-        return Stats.model_validate(await self._line.ask("stats"))
+        return await self._sender.ask(verbs.GetStats())
 
     async def audit(self, *, since: Duration = 86400, tools: Sequence[str] | None = None) -> Audit:
         """Compare what was sent in the last `since` with what providers hold. A surplus opens a case."""
-        return await audit.audit(self._line, duration("since", since), tools)
+        return await audit.audit(self._sender, duration("since", since), tools)
 
     async def export(self, intent: str, *, signing_key: str) -> Message:
         """A transaction's whole record as JSON, signed with a private key, for `counterfoil verify`."""
-        return await audit.export(self._line, checked_name("intent", intent), signing_key)
+        return await audit.export(self._sender, checked_name("intent", intent), signing_key)
 
     def _for_person(self, roles: Sequence[str] | None = None) -> "Client":
         """What it reads doesn't count as shown to the agent, and it decides with no more than `roles`."""
         client = self.acting_as(self.agent, self.tenant)
-        client._line = replace(client._line, roles=None if roles is None else tuple(roles), watching=True)
+        client._sender = replace(client._sender, roles=None if roles is None else [*roles], watching=True)
         return client
 
     async def _undo(
@@ -270,25 +272,23 @@ class Client:
             "by": by,
             "note": note or None,
         }
-        undone = await self._line.decide("undo", message, signing_key, intent=intent)
-        return Transaction(self._line, undone["intent"])
+        signed = decision(verbs.Undo.verb, message, signing_key)
+        undone = await self._sender.ask(verbs.Undo(intent=intent, input=signed, roles=self._sender.roles))
+        return Transaction(self._sender, undone.intent)
 
     async def _submit(
-        self, plan: Written, intent: str | None, again: bool, **more: Any
-    ) -> tuple[Transaction, Message]:
+        self, plan: Written, intent: str | None, again: bool, single: bool | None = None
+    ) -> Started:
         written = as_message(plan)
         lowered = {name.lower(): value for name, value in written.items()}
         named = lowered.get("intent") if intent is None else intent
         named = checked_name("intent", str(named) if type(named) is int else named)
-        started = await self._line.start(
-            "submit", named, lowered.get("goal"), plan=written, again=again or None, **more
-        )
-        return Transaction._from_start(self._line, started), started
+        request = verbs.Submit(intent=named, plan=written, again=again or None, single=single)
+        return await self._sender.start(request, lowered.get("goal"))
 
-    async def _preview(self, verb: str, plan: Written, intent: str | None, again: bool) -> Preview:
-        return Preview.model_validate(
-            await self._line.ask(verb, plan=as_message(plan), intent=intent, again=again)
-        )
+    async def _preview(self, plan: Written, intent: str | None, again: bool = False) -> Preview:
+        return await self._sender.ask(verbs.Check(plan=as_message(plan), intent=intent, again=again))
 
-    async def _decide(self, verb: str, message: Message, signing_key: str | None) -> Decided:
-        return Decided.model_validate(await self._line.decide(verb, message, signing_key, durable=True))
+    async def _decide(self, kind: type[verbs.Decide], message: Message, signing_key: str | None) -> Decided:
+        signed = decision(kind.verb, message, signing_key)
+        return await self._sender.ask(kind(input=signed, roles=self._sender.roles))

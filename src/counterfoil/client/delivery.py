@@ -7,19 +7,9 @@ is called "not taken" only once its workflow has been ended, and its history sho
 from dataclasses import dataclass
 
 from counterfoil.model.errors import Unavailable
+from counterfoil.model.protocol.request import VERBS
 from counterfoil.model.protocol.wire import BINDING
 from counterfoil.model.values import Message
-
-# The requests that change something, and where the change shows. A read claims nothing, since its caller
-# would take that to be about the write that came before it.
-_SHOWN_IN = {
-    **dict.fromkeys(
-        ("submit", "begin", "call", "commit", "abort", "cancel", "undo", "evidence"),
-        "the transaction's report",
-    ),
-    **dict.fromkeys(("approve", "deny", "resolve"), "the inbox"),
-    **dict.fromkeys(("pause", "resume"), "the list of tools"),
-}
 
 
 @dataclass
@@ -38,7 +28,8 @@ class Delivery:
 
     @property
     def _shown_in(self) -> str | None:
-        return _SHOWN_IN.get(self.request["verb"].removesuffix(BINDING))
+        """Of a read nothing is claimed, since its caller would take that to be about the write before it."""
+        return VERBS[self.request["verb"].removesuffix(BINDING)].shown_in
 
     def unanswered(self, problem: str) -> Unavailable:
         if (place := self._shown_in) is None and not self.durable:

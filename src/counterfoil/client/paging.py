@@ -7,6 +7,7 @@ from collections.abc import Callable
 from counterfoil.client.client import Client
 from counterfoil.model.errors import Refused
 from counterfoil.model.excerpts import Pages, brief
+from counterfoil.model.protocol import verbs
 from counterfoil.model.reports import Receipt, ToolInfo
 from counterfoil.model.values import Message
 
@@ -60,7 +61,7 @@ async def page(client: Client, cursor: object, tool: str | None, may_read: Calla
 
 
 async def stored(client: Client, intent: str, operation_id: str) -> Receipt:
-    return Receipt.model_validate(await client._line.ask("receipt", intent=intent, op=operation_id))
+    return await client._sender.ask(verbs.GetReceipt(intent=intent, op=operation_id))
 
 
 def argument_for(receipt: Receipt, number: int) -> str:

@@ -1,67 +1,62 @@
-"""One agent's line to the workers: it names the agent in each request, and turns replies into values."""
+"""Sending one agent's requests: each gets the agent's name and an id, and its reply becomes a value."""
 
 import uuid
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from counterfoil.client.transport import Transport
 from counterfoil.model import limits
-from counterfoil.model.errors import Refused, Unavailable
-from counterfoil.model.plan import workflow_id
-from counterfoil.model.protocol.wire import BINDING, unpack
-from counterfoil.model.values import Duration, Message, clean, flaw, place_of_flaw, seconds, to_json
+from counterfoil.model.errors import Refusal, Refused, Unavailable
+from counterfoil.model.identifiers import workflow_id
+from counterfoil.model.protocol import verbs
+from counterfoil.model.protocol.answers import Started
+from counterfoil.model.protocol.request import A, Request
+from counterfoil.model.protocol.verbs import Signed
+from counterfoil.model.protocol.wire import BINDING, VERSION, Reply, unpack
+from counterfoil.model.values import Duration, Flaw, Message, TooBig, checked_json, clean, seconds
 from counterfoil.views.temporal_ui import as_text
 
 ENVELOPE_BYTES = 64 * limits.KIB
 
 
 @dataclass(frozen=True)
-class Line:
+class Sender:
     transport: Transport
     agent: str
     tenant: str | None
-    roles: tuple[str, ...] | None = None
+    roles: list[str] | None = None
     """Those of the person who decides, from a door that knows of roles."""
     watching: bool = False
     """Whether what it reads is shown to a person, and not to the agent."""
 
-    def workflow(self, intent: str) -> str:
-        return workflow_id(self.tenant, intent)
-
-    def request(self, verb: str, **fields: Any) -> Message:
-        given = {name: value for name, value in fields.items() if value is not None}
-        return {
-            "v": 1,
+    def message(self, request: Request[Any]) -> Message:
+        fields = {name: value for name, value in vars(request).items() if value is not None}
+        verb = request.verb + BINDING * request.is_binding
+        message = {
+            "v": VERSION,
             "verb": verb,
             "id": uuid.uuid4().hex,
             "agent": self.agent,
             "tenant": self.tenant,
-            **given,
         }
+        return message | fields | ({"durable": True} if request.durable else {})
 
-    async def ask(self, verb: str, **fields: Any) -> Any:
-        return answer_of(
-            await self.transport.ask(
-                self.request(
-                    verb, packed=True, **plain(fields, "request", limits.PLAN_BYTES + ENVELOPE_BYTES)
-                )
-            )
+    async def ask(self, request: Request[A]) -> A:
+        message = plain(self.message(request), "request", limits.PLAN_BYTES + ENVELOPE_BYTES)
+        return request.read_answer(answer_of(await self.transport.ask(message | {"packed": True})))
+
+    async def start(self, request: verbs.Submit | verbs.Begin, goal: object) -> Started:
+        """Its fields must be JSON already."""
+        summary = as_text(goal, 80) if isinstance(goal, str) else ""
+        workflow = workflow_id(self.tenant, request.intent or "")
+        return request.read_answer(
+            answer_of(await self.transport.start(workflow, self.message(request), summary))
         )
 
-    async def decide(self, verb: str, message: Message, signing_key: str | None, **fields: Any) -> Any:
-        binding = self.roles is not None or message.get("preview") is not None
-        signed = decision(verb, message, signing_key)
-        return await self.ask(verb + BINDING * binding, input=signed, roles=self.roles, **fields)
 
-    async def start(self, verb: str, intent: str, goal: object, /, **fields: Any) -> Any:
-        summary = as_text(goal, 80) if isinstance(goal, str) else ""
-        request = self.request(verb, intent=intent, **fields)
-        return answer_of(await self.transport.start(self.workflow(intent), request, summary))
-
-
-def answer_of(reply: Message) -> Any:
+def answer_of(reply: Reply) -> Any:
     if refusal := reply.get("refusal"):
-        raise Refused(*(refusal.get(name) for name in ("code", "message", "remedy", "step", "field")))
+        raise Refused(**dict(Refusal.model_validate(refusal)))
     if "unavailable" in reply:
         raise Unavailable(reply["unavailable"])
     return unpack(reply["packed"]) if "packed" in reply else reply["answer"]
@@ -69,30 +64,25 @@ def answer_of(reply: Message) -> Any:
 
 def plain(value: Any, what: str, most_bytes: int) -> Any:
     """A caller's value as JSON that Temporal can carry."""
-    converted = None
     try:
-        converted = to_json(value)
-        problem = flaw(converted, most_bytes)
-    except ValueError as error:
-        problem = str(error)
-    if problem and ("larger than" in problem or "nested" in problem):
-        raise Refused("limit", f"The {what} {problem}.", "Pass large data by reference.")
-    if problem:
-        field = clean(".".join(map(str, place_of_flaw(converted))), 100) or None
+        return checked_json(value, most_bytes)
+    except TooBig as problem:
+        raise Refused("limit", f"The {what} {problem}.", "Pass large data by reference.") from None
+    except Flaw as problem:
+        field = clean(".".join(map(str, problem.place)), 100) or None
         message = f"The {what} {problem}" + (f", at {field!r}." if field else ".")
-        raise Refused("invalid_args", message, "Give only values that JSON has.", field=field)
-    return converted
+        raise Refused("invalid_args", message, "Give only values that JSON has.", field=field) from None
 
 
-def decision(verb: str, fields: Message, signing_key: str | None) -> Message:
+def decision(verb: str, fields: Message, signing_key: str | None) -> Signed:
     """A person's decision as it is sent: signed, if they have a key."""
     given = {name: value for name, value in fields.items() if value is not None}
-    message: Message = plain(given, "decision", limits.SIGNAL_BYTES)
+    message: Signed = plain(given, "decision", limits.SIGNAL_BYTES)
     if signing_key is None:
         return message
     from counterfoil.model.signing import sign
 
-    return sign(signing_key, verb, message)
+    return cast(Signed, sign(signing_key, verb, dict(message)))
 
 
 def duration(name: str, value: Duration) -> float:

@@ -8,17 +8,16 @@ from counterfoil.client import paging
 from counterfoil.client.client import Client
 from counterfoil.client.sender import duration, plain
 from counterfoil.client.transaction import Transaction
-from counterfoil.core.scopes import HASH_CHARS
+from counterfoil.core import scopes
+from counterfoil.core.scopes import checked_scope, is_fresh
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused, Unavailable
-from counterfoil.model.plan import checked_name, parse, substitute
+from counterfoil.model.plan import parse
+from counterfoil.model.protocol import verbs
 from counterfoil.model.reports import Envelope, Receipt, ToolInfo
-from counterfoil.model.values import Duration, Message, canonical, digest
+from counterfoil.model.values import Duration, Message, digest
 
 T = TypeVar("T")
-
-# The rest of an intent's length is for the tool's name and a hash.
-SCOPE_CHARS = 140
 
 
 class Toolbox:
@@ -51,7 +50,7 @@ class Toolbox:
         intents = await self._intents_of(tool, args, call_id)
 
         async def start(intent: str) -> Receipt:
-            intent = await self._current(intent, intents[1], [tool.name], call_id)
+            intent = await self._current(intent, intents.own, [tool.name], call_id)
             return await self.client.call(tool.name, args, intent=intent, wait=self.wait, stop_at_gate=True)
 
         return await _named(intents, start)
@@ -61,7 +60,7 @@ class Toolbox:
         if self.tx:
             return [self.tx.intent]
         intents = await self._intents_of(tool, plain(args, "args object", limits.ARGS_BYTES), call_id)
-        return [await self._current(each, intents[1], [tool.name], call_id) for each in intents]
+        return [await self._current(each, intents.own, [tool.name], call_id) for each in intents]
 
     async def page(self, tool: ToolInfo, cursor: object) -> str:
         """More of a result that one of these calls has had."""
@@ -74,87 +73,42 @@ class Toolbox:
     async def submit(self, written: Message) -> Transaction:
         """A plan is a transaction of its own. Its steps name it: an intent that it brings is dropped."""
         plan = parse(written, limits.STEPS).model_copy(update={"intent": None})
-        preview = await self.client._preview("check", plan, self.scope, False)
-        places = {each.step: place for place, each in enumerate(preview.envelopes)}
-
-        def by_place(source: object) -> object:
-            step, _, path = str(source).partition(".")
-            return [places.get(step, step), path]
-
-        # A step's name is only wording, in a `$from` too.
-        key = [
-            [each.tool, substitute(self._material(each.tool, each.args), by_place)]
-            for each in preview.envelopes
-        ]
-        intents = self._intents("plan", key, [step.model_dump() for step in plan.steps])
+        preview = await self.client._preview(plan, self.scope)
+        intents = scopes.of_plan(self.scope, plan, preview.envelopes, self.tools)
 
         async def start(intent: str) -> Transaction:
             used = [each.tool for each in preview.envelopes]
-            return await self.client.submit(plan, intent=await self._current(intent, intents[1], used))
+            return await self.client.submit(plan, intent=await self._current(intent, intents.own, used))
 
         return await _named(intents, start)
 
     async def envelope(self, tool: ToolInfo, args: Message) -> Envelope:
         # Not `check`, which would raise at the identity or the locks that this call's own first try holds.
         plan = {"steps": [{"id": "call", "tool": tool.name, "args": args}]}
-        return (await self.client._preview("check", plan, self.scope, False)).envelopes[0]
+        return (await self.client._preview(plan, self.scope)).envelopes[0]
 
-    async def _intents_of(self, tool: ToolInfo, args: Message, call_id: str | None) -> tuple[str, str]:
-        wording = self._material(tool.name, args)
-        key: object
-        if tool.effect == "read_only":
-            key = uuid.uuid4().hex if is_fresh(tool) else [call_id or self._period, wording]
-        elif isinstance(tool.identity, list):
-            # The ledger knows this intention by its business key, whatever the intent.
-            key = [self._period, [args.get(name) for name in tool.identity]]
-        else:
-            key = self._material(tool.name, (await self.envelope(tool, args)).args)
-        return self._intents(tool.name, key, wording)
-
-    def _intents(self, label: str, key: object, wording: object) -> tuple[str, str]:
-        """The intent of an intention in any words, and that of these words alone."""
-
-        def intent(*parts: object) -> str:
-            return f"{self.scope}/{label[:32]}/{digest(label, canonical(parts), length=HASH_CHARS)}"
-
-        return intent(key), intent(key, wording)
+    async def _intents_of(self, tool: ToolInfo, args: Message, call_id: str | None) -> scopes.Intents:
+        normalized = (await self.envelope(tool, args)).args if scopes.needs_normalizing(tool) else args
+        run = uuid.uuid4().hex if is_fresh(tool) else call_id
+        return scopes.of_call(self.scope, self._period, tool, args, normalized, run)
 
     async def _current(self, intent: str, own: str, tools: Iterable[str], call_id: str | None = None) -> str:
         """Once `identity_for` has passed, the same call is a new intention, and so has a new intent."""
         if all(self.tools[name].identity_for is None for name in tools if name in self.tools):
             return intent
-        asking = self.client._line.ask(
-            "current_intent", intent=intent, own=own, call_id=call_id and digest(call_id)
-        )
-        return str((await asking)["intent"])
-
-    def _material(self, tool: str, args: Message) -> Message:
-        cosmetic = self.tools[tool].cosmetic if tool in self.tools else ()
-        return {name: value for name, value in args.items() if name not in cosmetic}
+        request = verbs.CurrentIntent(intent=intent, own=own, call_id=call_id and digest(call_id))
+        return (await self.client._sender.ask(request)).intent
 
 
-async def _named(intents: tuple[str, str], start: Callable[[str], Awaitable[T]]) -> T:
+async def _named(intents: scopes.Intents, start: Callable[[str], Awaitable[T]]) -> T:
     """The same intention in other words gets the same intent, and so joins the first."""
-    shared, own = intents
     try:
-        return await start(shared)
+        return await start(intents.shared)
     except Refused as refused:
         if (refused.code, refused.field) != ("conflict", "intent"):
             raise
     # It differs from the first. The ledger says whether that is a conflict, or a correction of a failure.
-    return await start(own)
-
-
-def is_fresh(tool: ToolInfo) -> bool:
-    """Whether each call runs anew, even one that the framework runs again."""
-    return tool.effect == "read_only" and not tool.gate
-
-
-def checked_scope(scope: object) -> str:
-    name = checked_name("intent", scope)
-    if len(name) > SCOPE_CHARS or len(name.encode()) > 2 * SCOPE_CHARS:
-        raise Refused("limit", "The intent or scope is too long.", f"Use at most {SCOPE_CHARS} characters.")
-    return name
+    return await start(intents.own)
 
 
 def description(tool: ToolInfo) -> str:

@@ -28,8 +28,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from counterfoil.client.delivery import Delivery
 from counterfoil.client.withdrawal import history, withdraw
 from counterfoil.model.errors import Unavailable
-from counterfoil.model.plan import temporal_id
+from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.protocol import names
+from counterfoil.model.protocol.wire import Progress, Reply
 from counterfoil.model.values import Message
 from counterfoil.temporal import forks, ids, nearby
 
@@ -61,19 +62,19 @@ _LASTING = (
 
 
 class Transport(Protocol):
-    async def start(self, workflow: str, request: Message, summary: str) -> Message:
+    async def start(self, workflow: str, request: Message, summary: str) -> Reply:
         """Start a transaction's workflow with a request, and return the reply to it."""
 
-    async def ask(self, request: Message) -> Message:
+    async def ask(self, request: Message) -> Reply:
         """A request with `durable` set waits for a worker for as long as it takes, once Temporal has it."""
 
     async def leave(self, request: Message) -> None:
         """Store a durable request, without waiting for a worker."""
 
-    async def progress(self, workflow: str) -> Message | None:
+    async def progress(self, workflow: str) -> Progress | None:
         """What `Driver.progress` says, or None if it can't be had."""
 
-    async def outcome(self, workflow: str, seconds: float) -> Message | None:
+    async def outcome(self, workflow: str, seconds: float) -> Reply | None:
         """The workflow's result, or None if it has none in that time."""
 
     async def has_worker(self) -> bool: ...
@@ -107,7 +108,7 @@ class TemporalTransport:
         return nearby.place_of(self.temporal, self.queue)
 
     @_surviving_forks
-    async def start(self, workflow: str, request: Message, summary: str) -> Message:
+    async def start(self, workflow: str, request: Message, summary: str) -> Reply:
         first = Delivery(ids.with_full_name(request, workflow), temporal_id(workflow))
         try:
             return await self._attended(first, partial(self._start, first, workflow, summary))
@@ -124,7 +125,7 @@ class TemporalTransport:
         return reply
 
     @_surviving_forks
-    async def ask(self, request: Message) -> Message:
+    async def ask(self, request: Message) -> Reply:
         return await self._ask(Delivery(request, _request_id(request)))
 
     @_surviving_forks
@@ -136,7 +137,7 @@ class TemporalTransport:
             raise delivery.unanswered(self._trouble(error)) from None
 
     @_surviving_forks
-    async def progress(self, workflow: str) -> Message | None:
+    async def progress(self, workflow: str) -> Progress | None:
         with suppress(RPCError, WorkflowQueryFailedError, TimeoutError):
             async with asyncio.timeout(RPC_TIMEOUT.total_seconds()):
                 handle = self.temporal.get_workflow_handle(await ids.current_id(self.temporal, workflow))
@@ -144,7 +145,7 @@ class TemporalTransport:
         return None
 
     @_surviving_forks
-    async def outcome(self, workflow: str, seconds: float) -> Message | None:
+    async def outcome(self, workflow: str, seconds: float) -> Reply | None:
         with suppress(RPCError, WorkflowFailureError, TimeoutError):
             async with asyncio.timeout(seconds):
                 workflow = await ids.current_id(self.temporal, workflow)
@@ -212,7 +213,7 @@ class TemporalTransport:
         # The run is over, and its result has the reply.
         return await run.result(follow_runs=False)
 
-    async def _ask(self, delivery: Delivery) -> Message:
+    async def _ask(self, delivery: Delivery) -> Reply:
         async def send() -> Any:
             return await (await self._begin(delivery)).result()
 
@@ -244,7 +245,7 @@ class TemporalTransport:
         delivery.held = True
         return self.temporal.get_workflow_handle(delivery.workflow)
 
-    async def _attended(self, delivery: Delivery, send: Callable[[], Awaitable[Message]]) -> Message:
+    async def _attended(self, delivery: Delivery, send: Callable[[], Awaitable[Reply]]) -> Reply:
         """Wait for an answer, for as long as there is a worker to give one. A lasting RPCError is raised."""
         began = heard = time.monotonic()
         task = asyncio.ensure_future(send())

@@ -14,6 +14,7 @@ import counterfoil as cf
 from counterfoil.authoring.catalog import Catalog, Handler
 from counterfoil.authoring.results import reference_of
 from counterfoil.connectors._shared import quoted
+from counterfoil.model.contract import part_key
 from counterfoil.model.values import Duration, seconds, span
 
 __all__ = ["Finding", "Findings", "check"]
@@ -87,7 +88,7 @@ class _Trial:
             return
         # The runtime gives an undone intention a new key, and would take the old effect for the new one.
         await self._expect_nothing(tool, self._new(args), "the undone effect under a new key")
-        confirm = self._catalog.get(f"{tool.key}.confirm")
+        confirm = self._catalog.get(part_key(tool.key, "confirm"))
         held = confirm and await self._try(tool, self._new(args))
         if confirm and held and (confirmed := await self._try(confirm, self._new(args, confirms=held))):
             await self._undo(confirm, confirmed)
@@ -107,7 +108,7 @@ class _Trial:
         )
 
     async def _undo(self, handler: Handler, sent: cf.Operation) -> cf.Operation | None:
-        undo = self._catalog.get(f"{handler.key}.compensation")
+        undo = self._catalog.get(part_key(handler.key, "compensation"))
         return await self._try(undo, self._new(sent.args, undoes=sent)) if undo else None
 
     async def _try(self, handler: Handler, op: cf.Operation) -> cf.Operation | None:

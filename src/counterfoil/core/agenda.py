@@ -1,13 +1,14 @@
 """What a transaction needs done now, and when to ask again."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Kind = Literal["prepare", "send", "lookup", "verify", "recheck", "notify"]
+from counterfoil.model.protocol.wire import ActionKind
+from counterfoil.model.values import Message
 
 
-class Action(NamedTuple):
-    kind: Kind
+class Todo(NamedTuple):
+    kind: ActionKind
     subject: str
     """An operation, or for `notify` a gate or a case."""
     number: int
@@ -17,12 +18,14 @@ class Action(NamedTuple):
 @dataclass
 class Agenda:
     now: float
-    actions: list[Action] = field(default_factory=list)
+    actions: list[Todo] = field(default_factory=list)
+    to_validate: dict[str, Message] = field(default_factory=dict)
+    """The arguments of operations whose final terms need the tool's own types and functions, and no hook."""
     wake_at: float | None = None
     why: str = ""
 
-    def do(self, kind: Kind, subject: str, number: int) -> None:
-        self.actions.append(Action(kind, subject, number))
+    def do(self, kind: ActionKind, subject: str, number: int) -> None:
+        self.actions.append(Todo(kind, subject, number))
 
     def reached(self, at: float, why: str) -> bool:
         """Whether the time has come. If not, the transaction is woken when it does."""

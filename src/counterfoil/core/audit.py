@@ -1,68 +1,28 @@
 """Comparing what the ledger says of an operation with what its provider holds now."""
 
 from collections.abc import Sequence
-from datetime import datetime
-from typing import Literal
 
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.outcomes import is_known
-from counterfoil.core.lifecycle.reconcile import looked
+from counterfoil.core.lifecycle.reconcile import apply_lookup
 from counterfoil.core.review.cases import lands_until
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Finding
+from counterfoil.model.reports import Discrepancy, DiscrepancyKind
 from counterfoil.model.states import AT_REST, GONE, State
-from counterfoil.model.values import Frozen, clean, masked
-
-Kind = Literal["duplicate", "late_effect", "missing", "contradicted", "unadmitted"]
-
-
-class Discrepancy(Frozen):
-    kind: Kind
-    tool: str
-    detail: str
-    key: str | None = None
-    references: list[str]
-    intent: str | None = None
-    tenant: str | None = None
-    step: str | None = None
-    operation_id: str | None = None
-    case: str | None = None
-
-
-class Coverage(Frozen):
-    """How far the audit of one tool, compensation or confirm got."""
-
-    tool: str
-    operations: int
-    """Those sent in the period."""
-    compared: int = 0
-    """Those for which the lookup gave an answer that proves something."""
-    listed: int | None = None
-    """The effects that its listing gave, or None if there was none."""
-    problem: str | None = None
-    """Why a lookup or the listing couldn't be had."""
-
-
-class Audit(Frozen):
-    since: datetime
-    coverage: list[Coverage]
-    discrepancies: list[Discrepancy]
-
-    @property
-    def complete(self) -> bool:
-        return not any(each.problem for each in self.coverage)
+from counterfoil.model.values import clean, masked
 
 
 def is_surplus(op: Op, found: Sequence[Finding]) -> bool:
     """Whether the provider shows an effect that the ledger doesn't know of."""
-    effects = [each for each in found if each.outcome in ("executed", "partial")]
+    effects = [each for each in found if each.shows_effect]
     return len(effects) > len(op.outcome.seen) or not all(is_known(op, each) for each in effects)
 
 
 def record_surplus(f: Facts, op: Op, found: Sequence[Finding]) -> None:
     if is_surplus(op, found):
         f.note("audit", f"{len(found)} found", op)
-        looked(f, op, f.now, op.attempts.count, found)
+        apply_lookup(f, op, f.now, op.attempts.count, found)
 
 
 def proves(f: Facts, op: Op, began: float, found: Sequence[Finding]) -> bool:
@@ -96,7 +56,9 @@ def shortfall_of(f: Facts, op: Op, found: Sequence[Finding]) -> Discrepancy | No
     return None
 
 
-def _about(f: Facts, op: Op, kind: Kind, detail: str, references: Sequence[str | None]) -> Discrepancy:
+def _about(
+    f: Facts, op: Op, kind: DiscrepancyKind, detail: str, references: Sequence[str | None]
+) -> Discrepancy:
     return Discrepancy(
         kind=kind,
         tool=op.name,

@@ -5,12 +5,12 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.backward import compensate, go_back, undo_ended
 from counterfoil.core.lifecycle.direction import deny, turn_back
 from counterfoil.core.lifecycle.forward import confirm_ended, go_forward
-from counterfoil.core.lifecycle.outcomes import review_strays
-from counterfoil.core.lifecycle.readiness import ready
-from counterfoil.core.lifecycle.reconcile import apply_held, await_postcondition, reconcile
+from counterfoil.core.lifecycle.outcomes import review_surplus
+from counterfoil.core.lifecycle.readiness import ask_for_send
+from counterfoil.core.lifecycle.reconcile import apply_put_aside, await_postcondition, reconcile
 from counterfoil.core.review.cases import open_case, remind
 from counterfoil.model.op_record import Op, Outcome
-from counterfoil.model.records import Awaited, Decision
+from counterfoil.model.records import Decision
 from counterfoil.model.states import AT_REST, GONE, UNSENT, Status
 from counterfoil.model.states import State as S
 
@@ -18,21 +18,24 @@ NOTICES_AT_ONCE = 16
 
 
 def decide(f: Facts) -> Agenda:
+    """It runs no code of a user's. If it needs arguments validated, it stops, and must be called again."""
     # Each pass moves some operation on, and an operation has only so many states to pass through.
     for _ in range(100 + 50 * len(f.ops)):
         before, agenda = f.changes, Agenda(f.now)
         _expire(f, agenda)
-        # First, so that no step builds on one that is known to be doubled.
+        # First, so that no step starts after one that is known to have happened twice.
         for op in f.live_ops():
-            review_strays(f, op)
+            review_surplus(f, op)
         if f.tx.forward:
             go_forward(f, agenda)
         elif f.tx.turn and f.tx.ended_at is None and f.tx.halted_by is None:
             go_back(f, f.tx.turn)
         for each in list(f.live):
             if each in f.live:
-                _tend(f, f.ops[each], agenda)
+                _advance(f, f.ops[each], agenda)
         remind(f, agenda)
+        if agenda.to_validate:
+            return agenda
         if f.changes == before:
             _notify(f, agenda)
             _conclude(f)
@@ -48,12 +51,12 @@ def _expire(f: Facts, agenda: Agenda) -> None:
             deny(f, f.gates[each], Decision(choice="expired", at=f.now))
 
 
-def _tend(f: Facts, op: Op, agenda: Agenda) -> None:
-    # Tending another operation may have given this one strays since the pass began.
-    if apply_held(f, op) or review_strays(f, op) is not op:
+def _advance(f: Facts, op: Op, agenda: Agenda) -> None:
+    # Advancing another operation may have given this one a surplus effect since the pass began.
+    if apply_put_aside(f, op) or review_surplus(f, op) is not op:
         return
     if op.state in UNSENT:
-        ready(f, op, agenda)
+        ask_for_send(f, op, agenda)
     elif op.state is S.DISPATCHED:
         # Whoever runs this finds the claim, and so sends nothing: see engine/actions/send.py.
         agenda.do("send", op.id, op.attempts.count)
@@ -84,12 +87,9 @@ def _tell_parent(f: Facts, op: Op) -> None:
 def _notify(f: Facts, agenda: Agenda) -> None:
     if not f.rules.notifies:
         return
-    awaited: list[Awaited] = [
-        *map(f.gates.__getitem__, f.open_gates),
-        *map(f.cases.__getitem__, f.open_cases),
-    ]
-    untold = [each for each in awaited if each.told < each.raised]
-    due = [each for each in untold if agenda.reached(each.tell_at, f"Notify about {each.id} again")]
+    awaited = map(f.awaited, [*f.open_gates, *f.open_cases])
+    unsent = (each for each in awaited if each.told < each.raised)
+    due = [each for each in unsent if agenda.reached(each.tell_at, f"Notify about {each.id} again")]
     for each in due[:NOTICES_AT_ONCE]:
         agenda.do("notify", each.id, each.told + each.tell_failures)
 
@@ -97,7 +97,7 @@ def _notify(f: Facts, agenda: Agenda) -> None:
 def _conclude(f: Facts) -> None:
     tx = f.tx
     idle = not (f.live or f.open_cases) and not (tx.forward and (f.unfinished or f.holds or not tx.sealed))
-    status = _ending(f) if idle else tx.status if tx.ended_at is not None else _standing(f)
+    status = _ending(f) if idle else tx.status if tx.ended_at is not None else _running_status(f)
     if idle and (tx.ended_at is None or status != tx.status):
         f.update(ended_at=f.now)
         f.note("ended", status)
@@ -107,7 +107,7 @@ def _conclude(f: Facts) -> None:
         f.update(status=status, active=not idle)
 
 
-def _standing(f: Facts) -> Status:
+def _running_status(f: Facts) -> Status:
     if f.open_cases:
         return Status.NEEDS_REVIEW
     if any(op.state is S.RECONCILING for op in f.live_ops()):

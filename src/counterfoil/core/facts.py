@@ -80,7 +80,7 @@ class Facts:
         self.holds: dict[str, None] = {}
         self.final: dict[str, None] = {}
         self.unfinished: dict[str, None] = {}
-        self.stirred: dict[str, None] = {}
+        self.steps_to_revisit: dict[str, None] = {}
         """Steps that may be able to move, since they or a step before them changed."""
         self.open_gates: dict[str, None] = {}
         self.open_cases: dict[str, None] = {}
@@ -94,21 +94,33 @@ class Facts:
         """Whether the ledger has each changed gate and case yet."""
         self.entries: list[Entry] = []
 
+    def alternates(self, step: str) -> list[Op]:
+        """A step's operations: its first choice, each `otherwise`, and each `retry` by a person."""
+        return [self.ops[each] for each in self.steps[step]]
+
     def current(self, step: str) -> Op:
-        """The way that a step is taking."""
-        ways = [self.ops[each] for each in self.steps[step]]
-        usable = (
-            op
-            for op in ways
-            if not op.superseded and (op.started or op.place.alternate == 0 or op.state not in GONE)
-        )
-        return next(usable, ways[-1])
+        """The alternate that a step is taking."""
+        for op in (alternates := self.alternates(step)):
+            if not op.superseded and (op.started or op.place.alternate == 0 or op.state not in GONE):
+                return op
+        return alternates[-1]
+
+    def unused_after(self, op: Op) -> list[Op]:
+        unsent = (each for each in self.alternates(op.step) if each.state is State.PREPARED)
+        return [each for each in unsent if each.place.alternate > op.place.alternate]
+
+    def awaited(self, name: str) -> Awaited:
+        return self.gates.get(name) or self.cases[name]
 
     def live_ops(self) -> list[Op]:
         return [self.ops[each] for each in self.live]
 
     def children_of(self, op: Op, role: str) -> list[Op]:
         return [self.ops[each] for each in self.children.get(op.id, ()) if self.ops[each].role == role]
+
+    def root_tool(self, op: Op) -> str:
+        """The tool whose arguments it has: for a compensation or a confirm, that of its step."""
+        return self.root_tool(self.ops[op.parent]) if op.parent and op.role != "fix" else op.tool
 
     def contract(self, op: Op) -> Contract:
         handler = self.rules.catalog.get(op.tool)
@@ -168,17 +180,18 @@ class Facts:
         self.changes += 1
         return new
 
-    def move(self, op: Op, state: State, why: str = "", *changes: Part, terms: Terms | None = None) -> Op:
-        """`put`, with a new state. `why` goes in the journal, and becomes the operation's reason."""
+    def move(self, op: Op, state: State, *changes: str | Part, terms: Terms | None = None) -> Op:
+        """`put`, with a new state. A text among the changes is the reason, which the journal gets too."""
         old = self.ops[op.id]
         if state not in TRANSITIONS[old.state]:
             raise AssertionError(f"{op.id} can't go from {old.state} to {state}")
-        if why := clean(masked(why, op.terms.secrets)):
-            changes = (*changes, Outcome(reason=why))
+        parts = [each for each in changes if isinstance(each, Part)]
+        if why := next((each for each in changes if isinstance(each, str)), ""):
+            parts.append(Outcome(reason=(why := clean(masked(why, op.terms.secrets)))))
         self.entries.append(Entry(at=self.now, kind=state.value, text=why, op=op.id))
-        return self._replace(old.but(*changes, state=state, terms=terms))
+        return self._replace(old.but(*parts, state=state, terms=terms))
 
-    def prove(
+    def add_evidence(
         self, op: Op, source: str, outcome: str, reference: str | None = None, detail: Any = None
     ) -> Op:
         op = self.ops[op.id]
@@ -199,7 +212,7 @@ class Facts:
             kept = (*kept[:8], *kept[9:])
         return self.put(op, Outcome(evidence=(*kept, proof)))
 
-    def keep(self, awaited: Awaited) -> None:
+    def put_awaited(self, awaited: Awaited) -> None:
         self.stored_awaited.setdefault(awaited.id, awaited.id in self.gates or awaited.id in self.cases)
         self.index_awaited(awaited)
         self.changes += 1
@@ -227,9 +240,9 @@ class Facts:
             _mark(self.final, op.id, op.is_final)
             current = self.current(op.step)
             _mark(self.unfinished, op.step, current.state is not State.COMMITTED and not current.place.excuse)
-            self.stirred[op.step] = None
+            self.steps_to_revisit[op.step] = None
             if current.state is State.COMMITTED:
-                self.stirred.update(dict.fromkeys(self.followers.get(op.step, ())))
+                self.steps_to_revisit.update(dict.fromkeys(self.followers.get(op.step, ())))
 
     def index_awaited(self, awaited: Awaited) -> None:
         if isinstance(awaited, GateRecord):

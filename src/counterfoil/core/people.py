@@ -3,69 +3,66 @@
 from typing import Any
 
 from counterfoil.authoring.policy import Person
-from counterfoil.authoring.results import reference_of
-from counterfoil.authoring.terms import meant, sketch
+from counterfoil.authoring.results import check_result, reference_of
+from counterfoil.authoring.terms import as_intended, provisional_terms
 from counterfoil.core.facts import STOPPING, Facts
-from counterfoil.core.lifecycle.backward import next_undo, undone
+from counterfoil.core.lifecycle.backward import undone
 from counterfoil.core.lifecycle.direction import deny, halt, turn_back
 from counterfoil.core.lifecycle.forward import try_again
 from counterfoil.core.lifecycle.outcomes import (
     adopt_surplus,
+    apply_effect,
     did_not_happen,
     forget_given,
     happened,
     resume,
-    saw,
     verify,
 )
 from counterfoil.core.review.cases import choices, close_case, lands_until, needs
-from counterfoil.core.review.gates import authorize, close_gate, lacks
+from counterfoil.core.review.gates import close_gate
+from counterfoil.core.review.roles import authorize, check_authority, lacks, roles_to_undo
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.habits import decoded
+from counterfoil.model.identifiers import checked_name
 from counterfoil.model.op_record import Approval, Op, Outcome, Place, Review, Undoing
-from counterfoil.model.plan import checked_name
+from counterfoil.model.protocol.verbs import Decide
 from counterfoil.model.records import Awaited, CaseRecord, Decision, Effect, Finding, Terms
 from counterfoil.model.states import State as S
-from counterfoil.model.values import Message, clean, flaw, masked, span
+from counterfoil.model.values import clean, masked, span
 
-# What the commands on show have in place of a name.
+# What the commands that we print have in place of a name.
 PLACEHOLDER = "YOUR_NAME"
 
 
-def decide_gate(f: Facts, verb: str, message: Message, request: str, roles: tuple[str, ...] | None) -> None:
-    gate = f.gates[message["gate"]]
-    if gate.decision and gate.decision.request == request:
+def decide_gate(f: Facts, r: Decide, request_id: str) -> None:
+    gate = f.gates[r.input["gate"] or ""]
+    if gate.decision and gate.decision.request == request_id:
         return
-    decision = decision_of(f, verb, message, request)
+    decision, person = decision_of(f, r.verb, r, request_id)
     if gate.decision:
         raise _too_late(gate)
-    authorize(f, verb, message, Person(decision.by or "", roles), [gate.role])
-    if verb == "approve":
-        close_gate(f, gate, decision)
-    else:
-        deny(f, gate, decision)
+    authorize(f, r.verb, r.input, person, [gate.role])
+    (close_gate if decision.choice == "approve" else deny)(f, gate, decision)
 
 
-def resolve_case(f: Facts, message: Message, request: str, roles: tuple[str, ...] | None) -> None:
-    case = f.cases[message["case"]]
-    if case.decision and case.decision.request == request:
+def resolve_case(f: Facts, r: Decide, request_id: str) -> None:
+    case = f.cases[r.input["case"] or ""]
+    if case.decision and case.decision.request == request_id:
         return
-    choice, result = message.get("as"), message.get("result")
+    choice, result = r.input.get("as"), r.input.get("result")
     offered = choices(f, case)
     choice = next(
         (each for each in offered if isinstance(choice, str) and each.lower() == choice.lower()), choice
     )
-    decision = decision_of(f, str(choice), message, request)
+    decision, person = decision_of(f, str(choice), r, request_id)
     if choice not in offered:
         raise _too_late(case) if case.decision else _not_offered(f, case, choice)
-    if problem := flaw(result, limits.RESULT_BYTES):
-        raise Refused("limit", f"The result {problem}.", "Give a smaller one.", field="result")
-    assert case.op and decision.by
-    op, person = f.ops[case.op], Person(decision.by, roles)
-    authorize(f, "resolve", message, person, [case.role])
-    for role in _roles_for(f, case, op, decision.choice):
-        # Whoever lacks one by the policy may still choose: the compensation then gets a case of its own.
+    check_result(result)
+    op = f.ops[case.op or ""]
+    authorize(f, r.verb, r.input, person, [case.role])
+    for role in roles_to_undo(f, case, op, decision.choice):
+        # Only the door's roles refuse here. If the policy lacks one, the compensation gets a case of its own.
         if not person.is_vouched_for(role):
             raise lacks(person, role)
     # A result that comes with any other choice is not of the operation's own effect.
@@ -80,18 +77,18 @@ def resolve_case(f: Facts, message: Message, request: str, roles: tuple[str, ...
         _resolve_transaction(f, case, op, decision.choice, person)
     elif case.kind == "fix_failed":
         if choice == "retry":
-            _check_authority(f, person, op.tool, op.terms)
-            _add_fix(f, f.ops[op.parent or ""], op.tool, op.terms, decision.by)
+            check_authority(f, person, op.tool, op.terms)
+            _add_fix(f, f.ops[op.parent or ""], op.tool, op.terms, person.name)
     else:
         if op.state is S.CLOSED:
-            op = f.move(op, S.MANUAL_REVIEW, "", Review(blocked=None))
-        op = f.prove(op, f"person:{decision.by}", decision.choice, detail=decision.note)
+            op = f.move(op, S.MANUAL_REVIEW, Review(blocked=None))
+        op = f.add_evidence(op, given.source, decision.choice, detail=decision.note)
         if given.effect.result is not None and op.outcome.confirmed_at is not None:
             corrects = op.outcome.given_by and given.effect.reference not in (None, op.outcome.reference)
-            op = saw(f, forget_given(f, op) if corrects else op, given)
+            op = apply_effect(f, forget_given(f, op) if corrects else op, given)
         _resolve_operation(f, case, op, decision.choice, person, given)
     if fix:
-        _add_fix(f, op, *fix, decision.by)
+        _add_fix(f, op, *fix, person.name)
 
 
 def _given(f: Facts, op: Op, person: Person, result: Any) -> Finding:
@@ -105,15 +102,6 @@ def _given(f: Facts, op: Op, person: Person, result: Any) -> Finding:
         problem = returns.store(result)[1]
     effect = Effect(reference=reference_of(result), result=result)
     return Finding(source=f"person:{person.name}", outcome="executed", effect=effect, reason=problem or "")
-
-
-def _roles_for(f: Facts, case: CaseRecord, op: Op, choice: str) -> list[str | None]:
-    """Those of the compensations that a choice would run."""
-    if choice != "compensate" and (choice, case.kind) != ("retry", "undo_failed"):
-        return []
-    standing = (each for each in f.ops.values() if each.role == "step" and each.stands)
-    due = standing if case.kind in STOPPING else [op]
-    return [undo.authority for undo in map(next_undo, due) if undo]
 
 
 def _lacking(op: Op, missing: list[str]) -> Refused:
@@ -144,17 +132,20 @@ def _check_reference(f: Facts, op: Op, reference: str | None) -> None:
         raise Refused("conflict", message, remedy, field="result")
 
 
-def decision_of(f: Facts, choice: str, message: Message, request: str) -> Decision:
-    note = message.get("note") or ""
+def decision_of(f: Facts, choice: str, r: Decide, request_id: str) -> tuple[Decision, Person]:
+    note = r.input.get("note") or ""
     if not isinstance(note, str) or len(note) > limits.NOTE_CHARS:
         remedy = f"Give text of at most {limits.NOTE_CHARS} characters."
         raise Refused("invalid_args", "The note is too long, or not text.", remedy, field="note")
-    by = checked_name("person in 'by'", message.get("by"))
+    by = checked_name("person in 'by'", r.input.get("by"))
     if by == PLACEHOLDER:
-        message_ = f"{PLACEHOLDER} is a placeholder, and names nobody."
-        raise Refused("invalid_args", message_, "Put your own name in its place.", field="by")
-    signed = message if message.get("signature") else None
-    return Decision(choice=choice, at=f.now, by=by, note=clean(note), request=request, signed=signed)
+        message = f"{PLACEHOLDER} is a placeholder, and names nobody."
+        raise Refused("invalid_args", message, "Put your own name in its place.", field="by")
+    signed = dict(r.input) if r.input.get("signature") else None
+    decision = Decision(choice=choice, at=f.now, by=by, note=clean(note), request=request_id, signed=signed)
+    return decision, Person(
+        by, None if r.roles is None else tuple(clean(each, limits.NAME_CHARS) for each in r.roles)
+    )
 
 
 def _too_late(awaited: Awaited) -> Refused:
@@ -174,7 +165,8 @@ def _not_offered(f: Facts, case: CaseRecord, choice: object) -> Refused:
     if choice == "not_executed" and case.kind == "unknown" and case.op:
         op = f.ops[case.op]
         if op.doubt.pending:
-            remedy = f"If the provider refused it, say so: counterfoil evidence {op.binding.key} --outcome rejected."
+            command = f"counterfoil evidence {op.binding.key} --outcome rejected"
+            remedy = f"If the provider refused it, say so: {command}."
         else:
             remedy = f"Ask again in {span(max(lands_until(f, op) - f.now, 0.01))}."
         return Refused("prohibited", "An attempt can still land.", remedy, field="as")
@@ -257,23 +249,17 @@ def _fix(f: Facts, op: Op, person: Person, choice: str, given: Any) -> tuple[str
     if tool is None:
         return None
     handler = f.rules.catalog[tool]
-    takes, own = handler.signature, f.rules.catalog[op.tool.partition(".")[0]].signature
+    takes, own = handler.signature, f.rules.catalog[f.root_tool(op)].signature
     by_name = {name: op.terms.args[key] for name, key in own.names_under(op.terms.args).items()}
     try:
         args = takes.replacing({}, {name: value for name, value in by_name.items() if name in takes.fields})
         args = takes.replacing(args, given if isinstance(given, dict) else {})
-        terms = sketch(handler, meant(handler, args), None)
+        terms = provisional_terms(handler, as_intended(handler, args), None)
     except Refused as refused:
         remedy = f"{choice} runs {tool}: give its arguments as the result. {refused.remedy}"
         raise Refused(refused.code, refused.message, remedy, field="result") from None
-    _check_authority(f, person, tool, terms)
+    check_authority(f, person, tool, terms)
     return tool, terms
-
-
-def _check_authority(f: Facts, person: Person, tool: str, terms: Terms) -> None:
-    if not person.holds(f.rules.policy, terms.authority):
-        message = f"{person.name!r} lacks the role {terms.authority!r}, which {tool} needs."
-        raise Refused("not_allowed", message, "Ask someone who has it.", field="by")
 
 
 def _add_fix(f: Facts, op: Op, tool: str, terms: Terms, by: str) -> None:

@@ -1,17 +1,17 @@
 """A person's undoing of a finished transaction: what it would do, and doing just that."""
 
-from counterfoil.authoring.policy import Person
-from counterfoil.core.admission import identity
+from counterfoil.core.admission import identity, locks
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.backward import undo_tool
 from counterfoil.core.people import decision_of
-from counterfoil.core.review.gates import authorize
+from counterfoil.core.review.roles import authorize
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op
+from counterfoil.model.protocol.verbs import Decide
 from counterfoil.model.records import Turn, Tx
 from counterfoil.model.states import State as S
 from counterfoil.model.states import Status
-from counterfoil.model.values import Message, clean, digest, span
+from counterfoil.model.values import clean, digest, span
 
 
 def undo_scope(f: Facts, step: str | None) -> tuple[list[Op], list[tuple[Op, str]]]:
@@ -55,16 +55,16 @@ def preview_id(f: Facts, can: list[Op], cannot: list[tuple[Op, str]]) -> str:
     return f"undo_{digest(f.tx.id, undone, [op.id for op, _ in cannot], others, length=24)}"
 
 
-def begin_undo(f: Facts, message: Message, request: str, roles: tuple[str, ...] | None) -> None:
-    if f.tx.turn and f.tx.turn.request == request:
+def begin_undo(f: Facts, r: Decide, request_id: str) -> None:
+    if f.tx.turn and f.tx.turn.request == request_id:
         return
-    decision = decision_of(f, "undo", message, request)
-    if message.get("transaction") != f.tx.id:
+    decision, person = decision_of(f, r.verb, r, request_id)
+    if r.input.get("transaction") != f.tx.id:
         raise Refused(
             "conflict", f"{f.tx.intent!r} has been run again since the preview.", "Preview it again."
         )
-    can, cannot = undo_scope(f, message.get("step"))
-    if message.get("preview") not in (None, preview_id(f, can, cannot)):
+    can, cannot = undo_scope(f, r.input.get("step"))
+    if r.input.get("preview") not in (None, preview_id(f, can, cannot)):
         now = ", ".join(f"{op.undo.name} for {op.step}" for op in can[:20] if op.undo) or "nothing"
         now += f", and {len(can) - 20} more" * (len(can) > 20)
         changed = f"{f.tx.intent!r} has changed since the preview. Undoing it would now run: {now}."
@@ -73,17 +73,17 @@ def begin_undo(f: Facts, message: Message, request: str, roles: tuple[str, ...] 
         raise Refused(
             "prohibited", f"Nothing of {f.tx.intent!r} is left that can be undone.", "See its report."
         )
-    authorize(
-        f, "undo", message, Person(decision.by or "", roles), [op.undo.authority for op in can if op.undo]
-    )
+    authorize(f, r.verb, r.input, person, [op.undo.authority for op in can if op.undo])
     identity.guard(f, [op.terms for op in can])
     for other in relying_on(f, can):
         if other.ended_at is None:
-            message_ = f"The transaction {other.intent!r} relies on this one's effect, and is {other.status}."
-            raise Refused("busy", message_, "Undo it once that has ended.")
-    identity.lock(f, [op.terms for op in can])
+            message = f"The transaction {other.intent!r} relies on this one's effect, and is {other.status}."
+            raise Refused("busy", message, "Undo it once that has ended.")
+    locks.take(f, [op.terms for op in can])
     why = f"Undone by {decision.by}" + (f": {decision.note}" if decision.note else ".")
-    turn = Turn(reason=why, by=decision.by, roles=roles, scope=tuple(op.step for op in can), request=request)
+    turn = Turn(
+        reason=why, by=decision.by, roles=person.roles, scope=tuple(op.step for op in can), request=request_id
+    )
     f.update(
         turn=turn, ended_at=None, halted_by=None, status=Status.COMPENSATING, undos=(*f.tx.undos, decision)
     )

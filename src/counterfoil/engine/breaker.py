@@ -9,14 +9,14 @@ from contextlib import contextmanager
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.core.agenda import backoff
-from counterfoil.core.claims import Deferral
+from counterfoil.core.lifecycle.readiness import Deferral
 
 FAILURES_TO_OPEN = 10
 FIRST_REST = 2.0
 LONGEST_REST = 60.0
 
 
-class Containment:
+class Breaker:
     def __init__(self) -> None:
         self._running: Counter[tuple[str, str]] = Counter()
         self._failures: Counter[str] = Counter()

@@ -6,9 +6,10 @@ the order of what it asks of its host strands workflows in flight: see CONTRIBUT
 
 import asyncio
 from collections import deque
-from typing import Protocol
+from typing import Protocol, cast
 
 from counterfoil.core.agenda import backoff
+from counterfoil.model.protocol.wire import Action, Instructions, Progress, Reply
 from counterfoil.model.values import Message
 
 # A run hands over to a new one at the first quiet moment after this many turns, and stops starting
@@ -22,18 +23,18 @@ ADVANCE: Message = {"v": 1, "verb": "advance", "signal": True}
 
 
 class Host(Protocol):
-    async def ask(self, request: Message) -> Message:
+    async def ask(self, request: Message) -> Reply:
         """Keeps trying until `engine.requests.ask` answers."""
 
-    async def perform(self, action: Message) -> Message:
+    async def perform(self, action: Action) -> Reply:
         """Runs `engine.actions.perform` on a worker. It may fail, or run it more than once."""
 
     async def sleep(self, seconds: float, why: str) -> None: ...
-    def show(self, current: Message) -> None: ...
+    def show(self, current: Instructions) -> None: ...
     def is_crowded(self) -> bool: ...
 
 
-async def ask_patiently(host: Host, request: Message) -> Message:
+async def ask_patiently(host: Host, request: Message) -> Reply:
     waited = 0.0
     while "retry_in" in (reply := await host.ask(request | {"waited": waited})):
         await host.sleep(reply["retry_in"], "Wait for another transaction")
@@ -46,31 +47,31 @@ class Driver:
         self._host = host
         self._workflow = workflow
         self._mail: deque[Message] = deque()
-        self._stirred = asyncio.Event()
+        self._woken = asyncio.Event()
         self._running: dict[str, asyncio.Task[None]] = {}
         self._repeats: dict[str, int] = {}
         self._timer: tuple[float, asyncio.Task[None]] | None = None
         self._heard = 0
         self._turns = 0
-        self.current: Message = {}
-        """The newest word on what to do next."""
-        self.first_reply: Message = {}
+        self.current: Instructions = {}
+        """The newest that it has been told."""
+        self.first_reply: Reply = {}
         self.answered = asyncio.Event()
 
     def tell(self, request: Message) -> None:
         if request is not ADVANCE or not any(each is ADVANCE for each in self._mail):
             self._mail.append(request)
-        self._stirred.set()
+        self._woken.set()
 
-    def progress(self) -> Message:
-        return {name: self.current.get(name) for name in ("tx", "version", "status", "done", "live")}
+    def progress(self) -> Progress:
+        return cast(Progress, {name: self.current.get(name) for name in Progress.__annotations__})
 
-    async def run(self, first: Message) -> Message | None:
+    async def run(self, first: Message) -> Reply | None:
         """Returns the result; or None if a new run should carry on, starting from `resumption()`."""
         self._mail.appendleft(first)
         try:
             while True:
-                self._stirred.clear()
+                self._woken.clear()
                 # Mail goes first: a cancel that has come must reach the ledger before the next send.
                 if self._mail:
                     await self._ask(self._mail.popleft())
@@ -82,7 +83,7 @@ class Driver:
                         return None
                     if not full:
                         self._start()
-                    await self._stirred.wait()
+                    await self._woken.wait()
         finally:
             for task in [*self._running.values(), *(self._timer[1:] if self._timer else ())]:
                 task.cancel()
@@ -95,17 +96,18 @@ class Driver:
         reply = await ask_patiently(self._host, request | known | {"within": self._workflow})
         self._hear(reply["next"], heard)
         if not self.answered.is_set():
-            self.first_reply = {name: each for name, each in reply.items() if name != "next"}
+            self.first_reply = reply.copy()
+            del self.first_reply["next"]
             self.answered.set()
 
-    def _hear(self, word: Message, heard_when_asked: int) -> None:
+    def _hear(self, given: Instructions, heard_when_asked: int) -> None:
         """Replies can come in any order. The ledger's version tells which is the newest."""
         self._turns += 1
-        overlapped = heard_when_asked != self._heard and word.get("tx") == self.current.get("tx")
-        if not (overlapped and _age(word) < _age(self.current)):
+        overlapped = heard_when_asked != self._heard and given.get("tx") == self.current.get("tx")
+        if not (overlapped and _age(given) < _age(self.current)):
             self._heard += 1
-            self.current = word
-            self._host.show(word)
+            self.current = given
+            self._host.show(given)
 
     def _start(self) -> None:
         actions = {action["id"]: action for action in self.current["actions"]}
@@ -124,7 +126,7 @@ class Driver:
                 asyncio.create_task(self._sleep(wake["at"] - self.current["now"], wake["why"])),
             )
 
-    async def _perform(self, action: Message, repeats: int) -> None:
+    async def _perform(self, action: Action, repeats: int) -> None:
         if repeats:
             # It failed, or changed nothing. Neither may become a tight loop.
             await self._host.sleep(backoff(repeats, 0.25), f"Retry {action['name']}")
@@ -134,7 +136,7 @@ class Driver:
         except Exception:
             self.tell(ADVANCE)
         del self._running[action["id"]]
-        self._stirred.set()
+        self._woken.set()
 
     async def _sleep(self, seconds: float, why: str) -> None:
         await self._host.sleep(min(max(seconds, 0.005), LONGEST_SLEEP), why)
@@ -142,5 +144,5 @@ class Driver:
         self.tell(ADVANCE)
 
 
-def _age(word: Message) -> tuple[int, float]:
-    return word.get("version", 0), word.get("now", 0.0)
+def _age(given: Instructions) -> tuple[int, float]:
+    return given.get("version", 0), given.get("now", 0.0)

@@ -5,31 +5,35 @@ import itertools
 import logging
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from counterfoil.authoring.catalog import Handler
+from counterfoil.authoring.terms import final_terms, masking
 from counterfoil.core.decide import decide
 from counterfoil.core.facts import Facts, Rules
-from counterfoil.core.lifecycle.reconcile import heard
-from counterfoil.engine.breaker import Containment
-from counterfoil.engine.instructions import next_message
+from counterfoil.core.lifecycle.outcomes import refuse
+from counterfoil.core.lifecycle.preparation import secrets_for, set_final_terms, who_of
+from counterfoil.core.lifecycle.reconcile import apply_evidence, subject_of
+from counterfoil.engine.breaker import Breaker
+from counterfoil.engine.instructions import instructions_for
+from counterfoil.engine.journal_log import log_entries
 from counterfoil.engine.probe import Probe
 from counterfoil.engine.watchdog import Watchdog
 from counterfoil.ledger import evidence, operations, transactions
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused, Unavailable
+from counterfoil.model.protocol.wire import Instructions, Reply
 from counterfoil.model.records import Entry
+from counterfoil.model.states import State
 from counterfoil.model.values import Message
 
 T = TypeVar("T")
 Find = Callable[[Unit], Facts]
 
 logger = logging.getLogger("counterfoil")
-_journal = logging.getLogger("counterfoil.journal")
-_NOTABLE = {"UNKNOWN", "gate_opened", "case_opened", "case_raised", "stray_effect", "ignored", "hook_failed"}
 
 
 class WrongLedger(Exception):
@@ -40,7 +44,7 @@ class WrongLedger(Exception):
 class Change(Generic[T]):
     value: T
     workflow: str
-    next: Message
+    next: Instructions
     """What the transaction's workflow should do now."""
     concerns_workflow: bool
     """Whether a workflow is, or should be, running for it."""
@@ -66,12 +70,12 @@ class Engine:
     """False runs plain functions inline, as virtual time needs."""
     searchable: bool = False
     draining: bool = False
-    containment: Containment = field(default_factory=Containment)
+    breaker: Breaker = field(default_factory=Breaker)
     watchdog: Watchdog = field(default_factory=Watchdog)
     unreferenced: set[str] = field(default_factory=set)
     """The tools that have been warned of, for a result with no reference."""
     tasks: dict[asyncio.Task[Any], None] = field(default_factory=dict)
-    sends: dict[str, asyncio.Task[Message]] = field(default_factory=dict)
+    sends: dict[str, asyncio.Task[Reply]] = field(default_factory=dict)
     _tokens: Iterator[int] = field(default_factory=lambda: itertools.count(secrets.randbits(127)))
 
     def new_token(self) -> str:
@@ -100,19 +104,22 @@ class Engine:
             was_active = f.stored_tx is not None and f.tx.active
             value = work(f)
             self._take_early_evidence(unit, f)
-            agenda = decide(f)
+            while (agenda := decide(f)).to_validate:
+                _validate(f, agenda.to_validate)
             self.store(unit, f)
-            message = next_message(f, agenda, self.searchable) if needs_next(value) else {}
-            return Change(value, f.tx.workflow, message, was_active or f.tx.active)
+            instructions = (
+                instructions_for(f, agenda, self.searchable) if needs_next(value) else Instructions()
+            )
+            return Change(value, f.tx.workflow, instructions, was_active or f.tx.active)
 
         return await self.ledger.write(in_unit)
 
     async def record(self, find: Find, work: Callable[[Facts], T]) -> Change[T]:
-        """`change`, for what a provider has said. That is stored even if a rule fails on what follows."""
+        """`change`, for what a provider has said, which is stored even if deciding what follows raises."""
 
-        def alone(unit: Unit) -> None:
+        def without_deciding(unit: Unit) -> None:
             work(f := find(unit))
-            # So that the sweeper keeps a workflow trying, and a mended worker carries on from here.
+            # So that the sweeper keeps a workflow trying, and a fixed worker carries on from here.
             f.update(active=True)
             self.store(unit, f)
 
@@ -121,7 +128,7 @@ class Engine:
         except (Refused, Unavailable):
             raise
         except Exception:
-            await self.ledger.write(alone)
+            await self.ledger.write(without_deciding)
             raise
 
     def store(self, unit: Unit, f: Facts) -> None:
@@ -141,7 +148,7 @@ class Engine:
         """Whether this worker may be expected to hold the tool's credentials."""
         return self.queue is None or handler.queue in (None, self.queue)
 
-    def check_ledger(self, message: Message) -> None:
+    def check_ledger(self, message: Mapping[str, Any]) -> None:
         if message.get("ledger") not in (None, self.ledger.id):
             problem = (
                 f"This worker has the ledger {self.ledger.id}, but was given work of {message['ledger']}. "
@@ -173,38 +180,27 @@ class Engine:
             ):
                 for piece in evidence.waiting_for(unit, op.outcome.reference, f.tx.tenant):
                     self.store(unit, f)
-                    ours = operations.matching(unit, None, op.outcome.reference, piece.tenant) == (
-                        f.tx.id,
-                        op.id,
-                    )
-                    if ours and evidence.match(unit, piece, op.id):
-                        heard(f, op, piece.finding)
+                    about = subject_of(operations.carrying(unit, None, op.outcome.reference, piece.tenant))
+                    if about == (f.tx.id, op.id) and evidence.match(unit, piece, op.id):
+                        apply_evidence(f, op, piece.finding)
 
     def _stored(self, f: Facts, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            level = (
-                logging.WARNING
-                if entry.kind in _NOTABLE
-                else logging.INFO
-                if entry.op is None
-                else logging.DEBUG
-            )
-            if _journal.isEnabledFor(level):
-                op = f.ops[entry.op] if entry.op else None
-                fields = {"intent": f.tx.intent, "tenant": f.tx.tenant, "event": entry.kind}
-                fields |= {"step": op.step, "tool": op.name, "operation": op.id} if op else {}
-                extra = {f"counterfoil.{name}": value for name, value in fields.items() if value}
-                _journal.log(
-                    level,
-                    "%r %s%s %r",
-                    f.tx.intent,
-                    f"{op.step} " if op else "",
-                    entry.kind,
-                    entry.text,
-                    extra=extra,
-                )
+        log_entries(f, entries)
         for probe in self.probes:
             probe.stored(f, entries)
+
+
+def _validate(f: Facts, wanted: dict[str, Message]) -> None:
+    """The only code of a user's that runs while a change is being decided, between two calls of `decide`."""
+    for op in (f.ops[each] for each in wanted if f.ops[each].state is State.PREPARED):
+        try:
+            with masking(secrets_for(f, op)):
+                terms = final_terms(
+                    f.rules.catalog[op.tool], wanted[op.id], f.rules.policy, who_of(f, op), {}
+                )
+            set_final_terms(f, op, terms)
+        except Refused as refused:
+            refuse(f, op, refused)
 
 
 def _missing(name: str) -> Facts:

@@ -6,16 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from counterfoil.authoring.catalog import Handler
+from counterfoil.authoring.drafts import Draft
 from counterfoil.authoring.terms import (
     Who,
     budgets_of,
     check_size,
+    final_terms,
     later_fields,
     masking,
     needs_hooks,
-    settle,
 )
-from counterfoil.core.admission.plans import Draft
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.invoking import call_hook, text_of
 from counterfoil.engine.probe import Call
@@ -62,7 +62,7 @@ async def _terms_of(
     engine: Engine, handler: Handler, step: str, args: Message, who: Who, secrets: tuple[str, ...]
 ) -> Terms:
     if not needs_hooks(handler, engine.rules.policy, who):
-        return settle(handler, args, engine.rules.policy, who, {})
+        return final_terms(handler, args, engine.rules.policy, who, {})
     check_size(args)
     op = unbound_operation(engine, handler, args, who)
     if "normalize" in handler.hooks:
@@ -80,7 +80,7 @@ async def _terms_of(
         for budget in budgets_of(handler, engine.rules.policy, who)
         if callable(budget.limit)
     }
-    return settle(handler, args, engine.rules.policy, who, ceilings)
+    return final_terms(handler, args, engine.rules.policy, who, ceilings)
 
 
 def unbound_operation(engine: Engine, handler: Handler, args: Message, who: Who) -> Operation:

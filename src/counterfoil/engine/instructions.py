@@ -1,15 +1,17 @@
-"""The message that tells a workflow what to do next. Histories hold it, so it is a stored format."""
+"""From the core's agenda to what a transaction's workflow is told."""
 
-from counterfoil.authoring.catalog import Handler
-from counterfoil.core.agenda import Action, Agenda
+from typing import Literal
+
+from counterfoil.authoring.catalog import Catalog, Handler
+from counterfoil.core.agenda import Agenda, Todo
 from counterfoil.core.facts import Facts
 from counterfoil.model.op_record import Op
+from counterfoil.model.protocol.answers import as_json
+from counterfoil.model.protocol.wire import VERSION, Action, Instructions
 from counterfoil.model.states import UNSENT, State
-from counterfoil.model.values import Message
 from counterfoil.views import receipts
 from counterfoil.views.temporal_ui import details
 
-VERSION = 1
 NOTIFY = "counterfoil.notify"
 NOTIFY_SECONDS = 30.0
 # Room for the ledger's work around a call.
@@ -27,35 +29,26 @@ _SUMMARIES = {
 }
 
 
-def next_message(f: Facts, agenda: Agenda, searchable: bool) -> Message:
-    tx = f.tx
-    message: Message = {
-        "v": VERSION,
-        "ledger": f.shared.ledger_id,
-        "tx": tx.id,
-        "version": f.version,
-        "now": f.now,
-    }
-    message["status"] = tx.status.value
+def instructions_for(f: Facts, agenda: Agenda, searchable: bool) -> Instructions:
+    tx, ledger, status = f.tx, f.shared.ledger_id, f.tx.status.value
+    made = Instructions(v=VERSION, ledger=ledger, tx=tx.id, version=f.version, now=f.now, status=status)
     if searchable:
         person = bool(f.open_gates or f.open_cases)
-        message["search"] = {
-            "status": tx.status.value,
-            "agent": tx.agent,
-            "tenant": tx.tenant,
-            "person": person,
-        }
+        made["search"] = {"status": status, "agent": tx.agent, "tenant": tx.tenant, "person": person}
     if not tx.active:
-        return message | {"done": True, "report": receipts.report_page(f, None, FINAL_REPORT_BYTES)}
-    message["actions"] = [_action(f, each) for each in agenda.actions[:ACTIONS_AT_ONCE]]
+        made["done"], made["report"] = True, as_json(receipts.report_page(f, None, FINAL_REPORT_BYTES))
+        return made
+    todos = agenda.actions[:ACTIONS_AT_ONCE]
+    made["actions"] = [
+        action_for(each, ledger, tx.id, f.ops.get(each.subject), f.rules.catalog) for each in todos
+    ]
     if agenda.wake_at is not None:
-        message["wake"] = {"at": agenda.wake_at, "why": agenda.why}
-    message["live"] = {op.id: _waits_for(f, op) for op in f.live_ops()}
-    message["details"] = details(f)
-    return message
+        made["wake"] = {"at": agenda.wake_at, "why": agenda.why}
+    made["live"], made["details"] = {op.id: _waits_for(f, op) for op in f.live_ops()}, details(f)
+    return made
 
 
-def no_transaction() -> Message:
+def no_transaction() -> Instructions:
     return {"v": VERSION, "done": True}
 
 
@@ -63,36 +56,38 @@ def activity_name(handler: Handler, kind: str) -> str:
     return handler.name_of(HOOKS[kind]) if kind in HOOKS else handler.contract.name
 
 
-def op_action(action: Action, ledger: str, tx: str, op: Op, handler: Handler | None) -> Message:
-    kind = action.kind
+def action_for(todo: Todo, ledger: str, tx: str, op: Op | None, catalog: Catalog) -> Action:
+    """Only a notice has no operation."""
+    kind, subject, number = todo
+    timeout = NOTIFY_SECONDS + MARGIN_SECONDS
+    action: Action = {
+        "v": VERSION,
+        "id": f"{kind}:{subject}:{number}",
+        "ledger": ledger,
+        "tx": tx,
+        "kind": kind,
+        "subject": subject,
+        "number": number,
+        "name": NOTIFY,
+        "timeout": timeout,
+        "summary": subject,
+    }
+    if op is None:
+        return action
+    handler = catalog.get(op.tool)
     timeout = (handler.contract if handler else op.contract).timeout
     # A send may follow a precondition; terms may take a hook for each budget.
     calls = {"send": 1 + op.contract.precondition, "prepare": 4}.get(kind, 1)
-    doing = {"undo": "undo", "confirm": "confirm", "fix": "correct"}.get(op.role)
-    subject = f"{doing} {op.step}" if doing else op.step
-    return _common(action, ledger, tx) | {
-        "name": activity_name(handler, kind) if handler else op.name,
-        "tool": op.tool,
-        "queue": handler.queue if handler else None,
-        "local": bool(handler and handler.options["local"]) and kind != "recheck",
-        "timeout": min(calls * timeout, LONGEST_CALL_SECONDS) + MARGIN_SECONDS,
-        "summary": f"{subject}: {_SUMMARIES.get(kind) or f'attempt {action.number}'}",
-    }
+    doing = {"undo": "undo ", "confirm": "confirm ", "fix": "correct "}.get(op.role, "")
+    action["name"], action["tool"] = activity_name(handler, kind) if handler else op.name, op.tool
+    action["queue"] = handler.queue if handler else None
+    action["local"] = bool(handler and handler.options["local"]) and kind != "recheck"
+    action["timeout"] = min(calls * timeout, LONGEST_CALL_SECONDS) + MARGIN_SECONDS
+    action["summary"] = f"{doing}{op.step}: {_SUMMARIES.get(kind) or f'attempt {number}'}"
+    return action
 
 
-def _action(f: Facts, action: Action) -> Message:
-    if action.kind == "notify":
-        own = {"name": NOTIFY, "timeout": NOTIFY_SECONDS + MARGIN_SECONDS, "summary": action.subject}
-        return _common(action, f.shared.ledger_id, f.tx.id) | own
-    op = f.ops[action.subject]
-    return op_action(action, f.shared.ledger_id, f.tx.id, op, f.rules.catalog.get(op.tool))
-
-
-def _common(action: Action, ledger: str, tx: str) -> Message:
-    return {"v": VERSION, "id": ":".join(map(str, action)), "ledger": ledger, "tx": tx, **action._asdict()}
-
-
-def _waits_for(f: Facts, op: Op) -> str:
+def _waits_for(f: Facts, op: Op) -> Literal["gate", "case", "work"]:
     if op.state in UNSENT and not f.open_gates.keys().isdisjoint((op.approval.gate, f.tx.plan_gate)):
         return "gate"
     return "case" if op.state is State.MANUAL_REVIEW else "work"

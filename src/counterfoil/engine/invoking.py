@@ -57,7 +57,7 @@ def handler_of(engine: Engine, tool: str) -> Handler:
 
 def operation_of(f: Facts, op: Op, deps: Any, deadline: float, effect: Effect | None = None) -> Operation:
     catalog = f.rules.catalog
-    handler, root = catalog.get(op.tool), catalog.get(op.tool.partition(".")[0])
+    handler, root = catalog.get(op.tool), catalog.get(f.root_tool(op))
     effect = effect or Effect(reference=op.outcome.reference, result=op.outcome.result)
     try:
         args: Any = root.signature.read(op.terms.args) if root else Loose(op.terms.args)
@@ -66,7 +66,7 @@ def operation_of(f: Facts, op: Op, deps: Any, deadline: float, effect: Effect | 
     related = None
     if op.parent:
         parent = f.ops[op.parent]
-        if op.role == "undo" and op.tool != f"{parent.tool}.compensation":
+        if op.undoes_confirm(parent):
             parent = f.children_of(parent, "confirm")[-1]
         related = operation_of(f, parent, deps, deadline, op.undoing.target)
     return Operation(
@@ -92,7 +92,7 @@ async def call_hook(engine: Engine, call: Call, function: Callable[..., Any] | N
 
 
 async def call_tool(engine: Engine, call: Call, timeout: float) -> Waited:
-    args, is_step = call.op.args, "." not in call.handler.key
+    args, is_step = call.op.args, call.handler.role == "tool"
     if is_step and isinstance(args, Loose):
         return Waited(Ended(error=NotExecuted("its stored arguments don't fit the tool as it is now")))
     return await wait_for(

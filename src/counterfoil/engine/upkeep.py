@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from counterfoil.core.agenda import Action
+from counterfoil.core.agenda import Todo
 from counterfoil.engine.engine import Engine, logger
-from counterfoil.engine.instructions import op_action
-from counterfoil.engine.requests.people import match_evidence
+from counterfoil.engine.instructions import action_for
+from counterfoil.engine.requests.evidence import match_evidence
 from counterfoil.ledger import evidence, operations
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Unavailable
-from counterfoil.model.values import Message
+from counterfoil.model.protocol.wire import Action
 
 RECHECKS_PER_SWEEP = 200
 # Evidence is matched when it comes, or when its reference does. The sweep covers a crash or a race
@@ -17,13 +17,13 @@ RECHECKS_PER_SWEEP = 200
 REMATCH_SECONDS = 30 * 86400.0
 
 
-async def sweep(engine: Engine) -> list[Message]:
+async def sweep(engine: Engine) -> list[Action]:
     """Returns the second looks, as actions."""
     await _rematch(engine)
     catalog = engine.rules.catalog
     due = await engine.ledger.read(lambda unit: operations.due_for_recheck(unit, catalog, RECHECKS_PER_SWEEP))
     return [
-        op_action(Action("recheck", op.id, op.doubt.rechecks), engine.ledger.id, tx, op, catalog[op.tool])
+        action_for(Todo("recheck", op.id, op.doubt.rechecks), engine.ledger.id, tx, op, catalog)
         for tx, op in due
     ]
 

@@ -3,8 +3,9 @@
 import asyncio
 
 from counterfoil.client import paging
-from counterfoil.client.toolbox import Toolbox, is_fresh
+from counterfoil.client.toolbox import Toolbox
 from counterfoil.client.transaction import WATCH_SECONDS
+from counterfoil.core.scopes import is_fresh
 from counterfoil.model.errors import Refused
 from counterfoil.model.reports import Receipt, ToolInfo
 from counterfoil.model.states import AT_REST

@@ -142,7 +142,7 @@ class Adapter(Generic[T]):
         `pause_at_gate=False`, the model is told that the call is waiting.
         """
         if isinstance(on, Transaction) and scope is None:
-            client = Client(on._line.transport, on._line.agent, on._line.tenant)
+            client = Client(on._sender.transport, on._sender.agent, on._sender.tenant)
             box = Toolbox(client, await client.tools(), on.intent, on, wait)
         elif isinstance(on, Client) and scope is not None:
             box = Toolbox(on, await on.tools(), scope, None, wait)

@@ -20,10 +20,6 @@ class Piece(NamedTuple):
     op: str | None
     finding: Finding
 
-    @property
-    def is_reversal(self) -> bool:
-        return self.finding.outcome == "reversed"
-
     def received(self, at: float) -> "Piece":
         return self._replace(received_at=at, finding=self.finding.but(filed_at=at))
 

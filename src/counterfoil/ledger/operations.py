@@ -9,7 +9,6 @@ from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant
 from counterfoil.model.op_record import Op
 from counterfoil.model.states import AT_REST, State
 from counterfoil.model.values import Message
-from counterfoil.views.phrases import is_complete
 
 _o, _t = tables.operations, tables.transactions
 
@@ -62,7 +61,7 @@ def columns(op: Op) -> Message:
         else None,
         "recheck_at": op.doubt.recheck_at,
         "recovery": _recovery(op),
-        "complete": int(is_complete(op.contract)) if sent and op.role == "step" else None,
+        "complete": int(op.contract.is_complete) if sent and op.role == "step" else None,
     }
 
 
@@ -79,18 +78,10 @@ def _recovery(op: Op) -> str | None:
     return "reconciliation" if op.attempts.count and op.outcome.method not in (None, "response") else None
 
 
-def matching(
-    unit: Unit, key: str | None, reference: str | None, tenant: str | None, *, reversal: bool = False
-) -> tuple[str, str] | None:
-    """The transaction and operation that evidence is about, if there is exactly one."""
-    found = unit.rows(
-        _BY["key" if key else "reference"][tenant is not None], name=key or reference, tenant=tenant
-    )
-    if reversal and len(found) == 2:
-        # A hold and its confirm may share a reference. They are one effect, and its case is the step's.
-        confirms = {(tx, f"{tool}.confirm") for tx, _, tool in found}
-        found = [row for row in found if (row[0], row[2]) not in confirms]
-    return (found[0][0], found[0][1]) if len(found) == 1 else None
+def carrying(unit: Unit, key: str | None, reference: str | None, tenant: str | None) -> list[Row]:
+    """The (transaction, operation, tool) with this key or, if there is none, this reference."""
+    query = _BY["key" if key else "reference"][tenant is not None]
+    return unit.rows(query, name=key or reference, tenant=tenant)
 
 
 def due_for_recheck(unit: Unit, tools: Collection[str], most: int) -> list[tuple[str, Op]]:

@@ -48,7 +48,7 @@ def _listing(filters: tuple[str, ...]) -> Statement:
 
 
 def newest(unit: Unit, before: tuple[float, str], most: int, **filters: Any) -> list[Tx]:
-    given = {name: value for name, value in filters.items() if value is not None}
+    given = {name: value for name, value in filters.items() if value}
     rows = unit.rows(_listing(tuple(sorted(given))), at=before[0], id=before[1], most=most, **given)
     return [Tx.model_validate_json(body) for (body,) in rows]
 

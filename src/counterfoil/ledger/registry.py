@@ -60,5 +60,5 @@ def restore_ends(unit: Unit) -> float | None:
     """When the last restore ends, or has ended. None if there never was one."""
     if (began := setting(unit, RESTORED)) is None:
         return None
-    told = float(setting(unit, RESTORE_ENDED) or 0)
-    return min(told if told >= float(began) else math.inf, float(began) + limits.RESTORE_SECONDS)
+    ended = float(setting(unit, RESTORE_ENDED) or 0)
+    return min(ended if ended >= float(began) else math.inf, float(began) + limits.RESTORE_SECONDS)

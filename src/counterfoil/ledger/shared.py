@@ -15,7 +15,7 @@ from counterfoil.model.records import Charge, Tx
 from counterfoil.model.states import GONE
 
 GENERATIONS_READ = 32
-# A budget's window moves in this many steps, so what was spent counts for up to one step longer.
+# Spending within a budget's window is kept in this many slots, so it can count for up to one slot longer.
 SLOTS = 60
 
 _o, _t, _l, _s = tables.operations, tables.transactions, tables.locks, tables.spending

@@ -12,13 +12,15 @@ from mcp.server import Server, ServerRequestContext
 from counterfoil.client import paging
 from counterfoil.client.client import Client
 from counterfoil.client.sender import duration
-from counterfoil.client.toolbox import Toolbox, checked_scope
+from counterfoil.client.toolbox import Toolbox
 from counterfoil.client.transaction import Transaction
+from counterfoil.core.scopes import checked_scope
 from counterfoil.mcp import _listing as listing
 from counterfoil.model.errors import Refused, SetupError, Unavailable
 from counterfoil.model.habits import decoded
-from counterfoil.model.plan import checked_name
-from counterfoil.model.reports import Report, ToolInfo, TransactionPage
+from counterfoil.model.identifiers import checked_name
+from counterfoil.model.protocol.verbs import ListTransactions
+from counterfoil.model.reports import Report, ToolInfo
 from counterfoil.model.values import Duration, Message, clean
 
 LATEST = 20
@@ -151,10 +153,8 @@ class _Door:
     async def _receipts(self, named: str | None) -> types.CallToolResult:
         if named:
             return listing.of_report(await (await self._client.get(named)).report())
-        asking = self._client._line.ask(
-            "list", of_agent=self._client.agent, under=f"{self._scope}/", limit=LATEST
-        )
-        page = TransactionPage.model_validate(await asking)
+        request = ListTransactions(of_agent=self._client.agent, under=f"{self._scope}/", limit=LATEST)
+        page = await self._client._sender.ask(request)
         # A worker from before `under` lists them all.
         ours = [
             each

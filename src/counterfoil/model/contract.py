@@ -5,6 +5,7 @@ from typing import Literal
 from counterfoil.model.values import FOREVER_SECONDS, Record
 
 EffectClass = Literal["read_only", "idempotent", "compensatable", "irreversible"]
+HandlerRole = Literal["tool", "compensation", "confirm"]
 GateLevel = Literal["plan", "step"]
 
 _STRICTNESS = {None: 0, "plan": 1, "step": 2}
@@ -64,6 +65,13 @@ class Contract(Record):
         """Whether nothing can undo it: at once, or once it is confirmed."""
         return self.effect == "irreversible" or (self.confirm is not None and self.confirm.undo is None)
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether every unknown outcome can be settled without a person."""
+        forever = (self.dedupes_for or 0) >= FOREVER_SECONDS
+        by_key = self.dedupes_for is not None and (self.has_lookup or forever or self.effect == "idempotent")
+        return self.effect == "read_only" or self.lag is not None or by_key
+
     def safer(self, current: "Contract") -> "Contract":
         """This stored contract under today's code: each window is the more careful of the two."""
         dedupes = [self.dedupes_for, current.dedupes_for]
@@ -78,3 +86,14 @@ class Contract(Record):
             undo=self.undo,
             confirm=self.confirm,
         )
+
+
+def part_key(key: str, part: HandlerRole) -> str:
+    """A stored format: the key of a handler's compensation or confirm."""
+    return f"{key}.{part}"
+
+
+def keys_within(tool: str) -> list[str]:
+    """The key of every handler that a tool can have."""
+    sent = [tool, part_key(tool, "confirm")]
+    return [*sent, *(part_key(each, "compensation") for each in sent)]

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Literal
 from pydantic import ConfigDict, Field
 from pydantic_core import from_json, to_json
 
-from counterfoil.model.contract import Contract, Undo
+from counterfoil.model.contract import Contract, Undo, part_key
 from counterfoil.model.errors import Refusal
 from counterfoil.model.records import Effect, Finding, Proof, Terms
-from counterfoil.model.states import AT_REST, GONE, State
+from counterfoil.model.states import AT_REST, GONE, UNSENT, State
 from counterfoil.model.values import Frozen, Message
 
 Role = Literal["step", "undo", "confirm", "fix"]
@@ -35,6 +35,10 @@ class Place(Part):
     """The last two: another operation took its place, before or after it had started."""
     excuse: Literal["accepted", "retried"] | None = None
     """Why its open transaction may commit although it failed."""
+
+    @property
+    def replaced(self) -> "Place":
+        return Place(progress="superseded" if self.progress in ("started", "superseded") else "skipped")
 
 
 class Binding(Part):
@@ -236,6 +240,15 @@ class Op(Frozen):
         return bool(self.doubt.attempts) and self.state is not State.DISPATCHED
 
     @property
+    def is_unsettled(self) -> bool:
+        """Whether it is a step or a confirm that has been sent, and what came of it is still open."""
+        in_review = self.state is State.MANUAL_REVIEW and self.in_doubt
+        is_open = in_review or self.state in (State.DISPATCHED, State.RECONCILING, State.COMMITTING)
+        # Until a confirm is at rest, nobody knows whether its hold is to be released or refunded.
+        unreported = self.role == "confirm" and self.state not in UNSENT and self.live
+        return self.role in ("step", "confirm") and (is_open or unreported)
+
+    @property
     def live(self) -> bool:
         """Whether something still has to be done about it."""
         if self.state not in AT_REST:
@@ -258,6 +271,15 @@ class Op(Frozen):
     def undo(self) -> Undo | None:
         confirm = self.contract.confirm
         return confirm.undo if confirm and self.outcome.captured else self.contract.undo
+
+    @property
+    def next_undo(self) -> Undo | None:
+        """A surplus effect was never confirmed, so it takes the tool's own compensation."""
+        return self.contract.undo if self.outcome.resume_state else self.undo
+
+    def undoes_confirm(self, parent: "Op") -> bool:
+        """Whether it is the compensation of its parent's confirm, and not of its parent."""
+        return self.role == "undo" and self.tool != part_key(parent.tool, "compensation")
 
     @property
     def undo_by(self) -> float | None:
@@ -287,7 +309,7 @@ class Op(Frozen):
     @property
     def account(self) -> Account:
         """Where its amount is posted."""
-        unsent = self.state in (State.PREPARED, State.NOT_EXECUTED) or self.state in GONE
+        unsent = self.state in UNSENT | GONE
         if unsent or self.binding.replays or self.is_read or self.role in ("undo", "confirm"):
             return "origin"
         return (

@@ -1,7 +1,6 @@
 """A plan as an agent writes it, and the checks that need no tools."""
 
 import difflib
-import hashlib
 import heapq
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -12,17 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.habits import decoded
-from counterfoil.model.values import Message, clean, flaw, place_of_flaw, to_json
+from counterfoil.model.values import Flaw, Message, TooBig, checked_json, clean, flaw, to_json
 
 FROM = "$from"
-# Servers on PostgreSQL and MySQL hold 255 characters, and the setting that enforces that counts bytes.
-TEMPORAL_ID_BYTES = 255
 
 _SHAPE = 'A plan is {"intent": ..., "steps": [{"id": ..., "tool": ..., "args": {...}}, ...]}.'
 _NEVER_TEXT = ("steps", "args", "after", "otherwise")
 # A `$from` anywhere in a text, or a text that is all `${STEP.FIELD}`. `{{ ... }}` is left for real templates.
 _IN_TEXT = re.compile(r"\$from\W{1,8}([\w-]{1,64})|^\$\{?([\w-]{1,64})\.[a-zA-Z_][\w.-]*\}?$")
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 class _Written(BaseModel):
@@ -65,7 +61,7 @@ class Step(_Written):
     otherwise: list[Alternate] = Field(default_factory=list, max_length=limits.ALTERNATES)
 
     @property
-    def _ways(self) -> list[Alternate]:
+    def _alternates(self) -> list[Alternate]:
         return [Alternate.model_construct(tool=self.tool, args=self.args), *self.otherwise]
 
 
@@ -81,18 +77,18 @@ class Plan(_Written):
 
 def as_message(plan: Any) -> Message:
     """A caller's plan as JSON that is within the limits."""
-    plain = None
     try:
-        plain = to_json(decoded(plan))
-        problem = flaw(plain, limits.PLAN_BYTES)
-    except ValueError as error:
-        problem = str(error)
-    if problem and ("larger than" in problem or "nested" in problem):
-        raise Refused("limit", f"The plan {problem}.", "Split it, or pass large data by reference.")
-    if problem and (place := place_of_flaw(plain)):
-        raise _wrong_at(plain, place, problem, "Give only values that JSON has.")
-    if problem or not isinstance(plain, dict):
-        raise Refused("invalid_plan", f"The plan {problem or 'is not an object'}.", _SHAPE)
+        plain = checked_json(plan := decoded(plan), limits.PLAN_BYTES)
+    except TooBig as problem:
+        raise Refused("limit", f"The plan {problem}.", "Split it, or pass large data by reference.") from None
+    except Flaw as problem:
+        if problem.place:
+            raise _wrong_at(
+                to_json(plan), [*problem.place], str(problem), "Give only values that JSON has."
+            ) from None
+        raise Refused("invalid_plan", f"The plan {problem}.", _SHAPE) from None
+    if not isinstance(plain, dict):
+        raise Refused("invalid_plan", "The plan is not an object.", _SHAPE)
     return plain
 
 
@@ -129,36 +125,6 @@ def _wrong_at(written: Any, place: list[str | int], problem: str, remedy: str) -
 def too_many_steps(count: int, most: int) -> Refused:
     message = f"That makes {count} steps and alternates, and the limit is {most}."
     return Refused("limit", message, "Split the work into several transactions.", field="steps")
-
-
-def checked_name(kind: str, name: object) -> str:
-    """An intent, a tenant, an agent or a person."""
-    forbidden = {"intent": "::", "tenant": ":"}.get(kind)
-    if not isinstance(name, str) or not name.strip():
-        problem = "is missing"
-    elif len(name) > limits.NAME_CHARS or len(name.encode(errors="replace")) > 2 * limits.NAME_CHARS:
-        raise Refused(
-            "limit", f"The {kind} is too long.", f"Use at most {limits.NAME_CHARS} characters.", field=kind
-        )
-    elif _CONTROL.search(name) or (forbidden and forbidden in name):
-        problem = "has a control character" + (f" or {forbidden!r}" if forbidden else "")
-    else:
-        return name.strip()
-    code = "invalid_plan" if kind == "intent" else "invalid_args"
-    raise Refused(code, f"The {kind} {problem}.", f"Give the {kind} as one line of text.", field=kind)
-
-
-def workflow_id(tenant: str | None, intent: str) -> str:
-    return f"{tenant}::{intent}" if tenant else intent
-
-
-def temporal_id(name: str, most_bytes: int = TEMPORAL_ID_BYTES) -> str:
-    """A name as every Temporal server can hold it. This is a stored format."""
-    if len(whole := name.encode()) <= most_bytes:
-        return name
-    # No tenant and intent make a name with two double colons.
-    tail = f"::sha256::{hashlib.sha256(whole).hexdigest()[:32]}"
-    return whole[: most_bytes - len(tail)].decode(errors="ignore") + tail
 
 
 def references(value: Any) -> Iterator[Any]:
@@ -249,7 +215,7 @@ class Graph:
     @staticmethod
     def _sources(step: Step, by_id: dict[str, Step]) -> list[str]:
         found = []
-        for field, value in (pair for way in step._ways for pair in way.args.items()):
+        for field, value in (pair for each in step._alternates for pair in each.args.items()):
             others = (each for each in _named_in_text(value) if each in by_id and each != step.id)
             if name := next(others, None):
                 message = f"{field!r} refers to the step {name!r} inside a text, where nothing is replaced."

@@ -103,6 +103,10 @@ class Finding(Record):
     """When it came, if it is evidence."""
 
     @property
+    def shows_effect(self) -> bool:
+        return self.outcome in ("executed", "partial")
+
+    @property
     def person(self) -> str | None:
         kind, _, name = self.source.partition(":")
         return name if kind == "person" else None
@@ -127,6 +131,9 @@ class Decision(Record):
     note: str = ""
     request: str | None = None
     signed: Message | None = None
+
+    def __str__(self) -> str:
+        return self.choice + (f" by {self.by}" if self.by else "") + (f": {self.note}" if self.note else "")
 
 
 class Turn(Record):

@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -13,6 +13,7 @@ from counterfoil.model.states import ENDINGS, State, Status
 from counterfoil.model.values import Frozen, Message, clean
 
 BRIEF_STEPS = 20
+DiscrepancyKind = Literal["duplicate", "late_effect", "missing", "contradicted", "unadmitted"]
 
 _MEANING = {
     State.PREPARED: "NOT SENT YET. It will be sent without another call.",
@@ -441,3 +442,40 @@ def _next_actions(of: Receipt | Report) -> str:
 def _quoted(value: Any) -> str:
     """As JSON, so that a provider's text can't pass for a line of ours."""
     return clean(json.dumps(value, ensure_ascii=False), 400)
+
+
+class Discrepancy(Frozen):
+    kind: DiscrepancyKind
+    tool: str
+    detail: str
+    key: str | None = None
+    references: list[str]
+    intent: str | None = None
+    tenant: str | None = None
+    step: str | None = None
+    operation_id: str | None = None
+    case: str | None = None
+
+
+class Coverage(Frozen):
+    """How far the audit of one tool, compensation or confirm got."""
+
+    tool: str
+    operations: int
+    """Those sent in the period."""
+    compared: int = 0
+    """Those for which the lookup gave an answer that proves something."""
+    listed: int | None = None
+    """The effects that its listing gave, or None if there was none."""
+    problem: str | None = None
+    """Why a lookup or the listing couldn't be had."""
+
+
+class Audit(Frozen):
+    since: datetime
+    coverage: list[Coverage]
+    discrepancies: list[Discrepancy]
+
+    @property
+    def complete(self) -> bool:
+        return not any(each.problem for each in self.coverage)

@@ -1,6 +1,8 @@
 """Signed decisions. What is signed is a stored format: a prefix, then the message as canonical JSON."""
 
 import base64
+from collections.abc import Mapping
+from typing import Any
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -24,7 +26,7 @@ def sign(private: str, verb: str, message: Message) -> Message:
     return message | {"signature": _text(_private(private).sign(_signed_bytes(verb, message)))}
 
 
-def is_signed(keys: tuple[str, ...], verb: str, message: Message) -> bool:
+def is_signed(keys: tuple[str, ...], verb: str, message: Mapping[str, Any]) -> bool:
     for key in keys:
         try:
             read_public(key).verify(_bytes(message["signature"]), _signed_bytes(verb, message))
@@ -55,7 +57,7 @@ def _private(key: str) -> Ed25519PrivateKey:
         ) from None
 
 
-def _signed_bytes(verb: str, message: Message) -> bytes:
+def _signed_bytes(verb: str, message: Mapping[str, Any]) -> bytes:
     fields = {name: value for name, value in message.items() if name != "signature" and value is not None}
     return f"counterfoil.v1.{verb}.{spelled(fields)}".encode()
 

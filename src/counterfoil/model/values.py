@@ -28,6 +28,7 @@ MASK = "**********"
 SECRETS = (SecretStr, SecretBytes, Secret)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_TOO_DEEP = f"is nested more than {limits.NESTING} deep"
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -82,7 +83,19 @@ def size(value: Any) -> int:
     return len(_compact(value))
 
 
-def flaw(value: Any, most_bytes: int) -> str | None:
+class Flaw(ValueError):
+    """Why a value can't be JSON. Its text follows the value's name in a sentence."""
+
+    place: Sequence[str | int] = ()
+
+
+class TooBig(Flaw):
+    @classmethod
+    def over(cls, most_bytes: int) -> "TooBig":
+        return cls(f"is larger than {most_bytes:,} bytes")
+
+
+def flaw(value: Any, most_bytes: int) -> Flaw | None:
     """Why a value can't be stored and sent as JSON, or None if it can."""
     level, count = [value], 0
     for _ in range(limits.NESTING + 1):
@@ -91,47 +104,59 @@ def flaw(value: Any, most_bytes: int) -> str | None:
             if isinstance(item, str):
                 count += len(item)
                 if not item.isascii() and _SURROGATE.search(item):
-                    return "has text that is not valid Unicode"
+                    return Flaw("has text that is not valid Unicode")
             elif isinstance(item, dict):
                 if not all(isinstance(key, str) for key in item):
-                    return "has a key that is not text"
+                    return Flaw("has a key that is not text")
                 below += [*item, *item.values()]
             elif isinstance(item, list):
                 below += item
             elif isinstance(item, float):
                 if not math.isfinite(item):
-                    return "has a number that is not finite"
+                    return Flaw("has a number that is not finite")
             elif isinstance(item, int):
                 if item.bit_length() > 256:
-                    return "has a number that is too large"
+                    return Flaw("has a number that is too large")
             elif item is not None:
-                return f"has a {type(item).__name__}, which is not JSON"
+                return Flaw(f"has a {type(item).__name__}, which is not JSON")
             # Counted on the way down, so that shared or circular references can't run away.
             if count + len(below) > most_bytes:
-                return f"is larger than {most_bytes:,} bytes"
+                return TooBig.over(most_bytes)
         if not below:
-            return f"is larger than {most_bytes:,} bytes" if size(value) > most_bytes else None
+            return TooBig.over(most_bytes) if size(value) > most_bytes else None
         level, count = below, count + len(below)
-    return f"is nested more than {limits.NESTING} deep"
+    return TooBig(_TOO_DEEP)
 
 
-def place_of_flaw(value: Any) -> list[str | int]:
+def checked_json(value: Any, most_bytes: int) -> Any:
+    """A caller's value as JSON. Raises a Flaw."""
+    try:
+        converted = to_json(value)
+    except ValueError as error:
+        raise error if isinstance(error, Flaw) else Flaw(str(error)) from None
+    if (problem := flaw(converted, most_bytes)) is None:
+        return converted
+    problem.place = () if isinstance(problem, TooBig) else _place_of_flaw(converted)
+    raise problem
+
+
+def _place_of_flaw(value: Any) -> list[str | int]:
     """The path to the first part that is flawed by itself."""
     parts = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    return next(([key, *place_of_flaw(item)] for key, item in parts if flaw(item, limits.PLAN_BYTES)), [])
+    return next(([key, *_place_of_flaw(item)] for key, item in parts if flaw(item, limits.PLAN_BYTES)), [])
 
 
-def to_json(value: Any, most_items: int = limits.PLAN_BYTES, revealed: list[str] | None = None) -> Any:
+def to_json(value: Any, revealed: list[str] | None = None) -> Any:
     """Python values as JSON, as they travel to a tool. Secrets are revealed, and added to `revealed`."""
-    left = most_items
+    left = limits.PLAN_BYTES
 
     def convert(item: Any, depth: int) -> Any:
         nonlocal left
         left -= 1
         if depth > limits.NESTING:
-            raise ValueError(f"is nested more than {limits.NESTING} deep")
+            raise TooBig(_TOO_DEEP)
         if left < 0:
-            raise ValueError(f"is larger than {most_items:,} bytes")
+            raise TooBig.over(limits.PLAN_BYTES)
         if item is None or type(item) in (str, int, float, bool):
             return item
         if isinstance(item, SECRETS):
@@ -156,7 +181,7 @@ def to_json(value: Any, most_items: int = limits.PLAN_BYTES, revealed: list[str]
         try:
             return to_jsonable_python(item)
         except Exception:
-            raise ValueError(f"has a {type(item).__name__}, which is not JSON") from None
+            raise Flaw(f"has a {type(item).__name__}, which is not JSON") from None
 
     return convert(value, 0)
 

@@ -12,8 +12,9 @@ from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.probe import Call, Probe
 from counterfoil.engine.requests import queries
-from counterfoil.engine.requests.context import Request
+from counterfoil.engine.requests.context import Context
 from counterfoil.ledger.postings import AGES, age_of
+from counterfoil.model.protocol.verbs import GetStats
 from counterfoil.model.records import Entry
 from counterfoil.model.states import Status
 from counterfoil.model.values import Message
@@ -88,7 +89,10 @@ class Measures(Probe):
             while True:
                 began, rest = time.monotonic(), interval
                 try:
-                    self._stats[engine.ledger.id] = began, await queries.stats(Request(engine, {}))
+                    self._stats[engine.ledger.id] = (
+                        began,
+                        dict(await queries.stats(Context(engine, {}), GetStats())),
+                    )
                     rest = max(rest, REST_PER_SECOND_COUNTING * (time.monotonic() - began))
                 except Exception as error:
                     logger.warning("The gauges are out of date. %s", error)

@@ -12,8 +12,10 @@ from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.engine import Engine, WrongLedger, logger
 from counterfoil.engine.instructions import HOOKS, NOTIFY, activity_name
 from counterfoil.engine.requests.dispatch import ask
-from counterfoil.model.errors import Unavailable
-from counterfoil.model.protocol import names
+from counterfoil.model.errors import Refusal, Unavailable
+from counterfoil.model.protocol import names, verbs
+from counterfoil.model.protocol.wire import VERSION, Reply
+from counterfoil.model.values import Message
 from counterfoil.temporal import nearby
 from counterfoil.temporal.sweeper import sweep
 
@@ -54,7 +56,20 @@ def activities(
         work[NOTIFY] = act
         work[names.ASK] = lambda request: ask(engine(), request)
         work[names.SWEEP] = lambda about: sweep(engine(), activity.client(), about)
+    else:
+        work[names.ASK] = lambda request: _audit(engine(), request)
     return {name: _named(name, each) for name, each in work.items()}
+
+
+async def _audit(engine: Engine, request: Message) -> Reply:
+    """Only a worker on a tool's own queue can look that tool's effects up, so it answers an audit itself."""
+    if request.get("verb") in (verbs.Hello.verb, verbs.AuditLookups.verb, verbs.AuditListing.verb):
+        return await ask(engine, request)
+    message = f"The task queue {engine.queue!r} is for tools only."
+    refusal = Refusal(
+        code="not_allowed", message=message, remedy="Set COUNTERFOIL_TASK_QUEUE to the main one."
+    )
+    return Reply(v=VERSION, refusal=refusal.model_dump())
 
 
 def _named(name: str, work: Activity) -> Activity:

@@ -7,7 +7,7 @@ of that, and where the two differ, the workflow's input carries the full name.
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from counterfoil.model.plan import temporal_id
+from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.values import Message
 
 # What a server says of an id that it doesn't have, or can't hold.

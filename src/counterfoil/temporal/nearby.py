@@ -16,11 +16,12 @@ from dataclasses import dataclass, field
 from temporalio.client import Client
 
 from counterfoil.model.protocol import names
+from counterfoil.model.protocol.wire import Instructions, Reply
 from counterfoil.model.values import Message
 
 Place = tuple[object, str, str]
 # Not asyncio's: a blocking client has an event loop of its own. None means that Temporal has to be asked.
-Word = Future[Message | None]
+Word = Future[Reply | None]
 
 # Well short of the turns after which a run hands over to a new one, which any worker may take.
 MOST_TURNS = 50
@@ -65,12 +66,12 @@ def expect(place: Place, workflow: str, request: Message) -> Word | None:
     return mine.admission if _started.setdefault((place, workflow), mine) is mine else None
 
 
-async def ending(place: Place, workflow: str) -> Message | None:
+async def ending(place: Place, workflow: str) -> Reply | None:
     started = _started.get((place, workflow))
     return await heard(place, workflow, started.ending) if started else None
 
 
-async def heard(place: Place, workflow: str, word: Word) -> Message | None:
+async def heard(place: Place, workflow: str, word: Word) -> Reply | None:
     # After this long without an end to its task, the workflow may have gone to another worker.
     await asyncio.wait([asyncio.wrap_future(word)], timeout=names.TASK_TIMEOUT.total_seconds())
     if not word.done():
@@ -78,14 +79,14 @@ async def heard(place: Place, workflow: str, word: Word) -> Message | None:
     return word.result() if word.done() else None
 
 
-def pass_on(place: Place, workflow: str, given: Message, reply: Message) -> None:
+def pass_on(place: Place, workflow: str, given: Message, reply: Reply) -> None:
     """After each local activity."""
     if (started := _started.get((place, workflow))) is None:
         return
     if given.get("id") == started.request and "answer" in reply:
         _say(started.admission, {"answer": reply["answer"]})
     started.turns += 1
-    word = reply.get("next", {})
+    word = reply.get("next") or Instructions()
     if word.get("report") and started.admission.done():
         _say(started.ending, {"report": word["report"]})
     stays = word.get("actions") and all(each.get("local") for each in word["actions"])
@@ -109,6 +110,6 @@ def _expire(place: Place, workflow: str, started: Started) -> None:
         forget(place, workflow)
 
 
-def _say(word: Word, what: Message | None) -> None:
+def _say(word: Word, what: Reply | None) -> None:
     with suppress(InvalidStateError):
         word.set_result(what)

@@ -17,10 +17,8 @@ from counterfoil.engine.upgrades import check_tools
 from counterfoil.ledger import registry
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.model.errors import SetupError, Unavailable
-from counterfoil.model.protocol import names
 from counterfoil.temporal import nearby, pairing, search, settings, sweeper
 from counterfoil.temporal.activities import activities
-from counterfoil.temporal.auditing import audit_activity
 from counterfoil.temporal.workflows import WORKFLOWS, RequestWorkflow
 
 Replays = AbstractAsyncContextManager[AsyncIterator[WorkflowReplayResult]]
@@ -41,7 +39,6 @@ class RuntimePlugin(Plugin):
         main = self._is_main(queue)
         served = [each for each in handlers if each.queue == queue or (main and each.queue is None)]
         ours = activities(self._running_engine, served, main=main)
-        ours.setdefault(names.ASK, audit_activity(self._running_engine))
         theirs = config.get("activities", ())
         if taken := {activity._Definition.must_from_callable(each).name for each in theirs} & ours.keys():
             raise SetupError(

@@ -19,7 +19,7 @@ from counterfoil.engine.driver import ADVANCE
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.ledger import overview
 from counterfoil.model.errors import Unavailable
-from counterfoil.model.plan import TEMPORAL_ID_BYTES, temporal_id
+from counterfoil.model.identifiers import TEMPORAL_ID_BYTES, temporal_id
 from counterfoil.model.protocol import names
 from counterfoil.model.values import Message
 from counterfoil.temporal import ids
@@ -81,12 +81,12 @@ async def sweep(engine: Engine, client: Client, about: Message) -> Message:
             execution_timeout=timedelta(minutes=30),
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         )
-    astray = (await _astray(engine, client, queue))[:RESTARTS_PER_SWEEP]
-    for start in range(0, len(astray), RESTARTS_AT_ONCE):
-        await asyncio.gather(*map(engine.wake, astray[start : start + RESTARTS_AT_ONCE]))
-    if astray:
-        logger.info("The sweeper woke or restarted %d workflows", len(astray))
-    return {"second_looks": len(rechecks), "woken": len(astray)}
+    out_of_step = (await _out_of_step(engine, client, queue))[:RESTARTS_PER_SWEEP]
+    for start in range(0, len(out_of_step), RESTARTS_AT_ONCE):
+        await asyncio.gather(*map(engine.wake, out_of_step[start : start + RESTARTS_AT_ONCE]))
+    if out_of_step:
+        logger.info("The sweeper woke or restarted %d workflows", len(out_of_step))
+    return {"second_looks": len(rechecks), "woken": len(out_of_step)}
 
 
 def of_queue(queue: str) -> str:
@@ -94,7 +94,7 @@ def of_queue(queue: str) -> str:
     return f"WorkflowType = '{names.TRANSACTION}' AND TaskQueue = '{quoted}'"
 
 
-async def _astray(engine: Engine, client: Client, queue: str) -> list[str]:
+async def _out_of_step(engine: Engine, client: Client, queue: str) -> list[str]:
     """Transactions with no workflow, and workflows that never heard that their transaction has ended."""
     running = f"{of_queue(queue)} AND ExecutionStatus = 'Running'"
     since = (datetime.now(UTC) - RECENTLY).isoformat()

@@ -16,7 +16,8 @@ from temporalio.exceptions import ActivityError
 from counterfoil.engine.driver import ADVANCE, Driver, ask_patiently
 from counterfoil.model import limits
 from counterfoil.model.protocol import names
-from counterfoil.model.values import Message, clean, flaw
+from counterfoil.model.protocol.wire import Action, Instructions, Reply
+from counterfoil.model.values import Flaw, Message, TooBig, clean, flaw
 from counterfoil.temporal import ids
 from counterfoil.temporal.search import SEARCH_PERSON, SEARCH_TEXT
 
@@ -34,8 +35,8 @@ class _Host:
     def __init__(self) -> None:
         self._indexed: Message | None = None
 
-    async def ask(self, request: Message) -> Message:
-        reply: Message = await workflow.execute_local_activity(
+    async def ask(self, request: Message) -> Reply:
+        reply: Reply = await workflow.execute_local_activity(
             names.ASK,
             request,
             start_to_close_timeout=ASK_TIMEOUT,
@@ -44,7 +45,7 @@ class _Host:
         )
         return reply
 
-    async def perform(self, action: Message) -> Message:
+    async def perform(self, action: Action) -> Reply:
         options: dict[str, Any] = {
             "start_to_close_timeout": timedelta(seconds=action["timeout"]),
             "retry_policy": _A_FEW_TIMES,
@@ -53,7 +54,7 @@ class _Host:
         }
         if action.get("queue"):
             options |= {"task_queue": action["queue"], "schedule_to_start_timeout": QUEUED_TIMEOUT}
-        reply: Message = await (
+        reply: Reply = await (
             workflow.execute_local_activity(action["name"], action, **options)
             if action.get("local")
             else workflow.execute_activity(
@@ -65,7 +66,7 @@ class _Host:
     async def sleep(self, seconds: float, why: str) -> None:
         await workflow.sleep(seconds, summary=why)
 
-    def show(self, current: Message) -> None:
+    def show(self, current: Instructions) -> None:
         workflow.set_current_details(current.get("details") or f"**{current.get('status', 'refused')}**")
         search = current.get("search")
         # Each upsert is an event, and a running workflow is plain to see without one.
@@ -147,7 +148,7 @@ class RecheckWorkflow:
 
     @workflow.run
     async def run(self, actions: Any) -> None:
-        async def look(action: Message) -> None:
+        async def look(action: Action) -> None:
             # It stays due, so a later sweep tries again.
             with suppress(ActivityError):
                 await _Host().perform(action)
@@ -161,15 +162,18 @@ def _identified(request: Any) -> Message:
 
 
 def _read(inputs: Sequence[RawValue]) -> Message:
+    value, problem = None, None
     if len(inputs) != 1:
-        return {"problem": f"is {len(inputs)} values, not one"}
-    if len(inputs[0].payload.data) > limits.SIGNAL_BYTES:
-        return {"problem": f"is larger than {limits.SIGNAL_BYTES:,} bytes"}
-    try:
-        value = workflow.payload_converter().from_payload(inputs[0].payload)
-    except Exception:
-        return {"problem": "is not JSON"}
-    return {"problem": problem} if (problem := flaw(value, limits.SIGNAL_BYTES)) else {"input": value}
+        problem = Flaw(f"is {len(inputs)} values, not one")
+    elif len(inputs[0].payload.data) > limits.SIGNAL_BYTES:
+        problem = TooBig.over(limits.SIGNAL_BYTES)
+    else:
+        try:
+            value = workflow.payload_converter().from_payload(inputs[0].payload)
+        except Exception:
+            problem = Flaw("is not JSON")
+    problem = problem or flaw(value, limits.SIGNAL_BYTES)
+    return {"problem": str(problem), "too_big": isinstance(problem, TooBig)} if problem else {"input": value}
 
 
 WORKFLOWS = [TransactionWorkflow, RequestWorkflow, SweepWorkflow, RecheckWorkflow]

@@ -14,6 +14,7 @@ from counterfoil.engine.requests.dispatch import ask
 from counterfoil.ledger import overview, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Statement
+from counterfoil.model.protocol.wire import Action, Instructions, Progress, Reply
 from counterfoil.model.values import Message
 from counterfoil.temporal.runtime import Runtime
 
@@ -24,7 +25,7 @@ _NEXT_SECOND_LOOK = Statement(select(func.min(tables.operations.c.recheck_at)))
 
 class Run(NamedTuple):
     driver: Driver
-    task: asyncio.Task[Message]
+    task: asyncio.Task[Reply]
 
 
 class Cluster:
@@ -67,7 +68,7 @@ class Cluster:
             self.errors.append(error)
             self.failed.set()
 
-    async def activity(self, work: Callable[[Engine, Message], Awaitable[T]], message: Message) -> T:
+    async def activity(self, work: Callable[[Engine, Any], Awaitable[T]], message: Message | Action) -> T:
         """Like Temporal's, it goes on when its workflow stops waiting."""
 
         async def run() -> T:
@@ -85,7 +86,7 @@ class Cluster:
         return run if run and not run.task.done() else None
 
     def launch(self, workflow: str, first: Message) -> Run:
-        async def drive(driver: Driver, request: Message) -> Message:
+        async def drive(driver: Driver, request: Message) -> Reply:
             while (result := await driver.run(request)) is None:
                 driver, request = Driver(self, workflow), driver.resumption()
                 self.runs[workflow] = self.runs[workflow]._replace(driver=driver)
@@ -101,13 +102,13 @@ class Cluster:
         else:
             self.launch(workflow, ADVANCE | {"ledger": self.ledger.id})
 
-    async def perform(self, action: Message) -> Message:
+    async def perform(self, action: Action) -> Reply:
         return await self.activity(perform, action)
 
     async def sleep(self, seconds: float, why: str) -> None:
         await asyncio.sleep(seconds)
 
-    def show(self, current: Message) -> None:
+    def show(self, current: Instructions) -> None:
         self.moved.set()
 
     def is_crowded(self) -> bool:
@@ -115,7 +116,7 @@ class Cluster:
 
     # Clients.
 
-    async def start(self, workflow: str, request: Message, summary: str) -> Message:
+    async def start(self, workflow: str, request: Message, summary: str) -> Reply:
         if not self.running(workflow):
             driver, task = self.launch(workflow, request)
             answered = self.spawn(driver.answered.wait())
@@ -125,7 +126,7 @@ class Cluster:
                 return driver.first_reply
         return await self.ask(request)
 
-    async def ask(self, request: Message) -> Message:
+    async def ask(self, request: Message) -> Reply:
         """A workflow's request says how long it has waited. A client's is a short workflow of its own."""
         if "waited" in request:
             return await self.activity(ask, request)
@@ -134,10 +135,10 @@ class Cluster:
     async def leave(self, request: Message) -> None:
         self.spawn(self.ask(request))
 
-    async def progress(self, workflow: str) -> Message | None:
+    async def progress(self, workflow: str) -> Progress | None:
         return self.runs[workflow].driver.progress() if workflow in self.runs else None
 
-    async def outcome(self, workflow: str, seconds: float) -> Message | None:
+    async def outcome(self, workflow: str, seconds: float) -> Reply | None:
         if workflow not in self.runs:
             return None
         task = self.runs[workflow].task

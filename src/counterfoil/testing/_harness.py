@@ -12,8 +12,8 @@ from counterfoil.authoring.tools import MISSING, Tool
 from counterfoil.client.blocking import SyncClient
 from counterfoil.client.client import Client, Written
 from counterfoil.model import values
+from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.operation import Operation
-from counterfoil.model.plan import workflow_id
 from counterfoil.model.reports import Report
 from counterfoil.model.values import Duration
 from counterfoil.temporal.runtime import Runtime

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from counterfoil.authoring.drafts import Draft
 from counterfoil.core.admission import identity
-from counterfoil.core.admission.plans import Draft, add_ways, bind_step
+from counterfoil.core.admission.plans import add_operations, bind_step
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle.readiness import prepared
+from counterfoil.core.lifecycle.preparation import set_final_terms
 from counterfoil.core.review.gates import open_plan_gate, rule_of, take_standing
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op
@@ -18,7 +19,7 @@ from counterfoil.views import phrases
 
 
 class Trial(NamedTuple):
-    """What a dry run found out about one way of doing a step."""
+    """What a dry run found out about one alternate of a step."""
 
     terms: Terms | None = None
     forecast: str = ""
@@ -28,7 +29,7 @@ class Trial(NamedTuple):
 
 
 def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], Trial]) -> Preview:
-    add_ways(f, drafts)
+    add_operations(f, drafts)
     refusals: dict[str, Refused] = {}
     for step in f.steps:
         try:
@@ -40,7 +41,7 @@ def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], 
         trial = trials.get((op.step, op.place.alternate), Trial())
         if trial.terms and not op.terms.final:
             try:
-                identity.bind(f, prepared(f, op, trial.terms))
+                identity.bind(f, set_final_terms(f, op, trial.terms))
             except Refused as refused:
                 refusals[op.id] = refused._at(op.step)
         f.put(op, terms=f.ops[op.id].terms.hiding(trial.secrets))
@@ -59,6 +60,7 @@ def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], 
         envelopes=envelopes,
         approvals=gates,
         residue=list(dict.fromkeys(each.residue for each in effects if each.residue)),
+        joins=None,
         point_of_no_return=next(
             (each.step for each in effects if f.rules.catalog[each.tool].contract.is_final), None
         ),

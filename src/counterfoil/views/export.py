@@ -5,7 +5,7 @@ import json
 from decimal import Decimal
 from typing import Any
 
-from counterfoil.authoring.policy import same_name
+from counterfoil.model.identifiers import same_name
 from counterfoil.model.signing import is_signed, public_key, sign
 from counterfoil.model.values import Message
 

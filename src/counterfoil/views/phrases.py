@@ -1,11 +1,12 @@
 """A contract in words, the same in receipts, envelopes and the list of tools."""
 
+from collections.abc import Collection
 from decimal import Decimal
 
-from counterfoil.authoring.catalog import Handler
+from counterfoil.authoring.catalog import Catalog, Handler
 from counterfoil.model.contract import Contract
 from counterfoil.model.reports import Case, Envelope, Gate, GatedStep, ToolInfo
-from counterfoil.model.values import FOREVER_SECONDS, span
+from counterfoil.model.values import span
 
 
 def idempotency(contract: Contract) -> str:
@@ -70,17 +71,8 @@ def needed(of: Case) -> str | None:
     return f"a result{f' that has {fields}' if fields else ''}, which later steps take" if of.needs else None
 
 
-def is_complete(contract: Contract) -> bool:
-    """Whether every unknown outcome can be settled without a person."""
-    forever = (contract.dedupes_for or 0) >= FOREVER_SECONDS
-    both = contract.dedupes_for is not None and (
-        contract.has_lookup or forever or contract.effect == "idempotent"
-    )
-    return contract.effect == "read_only" or contract.lag is not None or both
-
-
-def describe(handler: Handler, parts: list[Handler], paused: list[str]) -> ToolInfo:
-    """`parts` are its compensation and its confirm."""
+def describe(handler: Handler, catalog: Catalog, paused: Collection[str]) -> ToolInfo:
+    parts = [each for each in catalog.values() if each.tool == handler.key and each is not handler]
     contract = handler.contract
     reads = contract.effect == "read_only"
     warnings = [

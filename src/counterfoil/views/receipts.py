@@ -1,25 +1,19 @@
-"""From the ledger's records to what clients see. Secrets stop here."""
+"""Receipts and reports: a transaction's records as clients see them, with secrets masked."""
 
 from collections.abc import Iterator
-from datetime import datetime
-from itertools import islice
 
 from counterfoil.core.facts import Facts
-from counterfoil.core.review.cases import choices, needs
-from counterfoil.core.undo import preview_id, relying_on, undo_scope
 from counterfoil.model import limits
 from counterfoil.model.op_record import Op, Outcome
-from counterfoil.model.records import CaseRecord, Tx
-from counterfoil.model.reports import Case, Compensation, Evidence, Obstacle, Receipt, Summary, UndoPreview
+from counterfoil.model.protocol.answers import ReportPage
+from counterfoil.model.records import Tx
+from counterfoil.model.reports import Event, Receipt, Summary
 from counterfoil.model.states import AT_REST, State
 from counterfoil.model.values import Frozen, Message, digest, masked, moment, size
 from counterfoil.views import phrases
-from counterfoil.views.tickets import ticket
-
-MOST_COMPENSATIONS = 50
+from counterfoil.views.tickets import evidence_of, gate_or_case, moment_or_none
 
 Cursor = tuple[int, str]
-_SECTIONS = ("gates", "cases", "receipts")
 
 
 def summary(tx: Tx) -> Summary:
@@ -32,26 +26,25 @@ def summary(tx: Tx) -> Summary:
         status=tx.status,
         reason=tx.turn.reason if tx.turn else f"Closed by {tx.halted_by}." if tx.halted_by else "",
         created_at=moment(tx.created_at),
-        ended_at=_when(tx.ended_at),
-        expires_at=None if tx.sealed or not tx.forward else _when(tx.expires_at),
+        ended_at=moment_or_none(tx.ended_at),
+        expires_at=None if tx.sealed or not tx.forward else moment_or_none(tx.expires_at),
     )
 
 
-def report_page(f: Facts, after: Cursor | None = None, most_bytes: int = limits.PAGE_BYTES) -> Message:
-    """A report as JSON. If it has a `next`, the rest of its lists follow from there."""
-    permitted, prohibited = _next_for_transaction(f)
-    page: Message = summary(f.tx).model_dump(mode="json") | {section: [] for section in _SECTIONS}
-    page |= {"residue": residue(f), "permitted": permitted, "prohibited": prohibited}
-    page["refusal"] = f.tx.refusal and f.tx.refusal.model_dump()
+def report_page(f: Facts, after: Cursor | None = None, most_bytes: int = limits.PAGE_BYTES) -> ReportPage:
+    """If it has a `next`, the rest of its lists follow from there."""
+    page: Message = dict(
+        summary(f.tx), gates=[], cases=[], receipts=[], residue=residue(f), refusal=f.tx.refusal
+    )
+    page["permitted"], page["prohibited"] = _next_for_transaction(f)
     last = after
     for cursor, item in _items(f, after or (0, "")):
-        plain = item.model_dump(mode="json")
-        most_bytes -= size(plain)
+        most_bytes -= size(item.model_dump(mode="json"))
         if most_bytes < 0 and last != after:
-            return page | {"next": last}
-        page[_SECTIONS[cursor[0]]].append(plain)
+            return ReportPage(**page, next=last)
+        page[("gates", "cases", "receipts")[cursor[0]]].append(item)
         last = cursor
-    return page
+    return ReportPage(**page)
 
 
 def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
@@ -77,14 +70,14 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         key=op.binding.key,
         provider_reference=masked(op.outcome.reference, secrets),
         requested_at=moment(op.attempts.first_sent or op.created_at),
-        confirmed_at=_when(op.outcome.confirmed_at),
+        confirmed_at=moment_or_none(op.outcome.confirmed_at),
         expected_resolution_by=None
         if op.state in AT_REST and not op.doubt.attempts
-        else _when(op.doubt.resolve_by or expected),
+        else moment_or_none(op.doubt.resolve_by or expected),
         observed_status=_observed(f, op),
         verification_method=op.outcome.method or ("lookup" if contract.has_lookup else "response"),
         compensation_policy=phrases.compensation(contract),
-        evidence=_evidence(op),
+        evidence=evidence_of(op),
         current_state=op.state,
         result=masked(op.outcome.result, secrets),
         result_problem=op.outcome.result_problem,
@@ -103,53 +96,9 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
     )
 
 
-def case(f: Facts, record: CaseRecord) -> Case:
-    op = f.ops[record.op or ""]
-    undos = f.children_of(op, "undo")
-    valid = (
-        each
-        for each in reversed(f.ops.values())
-        if each.role == "step"
-        and (each.stands or each.outcome.surplus_effects)
-        and each.undo
-        and (each.undo_by or f.now + 1) > f.now
-    )
-    return Case(
-        id=record.id,
-        step=record.step,
-        intent=f.tx.intent,
-        tenant=f.tx.tenant,
-        agent=op.agent,
-        kind=record.kind,
-        summary=record.summary,
-        tool=op.name,
-        args=op.terms.shown,
-        key=op.binding.key,
-        **op.terms.price,
-        evidence=_evidence(op) + (_evidence(undos[-1]) if undos else []),
-        choices=choices(f, record),
-        needs=needs(f, record),
-        compensations=[_compensation(each) for each in islice(valid, MOST_COMPENSATIONS)],
-        role=record.role,
-        raised=record.raised,
-        opened_at=moment(record.opened_at),
-        deadline=moment(record.due_at),
-    )
-
-
-def undo_preview(f: Facts, step: str | None) -> UndoPreview:
-    can, cannot = undo_scope(f, step)
-    others = (tx.intent for tx in relying_on(f, can))
-    return UndoPreview(
-        id=preview_id(f, can, cannot),
-        intent=f.tx.intent,
-        transaction=f.tx.id,
-        step=step,
-        compensations=[_compensation(op) for op in can],
-        residue=list(dict.fromkeys(op.undo.residue for op in can if op.undo and op.undo.residue)),
-        cannot=[Obstacle(step=op.step, tool=op.name, reason=why) for op, why in cannot],
-        relied_on_by=list(dict.fromkeys(others))[: limits.PAGE_ROWS],
-    )
+def event(f: Facts, at: float, kind: str, op_id: str | None, text: str) -> Event:
+    step, tool = (op.step, op.name) if (op := f.ops.get(op_id or "")) else (None, None)
+    return Event(at=moment(at), kind=kind, text=text, operation_id=op_id, step=step, tool=tool)
 
 
 def residue(f: Facts) -> list[str]:
@@ -172,12 +121,10 @@ def is_shown(op: Op) -> bool:
 
 
 def _items(f: Facts, after: Cursor) -> Iterator[tuple[Cursor, Frozen]]:
-    for each in sorted(f.open_gates):
-        if (0, each) > after:
-            yield (0, each), ticket(f, f.gates[each])
-    for each in sorted(f.open_cases):
-        if (1, each) > after:
-            yield (1, each), case(f, f.cases[each])
+    for section, names in enumerate((f.open_gates, f.open_cases)):
+        yield from (
+            ((section, each), gate_or_case(f, each)) for each in sorted(names) if (section, each) > after
+        )
     for op in f.ops.values():
         if (cursor := (2, f"{op.seq:09}")) > after and is_shown(op):
             yield cursor, receipt(f, op)
@@ -221,26 +168,3 @@ def _next_for_transaction(f: Facts) -> tuple[list[str], list[str]]:
     if f.tx.forward and not f.tx.sealed:
         return ["call", "commit", "abort", "wait"], ["repeat", "undo"]
     return ["wait", *(["cancel"] if f.tx.forward else [])], ["call", "repeat", "undo"]
-
-
-def _compensation(op: Op) -> Compensation:
-    assert op.undo
-    return Compensation(
-        step=op.step,
-        tool=op.undo.name,
-        undoes=op.id,
-        residue=op.undo.residue,
-        until=_when(op.undo_by),
-        authority=op.undo.authority,
-    )
-
-
-def _evidence(op: Op) -> list[Evidence]:
-    return [
-        Evidence.model_validate(masked(proof.__dict__, op.terms.secrets) | {"at": moment(proof.at)})
-        for proof in op.outcome.evidence
-    ]
-
-
-def _when(at: float | None) -> datetime | None:
-    return None if at is None else moment(at)

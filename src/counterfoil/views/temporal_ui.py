@@ -7,7 +7,7 @@ from itertools import islice
 
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.cases import choices, needs
-from counterfoil.model.plan import temporal_id
+from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.records import CaseRecord, GateRecord
 from counterfoil.model.values import Message, clean, moment
 from counterfoil.views import phrases, tickets
@@ -71,7 +71,7 @@ def _case(f: Facts, case: CaseRecord) -> list[str]:
 
 
 def _commands(f: Facts, verb: str, signal: str, message: Message) -> list[str]:
-    if any(approver.keys for approver in f.rules.policy.approvers):
+    if f.rules.policy._needs_signatures:
         return ["```", f"counterfoil {verb} --by YOUR_NAME --signing-key KEY_FILE", "```"]
     payload = json.dumps(message | {"by": "YOUR_NAME"})
     raw = [

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from starlette.requests import Request
 
-from counterfoil.authoring.policy import same_name
 from counterfoil.model.errors import Refused, SetupError
+from counterfoil.model.identifiers import same_name
 from counterfoil.web._people import Agent, Reviewer, SingleSignOn
 
 COOKIE = "counterfoil_session"

@@ -52,7 +52,7 @@ async def evidence(here: Here, after: str | None = None) -> Response:
 
 @router.get("/transaction")
 async def transaction(here: Here, intent: str, tenant: str | None = None) -> Response:
-    tx = Transaction(here.desk.within(tenant)._line, intent)
+    tx = Transaction(here.desk.within(tenant)._sender, intent)
     report, journal = await asyncio.gather(
         _report(here, intent, tenant), here.read(("journal", tenant, intent), tx.journal)
     )
@@ -121,7 +121,8 @@ async def _post(
 
 
 async def _awaited(here: Visit, kind: Kind, name: str, problem: Problem | None, form: Form) -> Response:
-    item, decision = await here.read((kind, name), partial(here.desk.awaited, kind, name))
+    found = await here.read((kind, name), partial(here.desk.awaited, kind, name))
+    item, decision = found.item, found.decision
     report = await _report(here, item.intent, item.tenant)
     return here.page(kind, problem, item=item, decision=decision, report=report, form=form)
 
@@ -136,5 +137,5 @@ async def _preview(
 
 
 async def _report(here: Visit, intent: str, tenant: str | None) -> Report:
-    tx = Transaction(here.desk.within(tenant)._line, intent)
+    tx = Transaction(here.desk.within(tenant)._sender, intent)
     return await here.read(("report", tenant, intent), tx.report)

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from counterfoil._serving import checked_secret
 from counterfoil.authoring.policy import Person
 from counterfoil.model.errors import Refused, SetupError
-from counterfoil.model.plan import checked_name
+from counterfoil.model.identifiers import checked_name
 from counterfoil.model.signing import public_key
 
 

@@ -1,27 +1,15 @@
 """What one reviewer may see and decide. The page and the API both go through here."""
 
-from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from counterfoil.client.client import Client
 from counterfoil.model.errors import Refused
-from counterfoil.model.reports import Case, Decided, Gate, Report
-from counterfoil.model.values import Frozen
+from counterfoil.model.protocol.answers import GateOrCase
+from counterfoil.model.protocol.verbs import GetAwaited
+from counterfoil.model.reports import Decided, Report
 from counterfoil.web._people import Reviewer
 
 Kind = Literal["gate", "case"]
-
-
-class Decision(Frozen):
-    choice: str
-    by: str | None
-    note: str
-    at: datetime
-
-
-class Awaited(NamedTuple):
-    item: Gate | Case
-    decision: Decision | None
 
 
 class Desk:
@@ -40,10 +28,8 @@ class Desk:
             self.reviewer.roles
         )
 
-    async def awaited(self, kind: Kind, name: str) -> Awaited:
-        found = await self.client._line.ask("awaited", kind=kind, name=name)
-        item = Gate.model_validate(found["item"]) if kind == "gate" else Case.model_validate(found["item"])
-        return Awaited(item, found["decision"] and Decision.model_validate(found["decision"]))
+    async def awaited(self, kind: Kind, name: str) -> GateOrCase:
+        return await self.client._sender.ask(GetAwaited(kind=kind, name=name))
 
     async def decide(self, gate: str, verb: Literal["approve", "deny"], note: str) -> Decided:
         decide = self.client.approve if verb == "approve" else self.client.deny

@@ -88,7 +88,7 @@ class Service:
                 await serving
 
     def _workflows_url(self, client: Client) -> str | None:
-        transport = client._line.transport
+        transport = client._sender.transport
         if self.temporal_ui is None or not isinstance(transport, TemporalTransport):
             return None
         return f"{self.temporal_ui.rstrip('/')}/namespaces/{quote(transport.temporal.namespace)}/workflows"

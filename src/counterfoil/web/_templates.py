@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from counterfoil._spelling import safe
 from counterfoil.model import limits
-from counterfoil.model.plan import temporal_id, workflow_id
+from counterfoil.model.identifiers import temporal_id, workflow_id
 from counterfoil.model.values import clean
 from counterfoil.views.phrases import money, needed, total
 from counterfoil.web import _picture, _words

@@ -31,7 +31,7 @@ class Visit:
     async def read(self, key: Hashable, read: Callable[[], Awaitable[T]], *, every: float | None = None) -> T:
         """A poll may be given a recent answer. So may any request, for what is read only `every` so often."""
         reads, fresh = self.context.reads, POLL not in self.request.headers
-        if not await reads.get("worker", self.context.client._line.transport.has_worker, fresh=fresh):
+        if not await reads.get("worker", self.context.client._sender.transport.has_worker, fresh=fresh):
             raise Unavailable("No worker is running. Start one with `counterfoil worker`.")
         key = (self.session.reviewer.tenant, key)
         return await reads.get(key, read, fresh=fresh and every is None, least=every or LEAST_SECONDS)

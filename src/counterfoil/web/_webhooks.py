@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -12,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from counterfoil.client.sender import plain
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
+from counterfoil.model.protocol.verbs import EvidenceInput, FileEvidence
 from counterfoil.model.values import Message, clean, digest
 from counterfoil.web import _bodies
 from counterfoil.web._context import context
@@ -52,10 +53,10 @@ async def receive(request: Request, name: str) -> dict[str, int]:
     signed_id = request.headers.get("webhook-id") if webhook.scheme == "standard" else None
     defaults = {"source": name, "event_id": signed_id or digest(event)}
     pieces = [defaults | each for each in await _evidence(name, webhook, event)]
-    line = context(request).client.acting_as("webhook", webhook.tenant)._line
+    sender = context(request).client.acting_as("webhook", webhook.tenant)._sender
     for piece in pieces:
         # Temporal keeps it, so the answer waits for no worker.
-        await line.transport.leave(line.request("evidence", input=piece, durable=True))
+        await sender.transport.leave(sender.message(FileEvidence(input=cast(EvidenceInput, piece))))
     return {"evidence": len(pieces)}
 
 

@@ -235,7 +235,12 @@ def test_a_stored_approval_whose_signature_is_of_another_gate_passes_nothing(wor
     first = w.run(plan("wire")).gates[0].id
     of_another = signing.sign(dana, "approve", {"gate": "gate_0", "by": "dana"})
     decision = people.decision_of
-    monkeypatch.setattr(people, "decision_of", lambda *given: decision(*given).but(signed=of_another))
+
+    def swapped(*given):
+        made, person = decision(*given)
+        return made.but(signed=of_another), person
+
+    monkeypatch.setattr(people, "decision_of", swapped)
     assert w.approve(signing_key=dana).gates[0].id != first
     assert w.provider.requests == []
 

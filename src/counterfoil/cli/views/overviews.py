@@ -4,8 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from counterfoil.cli.views.reports import awaited
 from counterfoil.cli.views.screen import Piece, fields, heading, indented, line, listed, state, table, text
-from counterfoil.core.audit import Audit
-from counterfoil.model.reports import Case, Exposure, Gate, Inbox, Stats, ToolInfo, TransactionPage, Unmatched
+from counterfoil.model.reports import (
+    Audit,
+    Case,
+    Exposure,
+    Gate,
+    Inbox,
+    Stats,
+    ToolInfo,
+    TransactionPage,
+    Unmatched,
+)
 from counterfoil.model.values import clean, span
 
 GOAL_CHARS = 60

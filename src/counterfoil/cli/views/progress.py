@@ -67,7 +67,7 @@ async def _mind_workers(tx: Transaction, live: Live) -> None:
 
 async def _is_answered(tx: Transaction) -> bool:
     # A query leaves nothing in Temporal, as a report does, but it also fails when the workflow is gone.
-    if await tx._line.transport.progress(tx._workflow) is None:
+    if await tx._sender.transport.progress(tx._workflow) is None:
         try:
             await tx.report()
         except Unavailable:

@@ -1,16 +1,16 @@
-"""Binding an operation: to its identity, or to the receipt that already has it; to its locks and budgets."""
+"""One intention, one effect: whether a request is new, a replay, a conflict, or must wait."""
 
-from collections.abc import Iterable, Sequence
-from decimal import Decimal
+from collections.abc import Sequence
 
-from counterfoil.authoring.terms import UNITS, differences, units
+from counterfoil.authoring.terms import differences
+from counterfoil.core.admission import budgets, locks
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.model.contract import Contract
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Approval, Binding, Op, Place
-from counterfoil.model.records import Charge, Terms
+from counterfoil.model.op_record import Approval, Binding, Op
+from counterfoil.model.records import Terms
 from counterfoil.model.states import AT_REST, GONE, State
-from counterfoil.model.values import digest, masked, spelled
+from counterfoil.model.values import digest, spelled
 
 
 def key_of(ledger: str, identity: str, generation: int) -> str:
@@ -24,9 +24,9 @@ def child_key(parent: Op, role: str, ordinal: int) -> str:
 
 
 def guard(f: Facts, all_terms: Sequence[Terms]) -> None:
-    locks = [_lock(f, lock) for terms in all_terms for lock in terms.locks]
+    names = [locks.stored_name(f, lock) for terms in all_terms for lock in terms.locks]
     buckets = [charge.bucket for terms in all_terms for charge in terms.charges]
-    f.shared.guard([terms.identity for terms in all_terms if terms.identity], locks + buckets)
+    f.shared.guard([terms.identity for terms in all_terms if terms.identity], names + buckets)
 
 
 def first_receipt(f: Facts, op: Op) -> Op | None:
@@ -34,16 +34,16 @@ def first_receipt(f: Facts, op: Op) -> Op | None:
     return _first(f, op, _holders(f, op))
 
 
-def has_lapsed(f: Facts, held: Op, today: Contract) -> bool:
-    """Whether the same request as `held` would now be a new intention."""
-    window = window_of(held, today)
-    settled = held.outcome.confirmed_at if held.state in AT_REST else None
+def has_lapsed(f: Facts, earlier: Op, today: Contract) -> bool:
+    """Whether the same request as `earlier` would now be a new intention."""
+    window = window_of(earlier, today)
+    settled = earlier.outcome.confirmed_at if earlier.state in AT_REST else None
     return window is not None and settled is not None and f.now >= settled + window
 
 
-def window_of(held: Op, today: Contract) -> float | None:
+def window_of(earlier: Op, today: Contract) -> float | None:
     """If `identity_for` has changed since, the longer of the two holds."""
-    then, now = held.contract.identity_for, today.identity_for
+    then, now = earlier.contract.identity_for, today.identity_for
     return None if then is None or now is None else max(then, now)
 
 
@@ -54,66 +54,30 @@ def bind(f: Facts, op: Op) -> Op:
     if first := _first(f, op, holders):
         return f.put(op, Binding(replays=first.id, key=first.binding.key, bound_at=f.now, waiting_since=None))
     reserved = [each.op for each in holders if _only_reserved(f, op, each)]
-    for charge in op.terms.charges:
-        freed = sum(c.units for each in reserved for c in each.terms.charges if c.bucket == charge.bucket)
-        _afford(f, charge, charge.units - freed)
-    lock(f, [op.terms])
+    budgets.check(f, op, reserved)
+    locks.take(f, [op.terms])
     for later in reserved:
         unbind(f, later)
+    f.put(op, Binding(bound_at=f.now, waiting_since=None))
     if op.terms.identity is None:
-        return f.put(
-            op, Binding(key=key_of(f.shared.ledger_id, op.id, 0), bound_at=f.now, waiting_since=None)
-        )
-    last = max(holders, key=lambda each: each.op.binding.generation or 0, default=None)
-    generation = (last.op.binding.generation or 0) + 1 if last else 1
+        return f.put(op, Binding(key=key_of(f.shared.ledger_id, op.id, 0)))
+    last = holders[0].op if holders else None
+    generation = (last.binding.generation or 0) + 1 if last else 1
+    key = key_of(f.shared.ledger_id, op.terms.identity, generation)
     return f.put(
-        op,
-        Binding(
-            generation=generation,
-            key=key_of(f.shared.ledger_id, op.terms.identity, generation),
-            bound_at=f.now,
-            waiting_since=None,
-        ),
-        Approval(denial=last.op.approval.denial if last else None),
+        op, Binding(generation=generation, key=key), Approval(denial=last.approval.denial if last else None)
     )
 
 
-def skip_to(f: Facts, way: Op) -> None:
-    """An earlier transaction did a step by this alternate, so the ways before it must never be sent."""
-    for earlier in [f.ops[each] for each in f.steps[way.step]]:
-        if earlier.place.alternate < way.place.alternate and earlier.state is State.PREPARED:
-            f.move(
-                earlier,
-                State.REJECTED,
-                "the step was already done another way",
-                Place(progress="superseded" if earlier.started else "skipped"),
-            )
+def skip_to(f: Facts, op: Op) -> None:
+    """An earlier transaction did a step by this alternate, so the alternates before it must never be sent."""
+    for earlier in f.alternates(op.step):
+        if earlier.place.alternate < op.place.alternate and earlier.state is State.PREPARED:
+            f.move(earlier, State.REJECTED, "the step was already done another way", earlier.place.replaced)
 
 
 def unbind(f: Facts, op: Op) -> Op:
     return f.put(op, Binding(replays=None, key=None, generation=None, bound_at=None))
-
-
-def lock(f: Facts, all_terms: Iterable[Terms]) -> None:
-    wanted = {_lock(f, name): masked(name, terms.secrets) for terms in all_terms for name in terms.locks}
-    holders = {name: f.shared.lock_holder(name) for name in wanted}
-    for name, holder in holders.items():
-        if holder and holder.id != f.tx.id:
-            message = f"The transaction {holder.intent!r} holds the lock {wanted[name]!r}."
-            raise Refused("busy", message, "Ask again once it has ended.")
-    for name, holder in holders.items():
-        if holder is None:
-            f.shared.take_lock(name, f.tx.id)
-    if wanted and not f.tx.has_locks:
-        f.update(has_locks=True)
-
-
-def check_budgets(f: Facts, op: Op) -> None:
-    """A limit may have been lowered since the operation was bound."""
-    today = {budget.name: budget.limit for budget in f.rules.policy.budgets if not callable(budget.limit)}
-    for charge in op.terms.charges:
-        if charge.budget in today and units(today[charge.budget]) < charge.limit:
-            _afford(f, charge.but(limit=units(today[charge.budget])), 0)
 
 
 def _check_current(f: Facts, op: Op) -> None:
@@ -122,10 +86,6 @@ def _check_current(f: Facts, op: Op) -> None:
     if handler and f.shared.identities.get(op.tool) not in (None, spelled(handler.contract.identity)):
         message = f"This worker's identity for {op.tool} is no longer the ledger's."
         raise Refused("busy", message, "Ask again once the worker has been upgraded.")
-
-
-def _lock(f: Facts, name: str) -> str:
-    return digest(f.tx.tenant, name)
 
 
 def _holders(f: Facts, op: Op) -> list[Holder]:
@@ -148,37 +108,31 @@ def _only_reserved(f: Facts, op: Op, holder: Holder) -> bool:
 
 def _first(f: Facts, op: Op, holders: list[Holder]) -> Op | None:
     holders = [each for each in holders if each.op.state not in GONE and not _only_reserved(f, op, each)]
-    for held, tx in holders:
-        if held.review.blocked:
-            message = f"A person closed {held.terms.business} in {tx.intent!r} without settling it."
+    for earlier, tx in holders:
+        if earlier.review.blocked:
+            message = f"A person closed {earlier.terms.business} in {tx.intent!r} without settling it."
             raise Refused(
-                "busy", message, f"Don't ask again until someone resolves the case {held.review.blocked}."
+                "busy", message, f"Don't ask again until someone resolves the case {earlier.review.blocked}."
             )
-        if tx.id != f.tx.id and (held.state not in AT_REST or tx.ended_at is None):
-            message = f"{held.terms.business} is held by the transaction {tx.intent!r}, which is {tx.status}."
+        if tx.id != f.tx.id and (earlier.state not in AT_REST or tx.ended_at is None):
+            message = (
+                f"{earlier.terms.business} is held by the transaction {tx.intent!r}, which is {tx.status}."
+            )
             raise Refused(
                 "busy", message, "Don't reword it. Ask again later, or get that transaction's report."
             )
     if not holders or has_lapsed(f, holders[0].op, op.contract):
         return None
-    held, tx = holders[0]
-    if held.lacks_confirm and tx.id != f.tx.id:
-        message = f"{held.terms.business} was held in {tx.intent!r}, which ended with it never confirmed."
+    earlier, tx = holders[0]
+    if earlier.lacks_confirm and tx.id != f.tx.id:
+        message = f"{earlier.terms.business} was held in {tx.intent!r}, which ended with it never confirmed."
         raise Refused("conflict", message, "Have that transaction undone, and then ask again.")
-    if fields := differences(f.rules.catalog.get(op.tool), held.terms, op.terms):
-        was = ", ".join(f"{name}={held.terms.shown.get(name)!r:.80}" for name in fields[:8])
+    if fields := differences(f.rules.catalog.get(op.tool), earlier.terms, op.terms):
+        was = ", ".join(f"{name}={earlier.terms.shown.get(name)!r:.80}" for name in fields[:8])
         raise Refused(
             "conflict",
-            f"{held.terms.business} already exists in {tx.intent!r}, with {was}.",
+            f"{earlier.terms.business} already exists in {tx.intent!r}, with {was}.",
             "Repeat those arguments to get its receipt. To change the intention, have the first one undone.",
             field=", ".join(fields),
         )
-    return held
-
-
-def _afford(f: Facts, charge: Charge, more: int) -> None:
-    left = charge.limit - f.shared.spent(charge, f.now)
-    if more > left:
-        has, needs = (f"{(Decimal(each) / UNITS).normalize():,f}" for each in (max(left, 0), charge.units))
-        message = f"The budget {charge.budget!r} has {has} left, and this needs {needs}."
-        raise Refused("limit", message, "Don't split it up. Ask an operator to raise the budget.")
+    return earlier

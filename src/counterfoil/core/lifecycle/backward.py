@@ -4,9 +4,8 @@ from counterfoil.authoring.policy import Person
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.forward import add_child
 from counterfoil.core.lifecycle.outcomes import resume
-from counterfoil.core.lifecycle.readiness import is_unsettled
 from counterfoil.core.review.cases import open_case, review
-from counterfoil.model.contract import Undo
+from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Approval, Op, Outcome, Review, Undoing
 from counterfoil.model.records import Turn
 from counterfoil.model.states import AT_REST, GONE
@@ -16,21 +15,18 @@ UNDOS_AT_ONCE = 64
 
 
 def go_back(f: Facts, turn: Turn) -> None:
-    if f.stopped or any(is_unsettled(op) for op in f.live_ops()):
+    """Last first: a step is undone only after every step that came after it, and once nothing is in doubt."""
+    if f.stopped or any(op.is_unsettled for op in f.live_ops()):
         return
     if f.final and turn.by is None:
         done = f.ops[next(iter(f.final))]
         if not done.live:
-            open_case(
-                f,
-                "no_return",
-                f"{turn.reason} Nothing was undone, since {done.name} has happened and can't be.",
-                done,
-            )
+            why = f"{turn.reason} Nothing was undone, since {done.name} has happened and can't be."
+            open_case(f, "no_return", why, done)
         return
     scope = None if turn.scope is None else set(turn.scope)
     waiting: set[str] = set()
-    """Steps that something after them still depends on."""
+    """Steps that must wait, since one after them is still to be undone."""
     for step in reversed(f.steps):
         op = f.current(step)
         due = op.state is S.COMMITTED and op.stands and op.undo and (scope is None or step in scope)
@@ -50,19 +46,15 @@ def compensate(f: Facts, op: Op) -> None:
     if op.is_read:
         f.move(op, S.COMPENSATED)
         return
-    if not op.outcome.resume_state and any(is_unsettled(each) for each in f.live_ops()):
+    if not op.outcome.resume_state and any(each.is_unsettled for each in f.live_ops()):
         return
     target = op.outcome.surplus_effects[0] if op.outcome.resume_state else None
-    tool = undo_tool(op) if target is None else f"{op.tool}.compensation"
+    tool = undo_tool(op) if target is None else part_key(op.tool, "compensation")
     person = _who_allowed(f, op)
-    undo = next_undo(op)
+    undo = op.next_undo
     if f.final and person is None:
-        review(
-            f,
-            op,
-            "partial",
-            f"{op.name} happened, but not as asked, past the point of no return: {op.outcome.failed}",
-        )
+        why = f"{op.name} happened, but not as asked, past the point of no return: {op.outcome.failed}"
+        review(f, op, "partial", why)
     elif undo is None or tool not in f.rules.catalog:
         review(f, op, "undo_failed", f"No worker has a compensation for {op.name} any more.")
     elif op.undo_by is not None and f.now >= op.undo_by:
@@ -76,11 +68,6 @@ def compensate(f: Facts, op: Op) -> None:
         f.put(op, Undoing(under_way=child.id))
 
 
-def next_undo(op: Op) -> Undo | None:
-    """A surplus effect was never confirmed, so it takes the tool's own compensation."""
-    return op.contract.undo if op.outcome.resume_state else op.undo
-
-
 def _who_allowed(f: Facts, op: Op) -> Person | None:
     if op.undoing.allowed_by:
         return Person(op.undoing.allowed_by, op.undoing.allowed_roles)
@@ -88,7 +75,7 @@ def _who_allowed(f: Facts, op: Op) -> Person | None:
 
 
 def undo_tool(op: Op) -> str:
-    return f"{op.tool}.confirm.compensation" if op.outcome.captured else f"{op.tool}.compensation"
+    return part_key(part_key(op.tool, "confirm") if op.outcome.captured else op.tool, "compensation")
 
 
 def undo_ended(f: Facts, undo: Op, op: Op) -> bool:
@@ -97,33 +84,21 @@ def undo_ended(f: Facts, undo: Op, op: Op) -> bool:
     if not awaited and op.state not in AT_REST:
         return False
     op = f.put(op, Undoing(under_way=None))
+    surplus, target = op.outcome.surplus_effects, undo.undoing.target
     if undo.state is S.CLOSED:
         if awaited:
-            op = f.move(op, S.MANUAL_REVIEW, f"{undo.name} was closed by a person")
+            f.move(op, S.MANUAL_REVIEW, f"{undo.name} was closed by a person")
             # Any other surplus effect was no part of what they accepted, and gets a case of its own.
-            others = op.outcome.surplus_effects[1:] if undo.undoing.target else op.outcome.surplus_effects
-            f.move(
-                op,
-                S.CLOSED,
-                "",
-                Outcome(surplus_effects=others, resume_state=None),
-                Review(blocked=undo.review.blocked),
-            )
-    elif undo.undoing.target:
+            others = Outcome(surplus_effects=surplus[1:] if target else surplus, resume_state=None)
+            f.move(op, S.CLOSED, others, Review(blocked=undo.review.blocked))
+    elif target:
         if awaited and undo.state is S.COMMITTED:
-            f.put(op, Outcome(surplus_effects=op.outcome.surplus_effects[1:]))
+            f.put(op, Outcome(surplus_effects=surplus[1:]))
         elif awaited:
             review(f, op, "undo_failed", f"{undo.name} failed: {undo.outcome.reason}")
         else:
-            f.put(
-                op,
-                Outcome(
-                    surplus_effects=op.outcome.surplus_effects
-                    if undo.state is S.COMMITTED
-                    else (*op.outcome.surplus_effects, undo.undoing.target)
-                ),
-                Review(blocked=None),
-            )
+            left = surplus if undo.state is S.COMMITTED else (*surplus, target)
+            f.put(op, Outcome(surplus_effects=left), Review(blocked=None))
     elif undo.state is S.COMMITTED:
         if op.state is S.CLOSED:
             op = f.move(op, S.MANUAL_REVIEW, f"{undo.name} happened after all", Review(blocked=None))
@@ -132,15 +107,10 @@ def undo_ended(f: Facts, undo: Op, op: Op) -> bool:
     elif op.state is S.CLOSED:
         f.put(op, Review(blocked=None))
     elif awaited or op.state is S.COMPENSATED:
-        hint = ". It has no reference: give the provider's result with `retry`." * (
-            op.outcome.reference is None
-        )
-        review(
-            f,
-            op,
-            "undo_failed",
-            f"{undo.name} failed, so {op.name} still stands: {undo.outcome.reason}{hint}",
-        )
+        why = f"{undo.name} failed, so {op.name} still stands: {undo.outcome.reason}"
+        if op.outcome.reference is None:
+            why += ". It has no reference: give the provider's result with `retry`."
+        review(f, op, "undo_failed", why)
     return True
 
 

@@ -3,6 +3,7 @@
 from counterfoil.core.facts import STOPPING, Facts
 from counterfoil.core.review.cases import close_case, open_case
 from counterfoil.core.review.gates import close_gate
+from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Approval, Op
 from counterfoil.model.records import CaseKind, Decision, GateRecord, Turn
 from counterfoil.model.states import UNSENT, State
@@ -30,6 +31,13 @@ def deny(f: Facts, gate: GateRecord, decision: Decision) -> None:
     for each in gate.ops:
         f.put(f.ops[each], Approval(denial=why))
     turn_back(f, why)
+
+
+def cancel(f: Facts, by: str | None) -> None:
+    if not f.tx.forward and f.tx.turn is None:
+        message = f"{f.tx.intent!r} is {f.tx.status} already."
+        raise Refused("prohibited", message, "To reverse a finished transaction, undo it.")
+    turn_back(f, f"Cancelled by {by}." if by else "Cancelled.")
 
 
 def turn_back(f: Facts, why: str) -> None:

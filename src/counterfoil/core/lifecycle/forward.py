@@ -6,6 +6,7 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.direction import fail
 from counterfoil.core.review.cases import open_case
 from counterfoil.model import limits
+from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Binding, Op, Outcome, Part, Place, Role
 from counterfoil.model.records import Terms
 from counterfoil.model.states import GONE
@@ -13,11 +14,11 @@ from counterfoil.model.states import State as S
 
 
 def go_forward(f: Facts, agenda: Agenda) -> None:
-    for step in list(f.stirred):
+    for step in list(f.steps_to_revisit):
         if not f.tx.forward or f.stopped:
             return
-        if _stir(f, f.current(step)):
-            del f.stirred[step]
+        if _revisit(f, f.current(step)):
+            del f.steps_to_revisit[step]
     for hold in [f.ops[each] for each in f.holds]:
         if f.tx.forward and not f.stopped and _lapsed(f, hold, agenda):
             open_case(f, "hold_lapsed", f"The hold made by {hold.name} lapsed before it was confirmed.", hold)
@@ -26,17 +27,17 @@ def go_forward(f: Facts, agenda: Agenda) -> None:
 
 
 def holds_before(f: Facts, irreversible: Op) -> list[Op]:
-    """Those to confirm before it is sent. A later call's hold was never on its gate."""
+    """Those to confirm before it is sent. A later call's hold is left out: its approver never saw that."""
     holds = map(f.ops.__getitem__, f.holds)
     return [hold for hold in holds if f.tx.plan_hash is not None or hold.seq < irreversible.seq]
 
 
 def confirm_next(f: Facts) -> None:
-    """One at a time, so that a refusal finds as few confirmed as can be."""
+    """One at a time, so that if one is refused, as few as possible have been confirmed."""
     if f.holds and not any(op.role == "confirm" for op in f.live_ops()):
         hold = min((f.ops[each] for each in f.holds), key=lambda op: op.seq)
-        if f"{hold.tool}.confirm" in f.rules.catalog:
-            add_child(f, hold, "confirm", f"{hold.tool}.confirm")
+        if (tool := part_key(hold.tool, "confirm")) in f.rules.catalog:
+            add_child(f, hold, "confirm", tool)
         else:
             open_case(f, "confirm_failed", f"No worker has the confirm of {hold.name} any more.", hold)
 
@@ -47,12 +48,8 @@ def confirm_ended(f: Facts, confirm: Op, hold: Op) -> None:
     elif confirm.state in GONE:
         f.put(hold, Outcome(captured=False))
         if f.tx.forward:
-            fail(
-                f,
-                confirm,
-                f"{confirm.name} of step {hold.step!r} failed: {confirm.outcome.reason}.",
-                "confirm_failed",
-            )
+            why = f"{confirm.name} of step {hold.step!r} failed: {confirm.outcome.reason}."
+            fail(f, confirm, why, "confirm_failed")
 
 
 def add_child(f: Facts, parent: Op, role: Role, tool: str, *parts: Part) -> Op:
@@ -64,24 +61,17 @@ def add_child(f: Facts, parent: Op, role: Role, tool: str, *parts: Part) -> Op:
 
 def try_again(f: Facts, failed: Op) -> None:
     """A person's `retry` of a step: a new operation, with a new key and its own approval."""
-    for way in [f.ops[each] for each in f.steps[failed.step]]:
-        f.put(way, Place(progress="superseded" if way.started else "skipped"))
-        if way.state is S.PREPARED:
-            f.move(way, S.REJECTED, "not needed")
-    way_number = len(f.steps[failed.step])
-    f.add(
-        failed.tool,
-        failed.terms,
-        failed.step,
-        Place(after=failed.place.after, alternate=way_number, request="retry"),
-        agent=failed.agent,
-    )
+    for op in f.alternates(failed.step):
+        f.put(op, op.place.replaced)
+        if op.state is S.PREPARED:
+            f.move(op, S.REJECTED, "not needed")
+    place = Place(after=failed.place.after, alternate=len(f.steps[failed.step]), request="retry")
+    f.add(failed.tool, failed.terms, failed.step, place, agent=failed.agent)
 
 
-def _stir(f: Facts, op: Op) -> bool:
+def _revisit(f: Facts, op: Op) -> bool:
     """Returns whether the step can be left alone until something changes."""
-    ways = [f.ops[each] for each in f.steps[op.step]]
-    unused = [way for way in ways if way.place.alternate > op.place.alternate and way.state is S.PREPARED]
+    unused = f.unused_after(op)
     if op.state is S.PREPARED and not op.started:
         if any(before in f.unfinished for before in op.place.after):
             return True
@@ -89,15 +79,15 @@ def _stir(f: Facts, op: Op) -> bool:
             return False
         f.put(op, Place(progress="started"))
     elif op.state is S.COMMITTED:
-        for way in unused:
-            f.move(way, S.REJECTED, "not needed")
+        for other in unused:
+            f.move(other, S.REJECTED, "not needed")
     elif op.state is S.REJECTED and unused and not _may_be_done_elsewhere(op):
-        f.put(op, Place(progress="superseded" if op.started else "skipped"))
+        f.put(op, op.place.replaced)
         f.put(unused[0], Place(progress="started"))
         f.note("alternate", f"{unused[0].name}, since {op.name} didn't happen", unused[0])
     elif f.tx.sealed and not op.place.excuse:
-        spoilt = op.state is S.COMPENSATING and op.outcome.failed and not f.final
-        if spoilt or op.state in GONE:
+        went_wrong = op.state is S.COMPENSATING and op.outcome.failed and not f.final
+        if went_wrong or op.state in GONE:
             why = (op.outcome.failed or op.outcome.reason).rstrip(".")
             fail(f, op, f"Step {op.step!r} ({op.name}) failed: {why}.")
             return False

@@ -15,6 +15,20 @@ from counterfoil.model.states import GONE, State
 from counterfoil.model.values import clean
 
 
+def begin(f: Facts, agent: str, expires: float, tools: tuple[str, ...] | None) -> None:
+    if f.stored_tx is None:
+        f.update(expires_at=f.now + expires)
+        f.note("begun", f"by {agent}")
+    elif f.tx.plan_hash is not None:
+        message = f"The intent {f.tx.intent!r} is taken by a plan. It is {f.tx.status}."
+        raise Refused(
+            "conflict", message, "Get that transaction's report, or use a new intent.", field="intent"
+        )
+    # Joining can narrow its tools, and never widen them.
+    elif tools is not None and f.tx.forward and (narrower := (*filter(f.tx.lists, tools),)) != f.tx.tools:
+        f.update(tools=narrower)
+
+
 def made_by(f: Facts, request: str) -> Op | None:
     """The same request, delivered again, is the same step."""
     return next((op for op in f.ops.values() if op.place.request == request), None)
@@ -22,7 +36,7 @@ def made_by(f: Facts, request: str) -> Op | None:
 
 def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> tuple[Op, bool]:
     """The operation that answers a call, and whether it was there before."""
-    own = [f.ops[ways[0]] for ways in f.steps.values()]
+    own = [f.ops[each[0]] for each in f.steps.values()]
     _check_open(f)
     adding = f.tx.forward and not f.tx.sealed
     failed = []
@@ -63,7 +77,7 @@ def require_listed(f: Facts, tool: str) -> None:
         raise Refused("not_allowed", f"This transaction may not use {tool}.", remedy, field="tool")
 
 
-def untold(f: Facts) -> list[Op]:
+def unseen_failures(f: Facts) -> list[Op]:
     """Calls whose failure the agent hasn't been shown, and so can't have chosen to go on past."""
     if f.tx.sealed or not f.tx.forward:
         return []
@@ -75,12 +89,13 @@ def untold(f: Facts) -> list[Op]:
     ]
 
 
-def news_for(f: Facts, reader: str | None, only: str | None = None) -> list[Op]:
-    """The failures that count as seen once `reader` is shown the report, or the receipt of `only`."""
-    return [op for op in untold(f) if only in (None, op.id)] if reader == f.tx.agent else []
+def failures_shown(f: Facts, reader: str | None, only: str | None = None) -> list[Op]:
+    """Those that count as seen once `reader` is given the report, or the receipt of `only`."""
+    return [op for op in unseen_failures(f) if only in (None, op.id)] if reader == f.tx.agent else []
 
 
 def excuse(f: Facts, ops: Iterable[Op]) -> None:
+    """If a call failed and the agent never saw that, `commit` undoes the transaction. These it has seen."""
     # A commit may have come since they were read, and what it accepted is final.
     for op in ops if not f.tx.sealed else ():
         if op.id in f.ops and not f.ops[op.id].place.excuse:
@@ -94,7 +109,7 @@ def commit(f: Facts, agent: str, despite: Sequence[str] | None = None) -> None:
         if despite is not None:
             _accept_only(f, despite)
         f.update(sealed=True)
-        f.stirred.update(f.unfinished)
+        f.steps_to_revisit.update(f.unfinished)
         f.note("commit", f"by {agent}")
 
 
@@ -122,7 +137,7 @@ def take_over(f: Facts, agent: str) -> None:
 
 
 def _accept_only(f: Facts, despite: Sequence[str]) -> None:
-    """Whatever anyone has read. A failure needs no naming if the same call was made again after it."""
+    """Accept just the failures that are named, and those whose call was made again, whatever was shown."""
     if (unknown := next((each for each in despite if each not in f.steps), None)) is not None:
         remedy = f"Name the steps as their receipts do: {', '.join(list(f.steps)[-40:]) or 'there are none'}."
         raise Refused("invalid_args", f"There is no step {clean(unknown, 64)!r}.", remedy, field="despite")

@@ -9,7 +9,7 @@ from counterfoil.model.records import Effect, Finding, Terms
 from counterfoil.model.states import AT_REST, GONE
 from counterfoil.model.states import State as S
 
-MOST_HELD = 16
+MOST_PUT_ASIDE = 16
 MOST_EFFECTS = 64
 # When absence is checked again, in multiples of the time that it took to become proof.
 RECHECKS = (1, 6, 60)
@@ -18,48 +18,35 @@ RECHECKS = (1, 6, 60)
 def happened(f: Facts, op: Op, finding: Finding) -> Op:
     op = leave_review(f, op, "executed", f"shown by {finding.source}")
     reference = finding.effect.reference or (op.outcome.reference if op.doubt.pending else None)
-    result = finding.effect.result
-    op = f.move(
-        op,
-        S.CONFIRMED,
-        "",
-        Outcome(
-            result={"id": reference}
-            if result is None and reference and finding.source != "response"
-            else result,
-            reference=reference,
-            seen=(*op.outcome.seen, reference or ""),
-            confirmed_at=f.now,
-            method=finding.source,
-            failed=(finding.reason or "partly executed") if finding.outcome == "partial" else None,
-            reason=finding.reason,
-            result_problem=finding.reason if finding.outcome == "executed" else "",
-            given_by=finding.person if result is not None else None,
-        ),
-        Doubt(attempts=(), pending=False),
-        terms=_hiding(f, op, finding.effect),
+    result, is_whole = finding.effect.result, finding.outcome == "executed"
+    outcome = Outcome(
+        result={"id": reference} if result is None and reference and finding.source != "response" else result,
+        reference=reference,
+        seen=(*op.outcome.seen, reference or ""),
+        confirmed_at=f.now,
+        method=finding.source,
+        failed=(finding.reason or "partly executed") if finding.outcome == "partial" else None,
+        reason=finding.reason,
+        result_problem=finding.reason if is_whole else "",
+        given_by=finding.person if result is not None else None,
     )
-    return verify(f, op)
+    terms = _hiding(f, op, finding.effect)
+    return verify(f, f.move(op, S.CONFIRMED, outcome, Doubt(attempts=(), pending=False), terms=terms))
 
 
 def verify(f: Facts, op: Op) -> Op:
-    """From CONFIRMED, onwards."""
+    """Commit a CONFIRMED operation, unless it has a postcondition to wait for."""
     contract = f.contract(op)
-    op = f.move(
-        op,
-        S.COMMITTING,
-        "",
-        Doubt(resolve_by=f.now + contract.resolve_within),
-        Attempts(not_before=0.0, hook_failures=0),
-    )
+    f.put(op, Attempts(not_before=0.0, hook_failures=0))
+    op = f.move(op, S.COMMITTING, Doubt(resolve_by=f.now + contract.resolve_within))
     if op.outcome.failed:
-        return spoil(f, op, op.outcome.failed)
+        return happened_wrongly(f, op, op.outcome.failed)
     if op.outcome.verified or not contract.postcondition:
-        return f.move(op, S.COMMITTED, "", Doubt(resolve_by=None))
+        return f.move(op, S.COMMITTED, Doubt(resolve_by=None))
     return op
 
 
-def spoil(f: Facts, op: Op, why: str) -> Op:
+def happened_wrongly(f: Facts, op: Op, why: str) -> Op:
     """It happened, but not as asked."""
     op = f.put(op, Outcome(failed=why), Doubt(resolve_by=None))
     if op.role == "step" and (op.undo or op.is_read):
@@ -72,13 +59,8 @@ def did_not_happen(f: Facts, op: Op, source: str, why: str, *, final: bool = Fal
     final = final or op.doubt.refused or op.doubt.pending or op.state is S.CLOSED
     op = leave_review(f, op, "not_executed", f"shown by {source}")
     again = f.now + recheck_wait(f, op, 0) if f.contract(op).has_lookup else None
-    return f.move(
-        op,
-        S.REJECTED if final else S.NOT_EXECUTED,
-        why,
-        Outcome(method=source),
-        Doubt(attempts=(), pending=False, resolve_by=None, recheck_at=again, rechecks=0),
-    )
+    settled = Doubt(attempts=(), pending=False, resolve_by=None, recheck_at=again, rechecks=0)
+    return f.move(op, S.REJECTED if final else S.NOT_EXECUTED, why, Outcome(method=source), settled)
 
 
 def recheck_wait(f: Facts, op: Op, done: int) -> float:
@@ -89,19 +71,14 @@ def refuse(f: Facts, op: Op, refused: Refused) -> Op:
     return f.move(op, S.REJECTED, refused.message, Outcome(refusal=refused._at(op.step).refusal))
 
 
-def stall(f: Facts, op: Op, why: str) -> Op:
-    """A hook that must run before the first send has failed."""
-    if op.attempts.hook_failures + 1 >= f.contract(op).attempts:
+def hook_failed(f: Facts, op: Op, why: str) -> Op:
+    """The hook that it waits for has failed. One that must run before a send gets only so many tries."""
+    failures = op.attempts.hook_failures + 1
+    if op.state is not S.COMMITTING and failures >= f.contract(op).attempts:
         return f.move(op, S.REJECTED, why)
     f.note("hook_failed", why, op)
-    return f.put(
-        op,
-        Attempts(
-            hook_failures=op.attempts.hook_failures + 1,
-            not_before=f.now + backoff(op.attempts.hook_failures + 1),
-        ),
-        Outcome(reason=why),
-    )
+    again = Attempts(hook_failures=failures, not_before=f.now + backoff(failures))
+    return f.put(op, again, Outcome(reason=why))
 
 
 def is_known(op: Op, finding: Finding) -> bool:
@@ -111,27 +88,26 @@ def is_known(op: Op, finding: Finding) -> bool:
     return reference in op.outcome.seen or ("" in op.outcome.seen and not finding.another)
 
 
-def saw(f: Facts, op: Op, finding: Finding) -> Op:
+def apply_effect(f: Facts, op: Op, finding: Finding) -> Op:
     """Something other than the awaited answer shows an effect under the operation's key."""
     effect = finding.effect
     if op.is_read or len(op.outcome.seen) >= MOST_EFFECTS:
         return op
     if is_known(op, finding):
         if effect.reference and effect.reference not in op.outcome.seen:
-            place = op.outcome.seen.index("")
-            op = f.put(
-                op, Outcome(seen=(*op.outcome.seen[:place], effect.reference, *op.outcome.seen[place + 1 :]))
-            )
-        return learn(f, op, finding) if op.outcome.confirmed_at is not None else op
+            seen = [*op.outcome.seen]
+            seen[seen.index("")] = effect.reference
+            op = f.put(op, Outcome(seen=tuple(seen)))
+        return fill_in(f, op, finding) if op.outcome.confirmed_at is not None else op
     # Whoever chose to undo the surplus wasn't shown this one, so it waits for a case of its own.
     if op.state in (S.PREPARED, S.DISPATCHED) or (op.state is S.COMPENSATING and op.outcome.resume_state):
-        return hold(f, op, finding)
+        return put_aside(f, op, finding)
     if op.in_doubt or op.state is S.NOT_EXECUTED:
         return happened(f, op, finding)
-    return stray(f, op, effect)
+    return add_surplus(f, op, effect)
 
 
-def learn(f: Facts, op: Op, finding: Finding) -> Op:
+def fill_in(f: Facts, op: Op, finding: Finding) -> Op:
     """Fill in the reference or the result of an effect that was confirmed without them."""
     effect, old = finding.effect, op.outcome
     reference = old.reference
@@ -164,68 +140,55 @@ def adopt_surplus(f: Facts, op: Op) -> Op:
     own, *others = op.outcome.surplus_effects
     seen = tuple(each for each in op.outcome.seen if each != op.outcome.reference)
     result = {"id": own.reference} if own.result is None else own.result
-    op = f.put(
-        op, Outcome(reference=own.reference, result=result, result_problem="", given_by=None, seen=seen)
-    )
+    adopted = Outcome(reference=own.reference, result=result, result_problem="", given_by=None, seen=seen)
+    op = f.put(op, adopted)
     return f.put(resume(f, op), Outcome(surplus_effects=tuple(others)))
 
 
 def _hiding(f: Facts, op: Op, effect: Effect) -> Terms:
-    """What evidence or a person gives has not been through the tool's return type."""
+    """Secrets in what evidence or a person gives are found by name, since it wasn't validated."""
     handler = f.rules.catalog.get(op.tool)
     named = handler.signature.returns.secrets_by_name(effect.result) if handler and not effect.secrets else ()
     return op.terms.hiding([*effect.secrets, *named])
 
 
-def stray(f: Facts, op: Op, effect: Effect) -> Op:
+def add_surplus(f: Facts, op: Op, effect: Effect) -> Op:
     op = f.put(op, terms=_hiding(f, op, effect))
     f.note("stray_effect", effect.reference or "", op)
     if op.outcome.resume_state and op.review.case in f.open_cases:
         op = reopen(f, op, f"Since then, {effect.reference or 'one with no reference'} has turned up too.")
-    return f.put(
-        op,
-        Outcome(
-            seen=(*op.outcome.seen, effect.reference or ""),
-            surplus_effects=(*op.outcome.surplus_effects, effect),
-        ),
-    )
+    seen, surplus = op.outcome.seen, op.outcome.surplus_effects
+    return f.put(op, Outcome(seen=(*seen, effect.reference or ""), surplus_effects=(*surplus, effect)))
 
 
-def hold(f: Facts, op: Op, finding: Finding) -> Op:
-    # Past the bound there is still room for the first of each outcome, so that repeats crowd no news out.
-    full = len(op.outcome.unapplied) >= MOST_HELD and any(
-        each.outcome == finding.outcome for each in op.outcome.unapplied
-    )
-    if full or any(each.but(filed_at=finding.filed_at) == finding for each in op.outcome.unapplied):
+def put_aside(f: Facts, op: Op, finding: Finding) -> Op:
+    # Even at the limit, the first finding of each outcome is kept, so that repeats can't crowd it out.
+    aside = op.outcome.unapplied
+    full = len(aside) >= MOST_PUT_ASIDE and any(each.outcome == finding.outcome for each in aside)
+    if full or any(each.but(filed_at=finding.filed_at) == finding for each in aside):
         return op
-    return f.put(op, Outcome(unapplied=(*op.outcome.unapplied, finding)))
+    return f.put(op, Outcome(unapplied=(*aside, finding)))
 
 
-def review_strays(f: Facts, op: Op) -> Op:
+def review_surplus(f: Facts, op: Op) -> Op:
     """Open the case, once the operation has nothing else under way."""
     if not op.outcome.surplus_effects or not (op.state in AT_REST or op.state is S.COMMITTING):
         return op
     names = ", ".join(effect.reference or "one with no reference" for effect in op.outcome.surplus_effects)
     op = f.put(op, Outcome(resume_state=op.state))
-    if op.outcome.resume_state in GONE:
-        return review(
-            f, op, "late_effect", f"{op.name} was {op.state.lower()}, but an effect turned up: {names}."
-        )
-    if (by := op.outcome.given_by) and (own := op.outcome.reference):
-        doubt = f"{by} gave {own} as the id of {op.name}, but the provider shows {names}."
-        return review(
-            f, op, "duplicate", f"{doubt} If that was a slip, choose `executed`. If not, it happened twice."
-        )
-    return review(
-        f,
-        op,
-        "duplicate",
-        f"{op.name} took effect more than once: {op.outcome.reference or 'its own'}, and also {names}.",
-    )
+    by, own = op.outcome.given_by, op.outcome.reference
+    if op.state in GONE:
+        summary = f"{op.name} was {op.state.lower()}, but an effect turned up: {names}."
+    elif by and own:
+        summary = f"{by} gave {own} as the id of {op.name}, but the provider shows {names}. "
+        summary += "If that was a slip, choose `executed`. If not, it happened twice."
+    else:
+        summary = f"{op.name} took effect more than once: {own or 'its own'}, and also {names}."
+    return review(f, op, "late_effect" if op.state in GONE else "duplicate", summary)
 
 
 def resume(f: Facts, op: Op) -> Op:
-    """The strays are gone."""
+    """Go back to where it was, now that its surplus effects are dealt with."""
     back_to = op.outcome.resume_state
     op = f.put(op, Outcome(surplus_effects=(), resume_state=None))
     if back_to in GONE:

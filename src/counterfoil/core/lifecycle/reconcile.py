@@ -4,18 +4,21 @@ from collections.abc import Sequence
 
 from counterfoil.core.agenda import Agenda, backoff
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle.attempts import is_pending, may_resend, resend_at
+from counterfoil.core.lifecycle.attempts import mark_pending
 from counterfoil.core.lifecycle.outcomes import (
     MOST_EFFECTS,
     RECHECKS,
+    apply_effect,
     did_not_happen,
-    hold,
+    happened_wrongly,
+    hook_failed,
     is_known,
+    put_aside,
     recheck_wait,
-    saw,
-    spoil,
 )
+from counterfoil.core.lifecycle.readiness import ask_for_send
 from counterfoil.core.review.cases import lands_until, review
+from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Attempts, Doubt, Op, Outcome, Undoing
 from counterfoil.model.records import Finding
 from counterfoil.model.states import GONE, UNSENT
@@ -35,42 +38,33 @@ def reconcile(f: Facts, op: Op, agenda: Agenda) -> None:
             state = "is still pending at the provider" if op.doubt.pending else "may or may not have happened"
             review(f, op, "unknown", f"{op.name} {state}. Last heard: {op.outcome.reason or 'nothing'}")
             return
-        if may_resend(f, op) and agenda.reached(resend_at(f, op), f"Send {op.step} again under its key"):
-            agenda.do("send", op.id, op.attempts.count + 1)
+        ask_for_send(f, op, agenda)
     if contract.has_lookup and agenda.reached(op.doubt.look_at, f"Look for {op.step} again"):
         agenda.do("lookup", op.id, op.doubt.looks)
 
 
-def looked(f: Facts, op: Op, began: float, attempt: int, found: Sequence[Finding]) -> Op:
+def apply_lookup(f: Facts, op: Op, began: float, attempt: int, found: Sequence[Finding]) -> Op:
     """`found` has one finding for each effect, or one for what the lookup raised, or none."""
     op = f.put(op, Doubt(looks=op.doubt.looks + 1))
-    if found and found[0].outcome in ("executed", "partial"):
-        return _saw_all(f, op, found)
+    if found and found[0].shows_effect:
+        return _apply_effects(f, op, found)
     if not op.in_doubt or op.attempts.count != attempt:
         return op
     finding = found[0] if found else None
     outcome = finding.outcome if finding else "absent"
     settled = f.contract(op).lag is not None and began >= lands_until(f, op)
-    # Until the last attempt must have shown, a refusal may be that of an earlier one.
+    # After a resend, a refusal may be an earlier attempt's, until the last one has had time to show.
     alone = attempt == 1 or (op.doubt.pending and not op.doubt.ever)
-    proof = (finding is None and settled and not op.doubt.pending) or (
-        outcome == "rejected" and (settled or alone)
-    )
+    proof = (outcome == "rejected" and (settled or alone)) if finding else settled and not op.doubt.pending
     last = op.outcome.evidence[-1] if op.outcome.evidence else None
     if proof or last is None or (last.source, last.outcome) != ("lookup", outcome):
-        op = f.prove(op, "lookup", outcome, detail=finding.reason if finding else None)
+        op = f.add_evidence(op, "lookup", outcome, detail=finding.reason if finding else None)
         f.note("lookup", f"{outcome}: {finding.reason}" if finding else "nothing found", op)
     if proof:
-        why = (
-            finding.reason
-            if finding
-            else op.outcome.reason
-            if op.doubt.refused
-            else "the lookup shows that it didn't happen"
-        )
-        return did_not_happen(f, op, "lookup", why, final=finding is not None)
+        why = op.outcome.reason if op.doubt.refused else "the lookup shows that it didn't happen"
+        return did_not_happen(f, op, "lookup", finding.reason if finding else why, final=finding is not None)
     if finding and outcome == "pending":
-        op = is_pending(f, op, finding)
+        op = mark_pending(f, op, finding)
     slowest = SLOWEST_LOOK if op.state is S.RECONCILING and not op.doubt.pending else SLOWEST_LOOK_IN_REVIEW
     look_at = f.now + min(max((f.now - (op.attempts.sent_at or f.now)) / 2, QUICKEST_LOOK), slowest)
     if f.contract(op).lag is not None and not settled:
@@ -78,48 +72,49 @@ def looked(f: Facts, op: Op, began: float, attempt: int, found: Sequence[Finding
     return f.put(op, Doubt(look_at=look_at))
 
 
-def rechecked(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
+def apply_second_look(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
     """The second look, which follows a verdict of absence."""
-    effects = [each for each in found if each.outcome in ("executed", "partial")]
+    effects = [each for each in found if each.shows_effect]
     if op.doubt.recheck_at is None or op.doubt.recheck_at > f.now:
         # The same look, run twice. It mustn't use up a later one.
-        return _saw_all(f, op, effects) if effects else op
+        return _apply_effects(f, op, effects) if effects else op
     if found and found[0].outcome in ("unknown", "pending"):
         failures = op.attempts.hook_failures + 1
         f.note("second_look", f"failed: {found[0].reason}", op)
-        again = (
-            f.now + backoff(failures, recheck_wait(f, op, 0), 86400)
-            if failures < MOST_FAILED_RECHECKS
-            else None
-        )
+        wait = backoff(failures, recheck_wait(f, op, 0), 86400)
+        again = f.now + wait if failures < MOST_FAILED_RECHECKS else None
         return f.put(op, Doubt(recheck_at=again), Attempts(hook_failures=failures))
     f.note("second_look", f"{len(effects)} found", op)
     done = op.doubt.rechecks + 1
-    op = f.put(
-        op,
-        Doubt(rechecks=done, recheck_at=f.now + recheck_wait(f, op, done) if done < len(RECHECKS) else None),
-    )
-    return _saw_all(f, op, effects) if effects else op
+    again = f.now + recheck_wait(f, op, done) if done < len(RECHECKS) else None
+    op = f.put(op, Doubt(rechecks=done, recheck_at=again))
+    return _apply_effects(f, op, effects) if effects else op
 
 
-def heard(f: Facts, op: Op, finding: Finding) -> Op:
-    """Evidence from outside."""
-    op = f.prove(op, finding.source, finding.outcome, finding.effect.reference, finding.reason)
+def subject_of(carriers: Sequence[tuple[str, str, str]], reversal: bool = False) -> tuple[str, str] | None:
+    """Evidence is about the (transaction, operation, tool) with its key or reference, if only one has."""
+    if reversal and len(carriers) == 2:
+        # A hold and its confirm may share a reference. They are one effect, and its case is the step's.
+        confirms = {(tx, part_key(tool, "confirm")) for tx, _, tool in carriers}
+        carriers = [(tx, op, tool) for tx, op, tool in carriers if (tx, tool) not in confirms]
+    return carriers[0][:2] if len(carriers) == 1 else None
+
+
+def apply_evidence(f: Facts, op: Op, finding: Finding) -> Op:
+    op = f.add_evidence(op, finding.source, finding.outcome, finding.effect.reference, finding.reason)
     f.note("evidence", f"{finding.outcome}, from {finding.source}", op)
     # What was said before the first send can't be a refusal of it.
-    return (
-        op
-        if op.is_read or (op.attempts.count == 0 and finding.outcome != "executed")
-        else apply(f, op, finding)
-    )
+    if op.is_read or (op.attempts.count == 0 and finding.outcome != "executed"):
+        return op
+    return _apply(f, op, finding)
 
 
-def apply(f: Facts, op: Op, finding: Finding) -> Op:
-    if finding.outcome in ("executed", "partial"):
-        return saw(f, op, finding)
+def _apply(f: Facts, op: Op, finding: Finding) -> Op:
+    if finding.shows_effect:
+        return apply_effect(f, op, finding)
     reference = finding.effect.reference
     if _is_occupied(f, op):
-        return hold(f, op, finding)
+        return put_aside(f, op, finding)
     if finding.outcome == "rejected":
         named = reference is not None and reference == op.outcome.reference
         if op.in_doubt:
@@ -132,45 +127,44 @@ def apply(f: Facts, op: Op, finding: Finding) -> Op:
             return op
     elif op.in_doubt or op.state is S.NOT_EXECUTED:
         # To be reversed, it must have happened. The evidence of that may simply be slower.
-        op = saw(f, op, finding.but(outcome="executed"))
-    if op.state not in (S.COMMITTED, S.COMMITTING, S.COMPENSATING) or (
-        reference and op.outcome.reference and reference != op.outcome.reference
-    ):
+        op = apply_effect(f, op, finding.but(outcome="executed"))
+    of_another = reference and op.outcome.reference and reference != op.outcome.reference
+    if of_another or op.state not in (S.COMMITTED, S.COMMITTING, S.COMPENSATING):
         return op
     why = f"{finding.source} says that {op.name} was {finding.outcome} after it had been confirmed."
     if op.undoing.under_way:
         # A refund on top of a chargeback would return the money twice.
         f.move(f.ops[op.undoing.under_way], S.REJECTED, f"not sent: {why}", Outcome(reported=S.REJECTED))
         op = f.put(op, Undoing(under_way=None))
-    op = review(f, op, "reversed", why) if op.role != "undo" else f.move(op, S.MANUAL_REVIEW, why)
+    if op.role != "undo":
+        return review(f, op, "reversed", why)
     # A compensation that came to nothing is its step's case, where it can be tried again.
-    return f.move(op, S.REJECTED, why) if op.role == "undo" else op
+    return f.move(f.move(op, S.MANUAL_REVIEW, why), S.REJECTED, why)
 
 
-def apply_held(f: Facts, op: Op) -> bool:
-    """Take up the findings that were held, once the operation can. Returns whether it did."""
+def apply_put_aside(f: Facts, op: Op) -> bool:
+    """Apply the findings that were put aside, once the operation can. Returns whether it did."""
     if not op.outcome.unapplied or op.state is S.PREPARED or _is_occupied(f, op):
         return False
-    held = op.outcome.unapplied
+    findings = op.outcome.unapplied
     op = f.put(op, Outcome(unapplied=()))
-    for finding in held:
-        if op.state not in GONE or finding.outcome in ("executed", "partial"):
-            op = apply(f, op, finding)
+    for finding in findings:
+        if op.state not in GONE or finding.shows_effect:
+            op = _apply(f, op, finding)
     return True
 
 
 def _is_occupied(f: Facts, op: Op) -> bool:
     """Whether something is under way for it whose outcome must be known first."""
     if op.state is S.COMPENSATING:
-        return op.outcome.resume_state is not None or (
-            op.undoing.under_way is not None and f.ops[op.undoing.under_way].state not in UNSENT
-        )
+        undo = f.ops.get(op.undoing.under_way or "")
+        return op.outcome.resume_state is not None or (undo is not None and undo.state not in UNSENT)
     return op.state is S.DISPATCHED or (op.state is S.MANUAL_REVIEW and not op.in_doubt)
 
 
 def await_postcondition(f: Facts, op: Op, agenda: Agenda) -> None:
     if not f.contract(op).postcondition:
-        f.move(op, S.COMMITTED, "", Doubt(resolve_by=None))
+        f.move(op, S.COMMITTED, Doubt(resolve_by=None))
     elif agenda.reached(op.doubt.resolve_by or 0, f"Ask a person to check {op.step}"):
         review(
             f, op, "unverified", f"{op.name} happened, but couldn't be checked in time. {op.outcome.reason}"
@@ -179,39 +173,28 @@ def await_postcondition(f: Facts, op: Op, agenda: Agenda) -> None:
         agenda.do("verify", op.id, op.attempts.hook_failures)
 
 
-def checked(f: Facts, op: Op, finding: Finding) -> Op:
+def apply_postcondition(f: Facts, op: Op, finding: Finding) -> Op:
     if op.state is not S.COMMITTING:
         return op
     if finding.outcome == "executed":
-        op = f.prove(op, "postcondition", "holds", detail=finding.effect.result)
-        return f.move(op, S.COMMITTED, "", Outcome(verified=True, reason=""), Doubt(resolve_by=None))
+        op = f.add_evidence(op, "postcondition", "holds", detail=finding.effect.result)
+        return f.move(op, S.COMMITTED, Outcome(verified=True, reason=""), Doubt(resolve_by=None))
     if finding.outcome == "rejected":
-        return spoil(f, f.prove(op, "postcondition", "fails", detail=finding.reason), finding.reason)
-    why = f"its postcondition couldn't be checked: {finding.reason}"
-    f.note("hook_failed", why, op)
-    return f.put(
-        op,
-        Attempts(
-            hook_failures=op.attempts.hook_failures + 1,
-            not_before=f.now + backoff(op.attempts.hook_failures + 1),
-        ),
-        Outcome(reason=why),
-    )
+        return happened_wrongly(
+            f, f.add_evidence(op, "postcondition", "fails", detail=finding.reason), finding.reason
+        )
+    return hook_failed(f, op, f"its postcondition couldn't be checked: {finding.reason}")
 
 
-def _saw_all(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
-    # The effect that the operation already calls its own goes first, so that the others are the strays.
-    ordered = sorted(
-        found, key=lambda each: op.outcome.reference is None or each.effect.reference != op.outcome.reference
-    )
+def _apply_effects(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
+    # The effect that it already has as its own goes first, so that the others count as surplus.
+    own = op.outcome.reference
+    ordered = sorted(found, key=lambda each: own is None or each.effect.reference != own)
     for place, finding in enumerate(ordered):
         finding = finding.but(another=place >= max(len(op.outcome.seen), 1))
-        if (
-            not is_known(op, finding)
-            and finding not in op.outcome.unapplied
-            and len(op.outcome.seen) < MOST_EFFECTS
-        ):
-            op = f.prove(op, "lookup", finding.outcome, finding.effect.reference)
+        is_new = not is_known(op, finding) and finding not in op.outcome.unapplied
+        if is_new and len(op.outcome.seen) < MOST_EFFECTS:
+            op = f.add_evidence(op, "lookup", finding.outcome, finding.effect.reference)
             f.note("lookup", f"found {finding.effect.reference or 'it'}", op)
-        op = saw(f, op, finding)
+        op = apply_effect(f, op, finding)
     return op

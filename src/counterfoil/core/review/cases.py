@@ -4,6 +4,7 @@ from typing import Any
 
 from counterfoil.core.agenda import Agenda, backoff
 from counterfoil.core.facts import STOPPING, Facts
+from counterfoil.model.contract import part_key
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op, Review
 from counterfoil.model.plan import FROM, pick, references
@@ -34,7 +35,7 @@ def open_case(f: Facts, kind: CaseKind, summary: str, op: Op | None) -> CaseReco
         due_at=min(f.now + patience, max(undo_by or f.now + patience, f.now)),
         remind_at=f.now + patience,
     )
-    f.keep(case)
+    f.put_awaited(case)
     f.note("case_opened", f"{case.id} ({kind}): {summary}", op)
     return case
 
@@ -52,10 +53,8 @@ def reopen(f: Facts, op: Op, news: str) -> Op:
 
 
 def close_case(f: Facts, case: CaseRecord, decision: Decision) -> None:
-    f.keep(case.but(decision=decision))
-    by = f" by {decision.by}" if decision.by else ""
-    note = f": {decision.note}" if decision.note else ""
-    f.note("case_closed", f"{case.id} as {decision.choice}{by}{note}", f.ops[case.op] if case.op else None)
+    f.put_awaited(case.but(decision=decision))
+    f.note("case_closed", f"{case.id} as {decision}", f.ops[case.op] if case.op else None)
 
 
 def leave_review(f: Facts, op: Op, choice: str, why: str) -> Op:
@@ -114,9 +113,12 @@ def needs(f: Facts, case: CaseRecord, result: Any = None) -> list[str]:
         result = {"id": op.outcome.reference}
     later = map(f.current, f.followers.get(op.step, ()) if f.tx.plan_hash is not None else ())
     taken = [
-        each[FROM] for way in later if not way.terms.final for each in references([*way.terms.args.values()])
+        each[FROM]
+        for step in later
+        if not step.terms.final
+        for each in references([*step.terms.args.values()])
     ]
-    confirm = f.rules.catalog.get(f"{op.tool}.confirm")
+    confirm = f.rules.catalog.get(part_key(op.tool, "confirm"))
     taken += [f"{op.step}.id"] * (confirm is not None and confirm.reads_reference and not op.doubt.pending)
     missing = (each for each in taken if each.partition(".")[0] == op.step and not _has(result, each))
     return [*dict.fromkeys(each.partition(".")[2] for each in missing)]
@@ -135,7 +137,7 @@ def remind(f: Facts, agenda: Agenda) -> None:
         op = f.ops[case.op] if case.op else None
         if agenda.reached(case.remind_at, f"Raise {case.id} again"):
             wait = backoff(case.raised + 1, _patience(f, op), DAY)
-            f.keep(case.but(raised=case.raised + 1, remind_at=f.now + wait))
+            f.put_awaited(case.but(raised=case.raised + 1, remind_at=f.now + wait))
             f.note("case_raised", f"{case.id} has waited {span(f.now - case.opened_at)}", op)
         elif op and case.kind == "unknown":
             # The commands on show change then.

@@ -6,8 +6,8 @@ from functools import partial
 from counterfoil.core.agenda import backoff
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import reconcile
-from counterfoil.core.lifecycle.outcomes import refuse, stall
-from counterfoil.core.lifecycle.readiness import arguments, prepared, secrets_for, who_of
+from counterfoil.core.lifecycle.outcomes import hook_failed, refuse
+from counterfoil.core.lifecycle.preparation import arguments, secrets_for, set_final_terms, who_of
 from counterfoil.engine.actions.send import send
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.hooks import terms_of
@@ -24,17 +24,16 @@ from counterfoil.engine.invoking import (
 from counterfoil.engine.probe import Call
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Doubt, Op
-from counterfoil.model.records import Awaited, Terms
+from counterfoil.model.protocol.wire import Action, Reply
+from counterfoil.model.records import Terms
 from counterfoil.model.reports import Case, Gate
 from counterfoil.model.states import State
-from counterfoil.model.values import Message
-from counterfoil.views import receipts
-from counterfoil.views.tickets import ticket
+from counterfoil.views.tickets import gate_or_case
 
 Work = Callable[[Facts], object]
 
 
-async def perform(engine: Engine, action: Message) -> Message:
+async def perform(engine: Engine, action: Action) -> Reply:
     engine.check_ledger(action)
     if action["kind"] == "send":
         return await send(engine, action)
@@ -46,7 +45,7 @@ async def perform(engine: Engine, action: Message) -> Message:
     return {"next": change.next}
 
 
-async def _look(engine: Engine, action: Message) -> Work | None:
+async def _look(engine: Engine, action: Action) -> Work | None:
     handler, again = handler_of(engine, action["tool"]), action["kind"] == "recheck"
 
     def due(f: Facts) -> tuple[Call, float, int] | None:
@@ -56,19 +55,19 @@ async def _look(engine: Engine, action: Message) -> Work | None:
 
     if "lookup" not in handler.hooks:
         return (lambda f: f.put(f.ops[action["subject"]], Doubt(recheck_at=None))) if again else None
-    if engine.containment.is_full(handler, "lookup"):
+    if engine.breaker.is_full(handler, "lookup"):
         return None
-    with engine.containment.slot(handler, "lookup"):
+    with engine.breaker.slot(handler, "lookup"):
         if (found := await engine.read(engine.by_id(action["tx"]), due)) is None:
             return None
         call, began, attempt = found
         findings = findings_of(handler, await call_hook(engine, call))
     if again:
-        return lambda f: reconcile.rechecked(f, f.ops[call.op.id], findings)
-    return lambda f: reconcile.looked(f, f.ops[call.op.id], began, attempt, findings)
+        return lambda f: reconcile.apply_second_look(f, f.ops[call.op.id], findings)
+    return lambda f: reconcile.apply_lookup(f, f.ops[call.op.id], began, attempt, findings)
 
 
-async def _verify(engine: Engine, action: Message) -> Work | None:
+async def _verify(engine: Engine, action: Action) -> Work | None:
     def due(f: Facts) -> Call | None:
         op = f.ops[action["subject"]]
         wanted = op.state is State.COMMITTING and f.contract(op).postcondition
@@ -77,21 +76,20 @@ async def _verify(engine: Engine, action: Message) -> Work | None:
     if (call := await engine.read(engine.by_id(action["tx"]), due)) is None:
         return None
     verdict = verdict_of("postcondition", await call_hook(engine, call))
-    return lambda f: reconcile.checked(f, f.ops[call.op.id], verdict)
+    return lambda f: reconcile.apply_postcondition(f, f.ops[call.op.id], verdict)
 
 
-async def _prepare(engine: Engine, action: Message) -> Work | None:
+async def _prepare(engine: Engine, action: Action) -> Work | None:
     handler, op_id = handler_of(engine, action["tool"]), action["subject"]
 
     def is_due(op: Op) -> bool:
         return op.state is State.PREPARED and not op.terms.final
 
     def due(f: Facts) -> Callable[[], Awaitable[Terms]] | None:
-        op = f.ops[op_id]
-        return (
-            partial(terms_of, engine, handler, op.step, arguments(f, op), who_of(f, op), secrets_for(f, op))
-            if is_due(op)
-            else None
+        if not is_due(op := f.ops[op_id]):
+            return None
+        return partial(
+            terms_of, engine, handler, op.step, arguments(f, op), who_of(f, op), secrets_for(f, op)
         )
 
     if (work_out := await engine.read(engine.by_id(action["tx"]), due)) is None:
@@ -106,26 +104,23 @@ async def _prepare(engine: Engine, action: Message) -> Work | None:
         if not is_due(op := f.ops[op_id]):
             return
         if isinstance(outcome, Terms):
-            prepared(f, op, outcome)
+            set_final_terms(f, op, outcome)
         elif outcome.code == "busy":
-            stall(f, op, outcome.message)
+            hook_failed(f, op, outcome.message)
         else:
             refuse(f, op, outcome)
 
     return record
 
 
-async def _notify(engine: Engine, action: Message) -> Work | None:
+async def _notify(engine: Engine, action: Action) -> Work | None:
     name = action["subject"]
 
-    def awaited(f: Facts) -> Awaited:
-        return f.gates.get(name) or f.cases[name]
-
     def due(f: Facts) -> tuple[Gate | Case, int] | None:
-        each = awaited(f)
+        each = f.awaited(name)
         if each.decision or each.told >= each.raised:
             return None
-        return ticket(f, f.gates[name]) if name in f.gates else receipts.case(f, f.cases[name]), each.raised
+        return gate_or_case(f, name), each.raised
 
     if engine.notify is None or (found := await engine.read(engine.by_id(action["tx"]), due)) is None:
         return None
@@ -135,18 +130,18 @@ async def _notify(engine: Engine, action: Message) -> Work | None:
         logger.warning("notify failed for %s, and will be tried again: %s", name, text_of(error))
 
     def record(f: Facts) -> None:
-        each = awaited(f)
+        each = f.awaited(name)
         if error:
             failures = each.tell_failures + 1
-            f.keep(each.but(tell_failures=failures, tell_at=f.now + backoff(failures, 1.0, 3600.0)))
+            f.put_awaited(each.but(tell_failures=failures, tell_at=f.now + backoff(failures, 1.0, 3600.0)))
         else:
-            f.keep(each.but(told=max(each.told, raised)))
+            f.put_awaited(each.but(told=max(each.told, raised)))
             f.note("notified", name)
 
     return record
 
 
-_KINDS: dict[str, Callable[[Engine, Message], Awaitable[Work | None]]] = {
+_KINDS: dict[str, Callable[[Engine, Action], Awaitable[Work | None]]] = {
     "lookup": _look,
     "recheck": _look,
     "verify": _verify,

@@ -7,11 +7,12 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from counterfoil.authoring.catalog import Handler
-from counterfoil.core.agenda import Action, backoff
-from counterfoil.core.claims import Deferral, try_claim
+from counterfoil.core.agenda import Todo, backoff
+from counterfoil.core.claims import try_claim
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import attempts
-from counterfoil.core.lifecycle.reconcile import heard
+from counterfoil.core.lifecycle.readiness import Deferral
+from counterfoil.core.lifecycle.reconcile import apply_evidence
 from counterfoil.engine.engine import Change, Engine, Find, logger
 from counterfoil.engine.invoking import (
     Ended,
@@ -28,9 +29,9 @@ from counterfoil.ledger import evidence
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.op_record import Op
+from counterfoil.model.protocol.wire import Action, Reply
 from counterfoil.model.records import Finding
 from counterfoil.model.states import State
-from counterfoil.model.values import Message
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ class Claim(NamedTuple):
     """The seconds until its deadline."""
 
 
-async def send(engine: Engine, action: Message) -> Message:
+async def send(engine: Engine, action: Action) -> Reply:
     """Cancelling this doesn't stop the attempt: a request that has left must have its answer recorded."""
     name = action["id"]
     if name not in engine.sends:
@@ -60,15 +61,15 @@ async def send(engine: Engine, action: Message) -> Message:
     return await asyncio.shield(engine.sends[name])
 
 
-async def _send(engine: Engine, action: Message) -> Message:
+async def _send(engine: Engine, action: Action) -> Reply:
     find, op_id, attempt = engine.by_id(action["tx"]), action["subject"], action["number"]
     handler = handler_of(engine, action["tool"])
     checked = (
         await _precondition(engine, find, op_id) if attempt == 1 and "precondition" in handler.hooks else None
     )
 
-    deferral = engine.containment.deferral(handler, engine.clock())
-    with nullcontext() if deferral else engine.containment.slot(handler, "send"):
+    deferral = engine.breaker.deferral(handler, engine.clock())
+    with nullcontext() if deferral else engine.breaker.slot(handler, "send"):
         claimed = await _claim(engine, action, checked, deferral)
         if (claim := claimed.value) is None:
             return {"next": claimed.next}
@@ -81,9 +82,7 @@ async def _send(engine: Engine, action: Message) -> Message:
                 ended, straggler = await call_tool(engine, claim.call, left)
             answer = answer_of(handler, ended)
             _warn_if_unreferenced(engine, handler, answer)
-            engine.containment.record(
-                handler, answer.outcome not in ("unknown", "not_executed"), engine.clock()
-            )
+            engine.breaker.record(handler, answer.outcome not in ("unknown", "not_executed"), engine.clock())
     await _reach(engine, "answered", claim.call)
 
     def record(f: Facts) -> tuple[bool, Op]:
@@ -93,13 +92,13 @@ async def _send(engine: Engine, action: Message) -> Message:
             op = attempts.still_running(f, op, attempt, f.now + SHORTEST_LEASE)
         else:
             op = attempts.stopped_running(f, op, attempt)
-        return awaited, attempts.answered(f, op, attempt, answer)
+        return awaited, attempts.apply_answer(f, op, attempt, answer)
 
-    recorded = await _insist(engine, find, record)
+    recorded = await _record_patiently(engine, find, record)
     await _reach(engine, "recorded", claim.call)
     awaited, op = recorded.value
     if straggler:
-        engine.spawn(_outwait(engine, action, straggler))
+        engine.spawn(_renew_until_it_returns(engine, action, straggler))
     if not awaited:
         await _tell(engine, recorded)
     receipt = {"step": op.step, "tool": op.name, "state": op.state.value, "reason": op.outcome.reason[:200]}
@@ -107,9 +106,9 @@ async def _send(engine: Engine, action: Message) -> Message:
 
 
 async def _claim(
-    engine: Engine, action: Message, checked: Finding | None, deferral: Deferral | None
+    engine: Engine, action: Action, checked: Finding | None, deferral: Deferral | None
 ) -> Change[Claim | None]:
-    send, token = Action("send", action["subject"], action["number"]), engine.new_token()
+    send, token = Todo("send", action["subject"], action["number"]), engine.new_token()
     loop, load = asyncio.get_running_loop(), engine.by_id(action["tx"])
     began = claimed = (0.0, 0.0)
 
@@ -142,7 +141,7 @@ def _recall_forgotten(unit: Unit, f: Facts, op_id: str) -> None:
     if op.binding.key and op.state is State.PREPARED and f.shared.restore_ends is not None:
         for piece in evidence.under_key(unit, op.binding.key, f.tx.tenant):
             if evidence.match(unit, piece, op.id):
-                heard(f, op, piece.finding)
+                apply_evidence(f, op, piece.finding)
 
 
 async def _precondition(engine: Engine, find: Find, op_id: str) -> Finding | None:
@@ -154,28 +153,28 @@ async def _precondition(engine: Engine, find: Find, op_id: str) -> Finding | Non
     return verdict_of("precondition", await call_hook(engine, call)) if call else None
 
 
-async def _outwait(engine: Engine, action: Message, straggler: asyncio.Task[Ended]) -> None:
+async def _renew_until_it_returns(engine: Engine, action: Action, straggler: asyncio.Task[Ended]) -> None:
     """While a thread is still in the tool, keep saying so. If this worker dies, the lease runs out."""
     find, attempt, lease = engine.by_id(action["tx"]), action["number"], SHORTEST_LEASE
     with _watched(engine, action):
         while not (await asyncio.wait([straggler], timeout=lease / 2))[0]:
             lease = min(lease * 1.25, LONGEST_LEASE)
-            await _insist(engine, find, partial(_renew, action, lease))
+            await _record_patiently(engine, find, partial(_renew, action, lease))
     answer = answer_of(handler_of(engine, action["tool"]), straggler.result())
 
     def record(f: Facts) -> Op:
-        return attempts.answered(
+        return attempts.apply_answer(
             f, attempts.stopped_running(f, f.ops[action["subject"]], attempt), attempt, answer
         )
 
-    await _tell(engine, await _insist(engine, find, record))
+    await _tell(engine, await _record_patiently(engine, find, record))
 
 
-def _renew(action: Message, lease: float, f: Facts) -> None:
+def _renew(action: Action, lease: float, f: Facts) -> None:
     attempts.still_running(f, f.ops[action["subject"]], action["number"], f.now + lease)
 
 
-def _watched(engine: Engine, action: Message) -> AbstractContextManager[None]:
+def _watched(engine: Engine, action: Action) -> AbstractContextManager[None]:
     def renew(blocked: float, unit: Unit) -> None:
         # No `decide`: it may run a user's validators, which expect the loop's thread.
         _renew(
@@ -191,7 +190,7 @@ def _watched(engine: Engine, action: Message) -> AbstractContextManager[None]:
 
 def _warn_if_unreferenced(engine: Engine, handler: Handler, answer: Finding) -> None:
     later = handler.contract.undo or handler.contract.confirm
-    unnamed = answer.outcome in ("executed", "partial") and answer.effect.reference is None
+    unnamed = answer.shows_effect and answer.effect.reference is None
     if later and unnamed and handler.key not in engine.unreferenced:
         engine.unreferenced.add(handler.key)
         logger.warning(
@@ -201,7 +200,7 @@ def _warn_if_unreferenced(engine: Engine, handler: Handler, answer: Finding) -> 
         )
 
 
-async def _insist(engine: Engine, find: Find, work: Callable[[Facts], T]) -> Change[T]:
+async def _record_patiently(engine: Engine, find: Find, work: Callable[[Facts], T]) -> Change[T]:
     for tries in range(1, RECORD_TRIES):
         try:
             return await engine.record(find, work)

@@ -1,230 +1,194 @@
 """Requests from agents: a plan, and the steps of an open transaction."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from counterfoil.authoring.catalog import Handler
-from counterfoil.authoring.terms import Who, meant, needs_hooks, sketch
+from counterfoil.authoring.drafts import Draft, draft
+from counterfoil.authoring.terms import Who, as_intended, needs_hooks, provisional_terms
 from counterfoil.core import scopes
 from counterfoil.core.admission import plans
-from counterfoil.core.admission.plans import Draft
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle import open_transactions
-from counterfoil.core.lifecycle.direction import turn_back
+from counterfoil.core.lifecycle import direction, open_transactions
 from counterfoil.engine.hooks import due_for_hooks, run_hooks, terms_of
-from counterfoil.engine.requests.context import Request
+from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger import registry, transactions
 from counterfoil.ledger.unit import Unit
-from counterfoil.model import limits
 from counterfoil.model.errors import Refused
-from counterfoil.model.plan import Plan, checked_name, parse, workflow_id
+from counterfoil.model.identifiers import checked_name, workflow_id
+from counterfoil.model.op_record import Op
+from counterfoil.model.plan import Plan, parse
+from counterfoil.model.protocol import verbs
+from counterfoil.model.protocol.answers import Called, Named, Started
 from counterfoil.model.records import Terms, Tx
-from counterfoil.model.values import Message, clean, digest, seconds
-from counterfoil.views import receipts
+from counterfoil.model.reports import Summary
+from counterfoil.model.values import Message, clean, digest
+from counterfoil.views.receipts import receipt, summary
 
 LONGEST_OPEN = 366 * 86400.0
 
 
-async def submit(r: Request) -> Message:
-    plan = parse(r.message.get("plan"), r.engine.rules.policy.max_steps)
-    who = Who(r.agent, r.tenant, checked_name("intent", r.message.get("intent") or plan.intent))
-    fresh = _new(r, who, goal=clean(plan.goal), plan_hash=plan_hash(plan))
+@handles(verbs.Submit)
+async def submit(c: Context, r: verbs.Submit) -> Started:
+    engine, rules = c.engine, c.engine.rules
+    plan = parse(r.plan, rules.policy.max_steps)
+    who = Who(c.agent, c.tenant, checked_name("intent", r.intent or plan.intent))
+    fresh = _new(c, who).but(goal=clean(plan.goal), plan_hash=plan_hash(plan))
 
     def joins(unit: Unit) -> bool:
-        f = r.engine.load(unit, "workflow", fresh.workflow)
+        f = c.load(unit, who.intent)
         return f is not None and f.tx.plan_hash == fresh.plan_hash and not _runs_again(r, unit, f, fresh)
 
     # The very same plan needs no hooks, and gets its report even if its tools have changed since.
     drafts: list[Draft] | None
     try:
-        drafts = plans.draft(plan, r.engine.rules, who)
+        drafts = draft(plan, rules.catalog, rules.policy, who)
     except Exception:
-        if not await r.engine.ledger.read(joins):
+        if not await engine.ledger.read(joins):
             raise
         drafts = None
-    if drafts and due_for_hooks(r.engine, drafts):
-        drafts = None if await r.engine.ledger.read(joins) else await run_hooks(r.engine, drafts, who)
+    if drafts and due_for_hooks(engine, drafts):
+        drafts = None if await engine.ledger.read(joins) else await run_hooks(engine, drafts, who)
 
-    def enter(f: Facts) -> None:
-        if f.stored_tx and f.tx.plan_hash == fresh.plan_hash:
-            return
-        if drafts is None:
-            raise Refused("busy", f"{who.intent!r} has just been run again.", "Ask again.")
-        plans.check_same(f, drafts) if f.stored_tx else plans.admit(f, drafts)
+    def enter(f: Facts) -> Started:
+        if not (f.stored_tx and f.tx.plan_hash == fresh.plan_hash):
+            if drafts is None:
+                raise Refused("busy", f"{who.intent!r} has just been run again.", "Ask again.")
+            plans.check_same(f, drafts) if f.stored_tx else plans.admit(f, drafts)
+        return _started(f, fresh, next(iter(f.ops.values()), None) if r.single else None)
 
-    return await _start(r, fresh, enter)
+    return await c.change(partial(_find_or_create, c, r, fresh), enter)
 
 
-async def current_intent(r: Request) -> Message:
+@handles(verbs.CurrentIntent)
+async def current_intent(c: Context, r: verbs.CurrentIntent) -> Named:
     """Which intent of a scope's series a request has now. A framework's call keeps the first it is given."""
-    call_id, own = r.text("call_id"), r.text("own")
 
-    def work(unit: Unit) -> Message:
-        def is_taken(first: str, number: int) -> bool:
-            return transactions.exists(
-                unit, workflow_id(r.tenant, scopes.nth_intent(first, number)), "workflow"
-            )
+    def pin(first: str) -> str:
+        return f"call:{digest(c.tenant, first, r.call_id)}"
 
-        def pin(first: str) -> str:
-            return f"call:{digest(r.tenant, first, call_id)}"
+    def work(unit: Unit) -> Named:
+        def exists(intent: str) -> bool:
+            return transactions.exists(unit, workflow_id(c.tenant, intent), "workflow")
 
-        for first in dict.fromkeys([r.intent, own or r.intent]) if call_id else ():
+        for first in dict.fromkeys([r.intent, r.own or r.intent]) if r.call_id else ():
             if pinned := registry.setting(unit, pin(first)):
-                return {"intent": scopes.nth_intent(first, int(pinned))}
-        # A request that has once had to give way to another stays with the series that it was given then.
-        first = own if own and is_taken(own, 0) else r.intent
-        number = scopes.newest(partial(is_taken, first))
-        f = r.engine.load(unit, "workflow", workflow_id(r.tenant, scopes.nth_intent(first, number)))
-        number += f is not None and scopes.is_spent(f)
-        if call_id:
+                return Named(intent=scopes.nth_intent(first, int(pinned)))
+        first, number = scopes.current(r.intent, r.own, exists, partial(c.load, unit))
+        if r.call_id:
             registry.set_setting(unit, pin(first), str(number))
-        return {"intent": scopes.nth_intent(first, number)}
+        return Named(intent=scopes.nth_intent(first, number))
 
-    return await (r.engine.ledger.write if call_id else r.engine.ledger.read)(work)
+    return await (c.engine.ledger.write if r.call_id else c.engine.ledger.read)(work)
 
 
-async def begin(r: Request) -> Message:
-    tools = r.get("tools", list)
-    for name in tools or ():
-        r.engine.rules.catalog.offered(str(name))
-    try:
-        expires = seconds(r.message.get("expires"))
-    except ValueError:
-        expires = 0
-    if not 0 < expires <= LONGEST_OPEN:
+@handles(verbs.Begin)
+async def begin(c: Context, r: verbs.Begin) -> Started:
+    tools = None if r.tools is None else tuple(c.engine.rules.catalog.offered(name).key for name in r.tools)
+    if type(r.expires) not in (int, float) or not 0 < r.expires <= LONGEST_OPEN:
         raise Refused(
             "invalid_args", "'expires' is out of range.", "Give seconds, up to a year.", field="expires"
         )
-    goal = clean(r.get("goal", str) or "", limits.NOTE_CHARS)
-    fresh = _new(r, r.who, goal=goal, sealed=False, tools=None if tools is None else tuple(tools))
+    fresh = _new(c, Who(c.agent, c.tenant, r.intent)).but(goal=clean(r.goal or ""), sealed=False, tools=tools)
 
-    def enter(f: Facts) -> None:
-        if f.stored_tx is None:
-            f.update(expires_at=f.now + expires)
-            f.note("begun", f"by {r.agent}")
-        elif f.tx.plan_hash is not None:
-            message = f"The intent {f.tx.intent!r} is taken by a plan. It is {f.tx.status}."
-            raise Refused(
-                "conflict", message, "Get that transaction's report, or use a new intent.", field="intent"
-            )
-        elif fresh.tools is not None and f.tx.forward:
-            # Joining can narrow its tools, and never widen them.
-            narrower = tuple(name for name in fresh.tools if f.tx.tools is None or name in f.tx.tools)
-            if narrower != f.tx.tools:
-                f.update(tools=narrower)
+    def enter(f: Facts) -> Started:
+        open_transactions.begin(f, c.agent, r.expires, tools)
+        return _started(f, fresh, None)
 
-    return await _start(r, fresh, enter)
+    return await c.change(partial(_find_or_create, c, r, fresh), enter)
 
 
-async def call(r: Request) -> Message:
-    tool, args = r.get("tool", str) or "", r.get("args", dict) or {}
-    request = digest(call_id, tool, args) if (call_id := r.get("call_id", str)) else r.id
+@handles(verbs.AddCall)
+async def call(c: Context, r: verbs.AddCall) -> Called:
+    request = digest(r.call_id, r.tool, r.args or {}) if r.call_id else c.id
     drafted: tuple[Handler, Terms] | Refused
+
+    def was_taken(unit: Unit) -> bool:
+        f = c.load(unit, r.intent)
+        return f is not None and open_transactions.made_by(f, request) is not None
+
     try:
-        drafted = await _draft_call(r, tool, args)
+        drafted = await _draft_call(c, r)
     except Refused as refused:
         # It may have been taken before its worker died, or its tool changed. Then a refusal would be a lie.
-        if not await r.engine.ledger.read(lambda unit: _has_taken(r, unit, request)):
+        if not await c.engine.ledger.read(was_taken):
             raise
         drafted = refused
 
-    def add(f: Facts) -> Message:
+    def add(f: Facts) -> Called:
         op, repeated = open_transactions.made_by(f, request), False
         if op is None:
             if isinstance(drafted, Refused):
                 raise drafted
-            op, repeated = open_transactions.call(f, r.agent, *drafted, request)
-        return {"op": op.id, "repeated": repeated, "settled": not op.live, "receipt": _receipt(f, op.id)}
+            op, repeated = open_transactions.call(f, c.agent, *drafted, request)
+        return Called(op=op.id, repeated=repeated, settled=not op.live, receipt=receipt(f, f.ops[op.id]))
 
-    added = await r.change(r.transaction, add)
-    return added | {"version": r.changes[workflow_id(r.tenant, r.intent)].next["version"]}
-
-
-async def _draft_call(r: Request, tool: str, args: Message) -> tuple[Handler, Terms]:
-    rules, who = r.engine.rules, r.who
-    handler = rules.catalog.offered(tool)
-    rules.policy._require(who.agent, handler.key)
-    args = meant(handler, args)
-    if r.engine.serves(handler) or not needs_hooks(handler, rules.policy, who):
-        return handler, await terms_of(r.engine, handler, handler.key, args, who)
-    return handler, sketch(handler, args, None)
+    added = await c.change(c.transaction(r.intent), add)
+    return added.model_copy(update={"version": c.changes[workflow_id(c.tenant, r.intent)].next["version"]})
 
 
-def _has_taken(r: Request, unit: Unit, request: str) -> bool:
-    f = r.engine.load(unit, "workflow", workflow_id(r.tenant, r.intent))
-    return f is not None and open_transactions.made_by(f, request) is not None
+@handles(verbs.Commit)
+async def commit(c: Context, r: verbs.Commit) -> None:
+    await c.change(c.transaction(r.intent), lambda f: open_transactions.commit(f, c.agent, r.despite))
 
 
-async def commit(r: Request) -> None:
-    named = r.get("despite", list)
-    despite = None if named is None else [*map(str, named)]
-    await r.change(r.transaction, lambda f: open_transactions.commit(f, r.agent, despite))
+@handles(verbs.Abort)
+async def abort(c: Context, r: verbs.Abort) -> None:
+    await c.change(c.transaction(r.intent), lambda f: open_transactions.abort(f, c.agent))
 
 
-async def abort(r: Request) -> None:
-    await r.change(r.transaction, lambda f: open_transactions.abort(f, r.agent))
+@handles(verbs.Cancel)
+async def cancel(c: Context, r: verbs.Cancel) -> Summary:
+    await c.change(c.transaction(r.intent), lambda f: direction.cancel(f, None if c.is_signal else c.agent))
+    return await c.engine.read(c.transaction(r.intent), lambda f: summary(f.tx))
 
 
-async def cancel(r: Request) -> Message:
-    def work(f: Facts) -> None:
-        if not f.tx.forward and f.tx.turn is None:
-            message = f"{f.tx.intent!r} is {f.tx.status} already."
-            raise Refused("prohibited", message, "To reverse a finished transaction, undo it.")
-        turn_back(f, "Cancelled." if r.is_signal else f"Cancelled by {r.agent}.")
-
-    await r.change(r.transaction, work)
-    return await r.engine.read(r.transaction, lambda f: receipts.summary(f.tx).model_dump(mode="json"))
+@handles(verbs.Advance)
+async def advance(c: Context, r: verbs.Advance) -> None:
+    """Every reply to a transaction's workflow says what comes next, so there is nothing more to do."""
 
 
 def plan_hash(plan: Plan) -> str:
     return digest([step.model_dump() for step in plan.steps])
 
 
-def _new(r: Request, who: Who, **fields: Any) -> Tx:
+async def _draft_call(c: Context, r: verbs.AddCall) -> tuple[Handler, Terms]:
+    rules, who = c.engine.rules, Who(c.agent, c.tenant, r.intent)
+    handler = rules.catalog.offered(r.tool)
+    rules.policy._require(who.agent, handler.key)
+    args = as_intended(handler, r.args or {})
+    if c.engine.serves(handler) or not needs_hooks(handler, rules.policy, who):
+        return handler, await terms_of(c.engine, handler, handler.key, args, who)
+    return handler, provisional_terms(handler, args, None)
+
+
+def _new(c: Context, who: Who) -> Tx:
     workflow = workflow_id(who.tenant, who.intent)
-    if r.within not in (None, workflow):
-        raise Refused(
-            "invalid_plan", f"The workflow's id must be {workflow!r}.", "Start it through the client."
-        )
+    if c.within not in (None, workflow):
+        message = f"The workflow's id must be {workflow!r}."
+        raise Refused("invalid_plan", message, "Start it through the client.")
     # The same request, delivered again or after a reset, makes the same transaction.
-    made = f"tx_{digest(r.engine.ledger.id, workflow, r.id, length=24)}"
-    return Tx(id=made, workflow=workflow, created_at=0, **who._asdict(), **fields)
+    made = f"tx_{digest(c.engine.ledger.id, workflow, c.id, length=24)}"
+    return Tx(id=made, workflow=workflow, created_at=0, **who._asdict())
 
 
-def _runs_again(r: Request, unit: Unit, f: Facts, fresh: Tx) -> bool:
-    wanted = bool(r.get("again", bool)) and plans.may_run_again(f)
-    return wanted and not transactions.exists(unit, fresh.id)
+def _runs_again(r: verbs.Submit | verbs.Begin, unit: Unit, f: Facts, fresh: Tx) -> bool:
+    return bool(r.again) and plans.may_run_again(f) and not transactions.exists(unit, fresh.id)
 
 
-async def _start(r: Request, fresh: Tx, enter: Callable[[Facts], None]) -> Message:
-    engine = r.engine
-
-    def find(unit: Unit) -> Facts:
-        f = engine.load(unit, "workflow", fresh.workflow)
-        if f and not _runs_again(r, unit, f, fresh):
+def _find_or_create(c: Context, r: verbs.Submit | verbs.Begin, fresh: Tx, unit: Unit) -> Facts:
+    if f := c.load(unit, fresh.intent):
+        if not _runs_again(r, unit, f, fresh):
             return f
-        if f:
-            f.update(workflow=f"counterfoil::superseded::{f.tx.id}")
-            f.note("superseded", f"by {fresh.id}")
-            engine.store(unit, f)
-        return transactions.create(
-            engine.ledger, unit, engine.rules, fresh.but(denials=f.tx.denials) if f else fresh
-        )
-
-    def work(f: Facts) -> Message:
-        enter(f)
-        answer = {
-            "intent": f.tx.intent,
-            "transaction": f.tx.id,
-            "repeated": f.tx.id != fresh.id,
-            "ended": f.tx.ended_at is not None,
-        }
-        first = next(iter(f.ops), None) if r.message.get("single") else None
-        return answer | ({"op": first, "receipt": _receipt(f, first)} if first else {})
-
-    return await r.change(find, work)
+        f.update(workflow=f"counterfoil::superseded::{f.tx.id}")
+        f.note("superseded", f"by {fresh.id}")
+        c.engine.store(unit, f)
+        fresh = fresh.but(denials=f.tx.denials)
+    return transactions.create(c.engine.ledger, unit, c.engine.rules, fresh)
 
 
-def _receipt(f: Facts, op: str) -> Message:
-    return receipts.receipt(f, f.ops[op]).model_dump(mode="json")
+def _started(f: Facts, fresh: Tx, only: Op | None) -> Started:
+    tx = f.tx
+    one: Message = {"op": only.id, "receipt": receipt(f, only)} if only else {}
+    return Started(
+        intent=tx.intent, transaction=tx.id, repeated=tx.id != fresh.id, ended=tx.ended_at is not None, **one
+    )

@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.core import audit
-from counterfoil.core.audit import Discrepancy
 from counterfoil.core.facts import Facts
 from counterfoil.engine.invoking import MOST_FOUND, Ended, call_hook, call_of, findings_of, text_of, wait_for
 from counterfoil.engine.probe import Call
-from counterfoil.engine.requests.context import Request
+from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger import audit as queries
 from counterfoil.ledger.unit import Row, Unit
 from counterfoil.model import limits
+from counterfoil.model.contract import keys_within
 from counterfoil.model.errors import Refused
+from counterfoil.model.protocol import verbs
+from counterfoil.model.protocol.answers import AuditedHandler, AuditPage, AuditScope
 from counterfoil.model.records import Finding
+from counterfoil.model.reports import Discrepancy
 from counterfoil.model.states import AT_REST
 from counterfoil.model.values import Message, clean, masked, moment
 
@@ -35,69 +38,72 @@ class Compared(NamedTuple):
     problem: str | None = None
 
 
-async def scope(r: Request) -> Message:
+@handles(verbs.ScopeAudit)
+async def scope(c: Context, r: verbs.ScopeAudit) -> AuditScope:
     """What there is to audit, and on which task queue."""
-    catalog, wanted, period = r.engine.rules.catalog, r.get("tools", list), r.get("period", float) or 0.0
-    for name in wanted or ():
-        if name not in [each.key for each in catalog.tools]:
-            remedy = f"Use one of: {', '.join(each.key for each in catalog.tools[:40])}."
-            raise Refused("unknown_tool", f"There is no tool {clean(name, 100)!r}.", remedy, field="tools")
-    since = max(await r.engine.ledger.read(Unit.now) - period, 0.0)
-    counts = await r.engine.ledger.read(lambda unit: queries.sent_counts(unit, r.tenant, since), slow=True)
+    catalog, ledger = c.engine.rules.catalog, c.engine.ledger
+    tools = [each.key for each in catalog.tools]
+    if (name := next((each for each in r.tools or () if each not in tools), None)) is not None:
+        remedy = f"Use one of: {', '.join(tools[:40])}."
+        raise Refused("unknown_tool", f"There is no tool {clean(name, 100)!r}.", remedy, field="tools")
+    wanted = {key for tool in r.tools or () for key in keys_within(tool)}
+    since = max(await ledger.read(Unit.now) - r.period, 0.0)
+    counts = await ledger.read(lambda unit: queries.sent_counts(unit, c.tenant, since), slow=True)
     found = []
     for key in dict.fromkeys([*catalog, *counts]):
         handler = catalog.get(key)
-        hooks = handler.hooks if handler else {}
+        name, queue, hooks = (
+            (handler.contract.name, handler.queue, handler.hooks) if handler else (key, None, {})
+        )
         # A provider's list has every tenant's effects in it.
-        can = {"lookup": "lookup" in hooks, "listing": "listing" in hooks and r.tenant is None}
-        chosen = not wanted or key.partition(".")[0] in wanted
-        if (
-            chosen
-            and (key in counts or can["listing"])
-            and not (handler and handler.contract.effect == "read_only")
-        ):
-            about = {"name": handler.contract.name if handler else key, "queue": handler and handler.queue}
-            found.append({"key": key, "operations": counts.get(key, 0), **about, **can})
-    return {"ledger": r.engine.ledger.id, "since": since, "tools": found}
+        can = {"lookup": "lookup" in hooks, "listing": "listing" in hooks and c.tenant is None}
+        reads = handler and handler.contract.effect == "read_only"
+        if (key in wanted or not wanted) and (key in counts or can["listing"]) and not reads:
+            found.append(
+                AuditedHandler(key=key, name=name, queue=queue, operations=counts.get(key, 0), **can)
+            )
+    return AuditScope(ledger=ledger.id, since=since, tools=found)
 
 
-async def lookups(r: Request) -> Message:
+@handles(verbs.AuditLookups)
+async def lookups(c: Context, r: verbs.AuditLookups) -> AuditPage:
     """One page. It ends early if the provider is slow, and has no `next` if the provider is down."""
-    handler, since, loop = _handler(r, "lookup"), r.get("since", float) or 0.0, asyncio.get_running_loop()
-    page = partial(queries.sent, tenant=r.tenant, tool=handler.key, since=since, most=PAGE)
-    rows = await r.engine.ledger.read(partial(page, after=r.text("after") or ""), slow=True)
+    handler, since, loop = _handler(c, r, "lookup"), r.since, asyncio.get_running_loop()
+    page = partial(queries.sent, tenant=c.tenant, tool=handler.key, since=since, most=PAGE)
+    rows = await c.engine.ledger.read(partial(page, after=r.after), slow=True)
     at_once, until = min(LOOKUPS_AT_ONCE, handler.options["concurrency"]), loop.time() + PAGE_SECONDS
     done: list[Compared] = []
     down = False
     while len(done) < len(rows) and loop.time() < until and not down:
         batch = rows[len(done) : len(done) + at_once]
-        done += await asyncio.gather(*(_compare(r, handler, tx, op) for tx, op in batch))
+        done += await asyncio.gather(*(_compare(c, handler, tx, op) for tx, op in batch))
         down = sum(bool(each.problem) for each in done[-LOOKUPS_AT_ONCE:]) == LOOKUPS_AT_ONCE
     more = not down and (len(done) < len(rows) or len(rows) == PAGE)
-    return {
-        "compared": sum(each.proved for each in done),
-        "discrepancies": [each.discrepancy.model_dump() for each in done if each.discrepancy],
-        "problem": next((each.problem for each in done if each.problem), None),
-        "next": rows[len(done) - 1][1] if more else None,
-    }
+    return AuditPage(
+        compared=sum(each.proved for each in done),
+        discrepancies=[each.discrepancy for each in done if each.discrepancy],
+        problem=next((each.problem for each in done if each.problem), None),
+        next=rows[len(done) - 1][1] if more else None,
+    )
 
 
-async def listing(r: Request) -> Message:
-    handler, since = _handler(r, "listing"), moment(r.get("since", float) or 0.0)
-    if r.tenant is not None:
+@handles(verbs.AuditListing)
+async def listing(c: Context, r: verbs.AuditListing) -> AuditPage:
+    handler, since = _handler(c, r, "listing"), moment(r.since)
+    if c.tenant is not None:
         raise Refused("not_allowed", "A listing spans every tenant.", "Audit without a tenant.")
-    hook = partial(handler.hooks["listing"], r.engine.deps, since)
-    value, error = (await wait_for(r.engine, None, hook, LISTING_SECONDS)).ended
+    hook = partial(handler.hooks["listing"], c.engine.deps, since)
+    value, error = (await wait_for(c.engine, None, hook, LISTING_SECONDS)).ended
     try:
         effects = [] if error else await asyncio.to_thread(_effects, handler, value)
     except Exception as unfit:
         error = unfit
     if error:
-        return {"discrepancies": [], "problem": f"Its listing failed: {clean(text_of(error), 300)}"}
+        return AuditPage(discrepancies=[], problem=f"Its listing failed: {clean(text_of(error), 300)}")
 
     found: list[Discrepancy] = []
     owned: dict[Row, list[Finding]] = {}
-    for (key, finding), owner in zip(effects, await _owners(r, handler, effects), strict=True):
+    for (key, finding), owner in zip(effects, await _owners(c, handler, effects), strict=True):
         if owner is None:
             detail, reference = "The ledger has no operation for it.", finding.effect.reference
             about: Message = {"tool": handler.contract.name, "references": [reference] if reference else []}
@@ -105,29 +111,26 @@ async def listing(r: Request) -> Message:
         elif key and owner[2] == handler.key:
             owned.setdefault(owner, []).append(finding)
     for (tx, op, _), findings in owned.items():
-        if surplus := await _surplus(r, tx, op, findings[:MOST_FOUND]):
+        if surplus := await _surplus(c, tx, op, findings[:MOST_FOUND]):
             found.append(surplus)
     cut = f"Its listing has {len(found):,} discrepancies, of which {MOST_REPORTED} are shown."
-    return {
-        "listed": len(effects),
-        "discrepancies": [each.model_dump() for each in found[:MOST_REPORTED]],
-        "problem": cut if len(found) > MOST_REPORTED else None,
-    }
+    problem = cut if len(found) > MOST_REPORTED else None
+    return AuditPage(listed=len(effects), discrepancies=found[:MOST_REPORTED], problem=problem)
 
 
-def _handler(r: Request, hook: str) -> Handler:
-    handler = r.engine.rules.catalog.get(r.text("tool") or "")
-    if r.text("of_ledger") != r.engine.ledger.id:
-        message = f"The worker on {r.engine.queue!r} has another ledger."
+def _handler(c: Context, r: verbs.AuditListing, hook: str) -> Handler:
+    handler = c.engine.rules.catalog.get(r.tool)
+    if r.of_ledger != c.engine.ledger.id:
+        message = f"The worker on {c.engine.queue!r} has another ledger."
         raise Refused("conflict", message, "Give every worker the same COUNTERFOIL_LEDGER.")
-    if handler is None or hook not in handler.hooks or not r.engine.serves(handler):
-        message = f"The worker on {r.engine.queue!r} doesn't run that tool's {hook}."
+    if handler is None or hook not in handler.hooks or not c.engine.serves(handler):
+        message = f"The worker on {c.engine.queue!r} doesn't run that tool's {hook}."
         raise Refused("unknown_tool", message, "Deploy the same tools to every worker.", field="tool")
     return handler
 
 
-async def _compare(r: Request, handler: Handler, tx: str, op_id: str) -> Compared:
-    engine = r.engine
+async def _compare(c: Context, handler: Handler, tx: str, op_id: str) -> Compared:
+    engine = c.engine
 
     def before(f: Facts) -> tuple[Call, float, str] | Compared:
         op = f.ops[op_id]
@@ -153,20 +156,20 @@ async def _compare(r: Request, handler: Handler, tx: str, op_id: str) -> Compare
             return Compared()
         return Compared(True, audit.shortfall_of(f, op, found))
 
-    return await engine.read(engine.by_id(tx), after) or Compared(True, await _surplus(r, tx, op_id, found))
+    return await engine.read(engine.by_id(tx), after) or Compared(True, await _surplus(c, tx, op_id, found))
 
 
-async def _surplus(r: Request, tx: str, op_id: str, found: Sequence[Finding]) -> Discrepancy | None:
+async def _surplus(c: Context, tx: str, op_id: str, found: Sequence[Finding]) -> Discrepancy | None:
     def look(f: Facts) -> tuple[bool, Discrepancy | None]:
         op = f.ops[op_id]
         return op.state in AT_REST and audit.is_surplus(op, found), audit.surplus_of(f, op)
 
-    find = r.engine.by_id(tx)
-    is_news, known = await r.engine.read(find, look)
+    find = c.engine.by_id(tx)
+    is_news, known = await c.engine.read(find, look)
     if not is_news:
         return known
-    await r.change(find, lambda f: audit.record_surplus(f, f.ops[op_id], found))
-    return (await r.engine.read(find, look))[1]
+    await c.change(find, lambda f: audit.record_surplus(f, f.ops[op_id], found))
+    return (await c.engine.read(find, look))[1]
 
 
 def _effects(handler: Handler, value: Any) -> list[tuple[str | None, Finding]]:
@@ -182,9 +185,9 @@ def _effects(handler: Handler, value: Any) -> list[tuple[str | None, Finding]]:
 
 
 async def _owners(
-    r: Request, handler: Handler, effects: list[tuple[str | None, Finding]]
+    c: Context, handler: Handler, effects: list[tuple[str | None, Finding]]
 ) -> list[Row | None]:
     def work(unit: Unit) -> list[Row | None]:
         return [queries.owner(unit, handler.key, key, each.effect.reference) for key, each in effects]
 
-    return await r.engine.ledger.read(work, slow=True)
+    return await c.engine.ledger.read(work, slow=True)

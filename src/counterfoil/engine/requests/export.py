@@ -7,39 +7,42 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from counterfoil.core.facts import Facts
-from counterfoil.engine.requests.context import Request
+from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger import audit, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
+from counterfoil.model.protocol import verbs
+from counterfoil.model.protocol.answers import ExportPage
 from counterfoil.model.records import Decision
 from counterfoil.model.signing import is_signed
 from counterfoil.model.values import Message, masked, moment, size
 from counterfoil.views import receipts
-from counterfoil.views.tickets import ticket
+from counterfoil.views.tickets import gate_or_case
 
 _EVERY_ROW = 2**31 - 1
 # What came from outside. Masking an id or a time for a short secret would only spoil it.
 _OUTSIDE = {"args", "detail", "goal", "note", "reason", "reference", "result", "summary", "text"}
 
 
-async def export(r: Request) -> Message:
-    start = max(r.get("after", int) or 0, 0)
+@handles(verbs.Export)
+async def export(c: Context, r: verbs.Export) -> ExportPage:
+    start = max(r.after or 0, 0)
 
-    def work(unit: Unit) -> Message:
-        f = r.transaction(unit)
+    def work(unit: Unit) -> ExportPage:
+        f = c.transaction(r.intent)(unit)
         secrets = sorted({each for op in f.ops.values() for each in op.terms.secrets}, key=len, reverse=True)
-        head = {"ledger": r.engine.ledger.id, "version": f.version, "exported_at": moment(f.now)}
+        head = {"ledger": c.engine.ledger.id, "version": f.version, "exported_at": moment(f.now)}
         head["transaction"] = receipts.summary(f.tx).model_dump() | {"residue": receipts.residue(f)}
-        page: Message = {"head": _hidden(to_jsonable_python(head), secrets), "items": []}
+        page = ExportPage(head=_hidden(to_jsonable_python(head), secrets), items=[])
         room = limits.PAGE_BYTES
         for section, item in islice(_items(unit, f, secrets), start, None):
             plain = _hidden(to_jsonable_python(item), secrets)
-            if (room := room - size(plain)) < 0 and page["items"]:
-                return page | {"next": start + len(page["items"])}
-            page["items"].append([section, plain])
+            if (room := room - size(plain)) < 0 and page.items:
+                return ExportPage(head=page.head, items=page.items, next=start + len(page.items))
+            page.items.append((section, plain))
         return page
 
-    return await r.engine.ledger.read(work, slow=True)
+    return await c.engine.ledger.read(work, slow=True)
 
 
 def _items(unit: Unit, f: Facts, secrets: list[str]) -> Iterator[tuple[str, object]]:
@@ -49,11 +52,7 @@ def _items(unit: Unit, f: Facts, secrets: list[str]) -> Iterator[tuple[str, obje
         yield "evidence", {"id": name, "operation_id": op, "received_at": moment(at), **said}
     # Sorted, since the pages may come from different workers.
     awaited = sorted([*f.gates.values(), *f.cases.values()], key=lambda each: (each.opened_at, each.id))
-    for each in awaited:
-        if each.id in f.gates:
-            yield "gates", ticket(f, f.gates[each.id])
-        else:
-            yield "cases", receipts.case(f, f.cases[each.id])
+    yield from (("gates" if each.id in f.gates else "cases", gate_or_case(f, each.id)) for each in awaited)
     decisions = [(each.id, each.decision) for each in awaited if each.decision]
     decisions += [(f.tx.id, each) for each in f.tx.undos]
     for subject, decision in sorted(decisions, key=lambda pair: pair[1].at):

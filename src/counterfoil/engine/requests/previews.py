@@ -4,56 +4,53 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
+from counterfoil.authoring.drafts import Draft, draft
 from counterfoil.authoring.terms import Who
 from counterfoil.core.admission import identity, plans
-from counterfoil.core.admission.plans import Draft
 from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.hooks import run_hooks, terms_of, unbound_operation
 from counterfoil.engine.invoking import answer_of, call_hook, call_tool, verdict_of
 from counterfoil.engine.probe import Call
-from counterfoil.engine.requests.context import Request
+from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger import transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
+from counterfoil.model.identifiers import checked_name, workflow_id
 from counterfoil.model.op_record import Op
-from counterfoil.model.plan import checked_name, parse, sources, with_results, workflow_id
+from counterfoil.model.plan import parse, sources, with_results
+from counterfoil.model.protocol import verbs
 from counterfoil.model.records import Terms, Tx
 from counterfoil.model.reports import Preview
-from counterfoil.model.values import Message, clean
+from counterfoil.model.values import clean
 from counterfoil.views.envelopes import Trial, preview
 
 
-async def check(r: Request) -> Message:
-    engine = r.engine
-    plan = parse(r.message.get("plan"), engine.rules.policy.max_steps)
-    named = r.message.get("intent") or plan.intent
-    who = Who(r.agent, r.tenant, checked_name("intent", named) if named else "")
-    drafts = await run_hooks(engine, plans.draft(plan, engine.rules, who), who)
-    trials = await _try_all(engine, drafts, who) if r.message["verb"] == "dry_run" else {}
+@handles(verbs.Check, verbs.DryRun)
+async def check(c: Context, r: verbs.Check) -> Preview:
+    engine, rules = c.engine, c.engine.rules
+    plan = parse(r.plan, rules.policy.max_steps)
+    named = r.intent or plan.intent
+    who = Who(c.agent, c.tenant, checked_name("intent", named) if named else "")
+    drafts = await run_hooks(engine, draft(plan, rules.catalog, rules.policy, who), who)
+    trials = await _try_all(engine, drafts, who) if isinstance(r, verbs.DryRun) else {}
 
     def work(unit: Unit) -> Preview:
-        existing = engine.load(unit, "workflow", workflow_id(who.tenant, who.intent))
+        existing = c.load(unit, who.intent)
         found = preview(_unstored(engine, unit, who, clean(plan.goal)), drafts, trials)
-        if existing is None or (r.get("again", bool) and plans.may_run_again(existing)):
+        if existing is None or (r.again and plans.may_run_again(existing)):
             return found
         try:
             plans.check_same(existing, drafts)
         except Refused as refused:
             return found.model_copy(update={"refusal": refused.refusal})
-        joined = {
-            "forecast": "replay",
-            "reason": "its transaction exists already; nothing more would be sent",
-        }
-        return found.model_copy(
-            update={
-                "joins": existing.tx.status,
-                "refusal": None,
-                "envelopes": [each.model_copy(update=joined) for each in found.envelopes],
-            }
-        )
+        reason = "its transaction exists already; nothing more would be sent"
+        replays = [
+            each.model_copy(update={"forecast": "replay", "reason": reason}) for each in found.envelopes
+        ]
+        return found.model_copy(update={"joins": existing.tx.status, "refusal": None, "envelopes": replays})
 
-    return (await engine.ledger.write(work)).model_dump(mode="json")
+    return await engine.ledger.write(work)
 
 
 async def _try_all(engine: Engine, drafts: list[Draft], who: Who) -> dict[tuple[str, int], Trial]:
@@ -65,9 +62,9 @@ async def _try_all(engine: Engine, drafts: list[Draft], who: Who) -> dict[tuple[
         if each.step in passed:
             continue
         if not passed.issuperset(each.after):
-            trials[each.step, each.way] = Trial(forecast="skip", reason="a step before it would fail")
+            trials[each.step, each.alternate] = Trial(forecast="skip", reason="a step before it would fail")
             continue
-        trial = trials[each.step, each.way] = await _try(engine, each, who, results, spent)
+        trial = trials[each.step, each.alternate] = await _try(engine, each, who, results, spent)
         if trial.forecast != "rejected":
             passed.add(each.step)
         if trial.result is not None:
@@ -100,28 +97,24 @@ async def _try(
         return stopped
     spent.update({charge.bucket: charge.units for charge in terms.charges})
     op = replace(unbound_operation(engine, handler, terms.args, who), id="op_dry_run", key="cf_dry_run")
+
+    def call(hook: str) -> Call:
+        return Call(hook, handler, each.step, op, terms.secrets)
+
     if "precondition" in handler.hooks:
-        verdict = verdict_of(
-            "precondition",
-            await call_hook(engine, Call("precondition", handler, each.step, op, terms.secrets)),
-        )
+        verdict = verdict_of("precondition", await call_hook(engine, call("precondition")))
         if verdict.outcome != "executed":
             return Trial(terms, verdict.outcome, f"its precondition: {verdict.reason}")
+    forecast = "read" if reads else "send"
     if reads and handler.contract.gate is None:
-        ended = (
-            await call_tool(
-                engine, Call("send", handler, each.step, op, terms.secrets), handler.contract.timeout
-            )
-        ).ended
+        ended = (await call_tool(engine, call("send"), handler.contract.timeout)).ended
     elif "simulate" in handler.hooks:
-        ended = await call_hook(engine, Call("simulate", handler, each.step, op, terms.secrets))
+        ended = await call_hook(engine, call("simulate"))
     else:
-        return Trial(terms, "read" if reads else "send")
+        return Trial(terms, forecast)
     answer = answer_of(handler, ended)
     if answer.outcome == "executed":
-        return Trial(
-            terms, "read" if reads else "send", result=answer.effect.result, secrets=answer.effect.secrets
-        )
+        return Trial(terms, forecast, result=answer.effect.result, secrets=answer.effect.secrets)
     return Trial(terms, "rejected" if answer.outcome in ("rejected", "partial") else "unknown", answer.reason)
 
 

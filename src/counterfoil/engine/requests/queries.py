@@ -1,197 +1,201 @@
 """Requests to be shown something."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import TypeVar
 
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle import open_transactions
-from counterfoil.engine.requests.context import Request, cursor_of
-from counterfoil.engine.requests.people import filed
+from counterfoil.core.lifecycle.open_transactions import excuse, failures_shown
+from counterfoil.engine.requests.context import Context, handles
+from counterfoil.engine.requests.evidence import filed
 from counterfoil.ledger import evidence, overview, postings, registry, transactions
-from counterfoil.ledger.unit import Unit
+from counterfoil.ledger.unit import Row, Unit
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Op
-from counterfoil.model.plan import workflow_id
-from counterfoil.model.reports import Event
+from counterfoil.model.identifiers import workflow_id
+from counterfoil.model.protocol import answers, verbs
+from counterfoil.model.reports import (
+    Case,
+    Exposure,
+    Gate,
+    Inbox,
+    Receipt,
+    Stats,
+    Summary,
+    TransactionPage,
+    UndoPreview,
+    Unmatched,
+)
 from counterfoil.model.states import Status
-from counterfoil.model.values import Frozen, Message, moment, size
-from counterfoil.views import phrases, receipts
-from counterfoil.views.tickets import ticket
+from counterfoil.model.values import Frozen, moment, size
+from counterfoil.views import phrases, receipts, tickets
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Frozen)
 
 _NEVER = 1e300
 JOURNAL_ROWS = 200
 
 
-async def hello(r: Request) -> Message:
-    return {
-        "ledger": r.engine.ledger.id,
-        "signed": any(each.keys for each in r.engine.rules.policy.approvers),
-    }
+@handles(verbs.Hello)
+async def hello(c: Context, r: verbs.Hello) -> answers.Greeting:
+    return answers.Greeting(ledger=c.engine.ledger.id, signed=c.engine.rules.policy._needs_signatures)
 
 
-async def report(r: Request) -> Message:
-    after = r.get("after", list)
-    return await _show(r, lambda f: receipts.report_page(f, (after[0], after[1]) if after else None), None)
+@handles(verbs.GetReport)
+async def report(c: Context, r: verbs.GetReport) -> answers.ReportPage:
+    reader = None if r.watching else c.message.get("agent")
+    return await _show(c, r.intent, lambda f: receipts.report_page(f, r.after), reader, None)
 
 
-async def summary(r: Request) -> Message:
-    return await r.engine.read(r.transaction, lambda f: _plain(receipts.summary(f.tx)))
+@handles(verbs.GetSummary)
+async def summary(c: Context, r: verbs.GetSummary) -> Summary:
+    return await c.engine.read(c.transaction(r.intent), lambda f: receipts.summary(f.tx))
 
 
-async def receipt(r: Request) -> Message:
-    def work(f: Facts) -> Message:
-        if (op := f.ops.get(r.text("op") or "")) is None:
+@handles(verbs.GetReceipt)
+async def receipt(c: Context, r: verbs.GetReceipt) -> Receipt:
+    def work(f: Facts) -> Receipt:
+        if r.op not in f.ops:
+            raise Refused("not_found", f"{r.intent!r} has no such operation.", "Read its report.", field="op")
+        return receipts.receipt(f, f.ops[r.op], repeated=bool(r.repeated))
+
+    return await _show(c, r.intent, work, c.message.get("agent"), r.op)
+
+
+@handles(verbs.GetJournal)
+async def journal(c: Context, r: verbs.GetJournal) -> answers.JournalPage:
+    def work(unit: Unit) -> answers.JournalPage:
+        f = c.transaction(r.intent)(unit)
+        rows = transactions.journal(unit, f.tx.id, r.after, JOURNAL_ROWS)
+        events = _fitting(receipts.event(f, *row[1:]) for row in rows)
+        if len(events) < len(rows) or len(rows) == JOURNAL_ROWS:
+            return answers.JournalPage(events=events, next=rows[len(events) - 1][0])
+        return answers.JournalPage(events=events)
+
+    return await c.engine.ledger.read(work)
+
+
+@handles(verbs.PreviewUndo)
+async def undo_preview(c: Context, r: verbs.PreviewUndo) -> UndoPreview:
+    return await c.engine.read(c.transaction(r.intent), lambda f: tickets.undo_preview(f, r.step or None))
+
+
+@handles(verbs.GetInbox)
+async def inbox(c: Context, r: verbs.GetInbox) -> Inbox:
+    def work(unit: Unit) -> Inbox:
+        rows = overview.awaited(unit, c.tenant, _position(r.after, 0.0), r.limit + 1)
+        load = cache(lambda tx: c.engine.by_id(tx)(unit))
+        items = _fitting(tickets.gate_or_case(load(tx), name) for _, name, tx in rows[: r.limit])
+        gates = [each for each in items if isinstance(each, Gate)]
+        cases = [each for each in items if isinstance(each, Case)]
+        if cursor := _cursor(rows, len(items)):
+            return Inbox(gates=gates, cases=cases, next=cursor)
+        return Inbox(gates=gates, cases=cases)
+
+    return await c.engine.ledger.read(work)
+
+
+@handles(verbs.GetAwaited)
+async def awaited(c: Context, r: verbs.GetAwaited) -> answers.GateOrCase:
+    """One gate or case, open or not, with its decision."""
+
+    def work(unit: Unit) -> answers.GateOrCase:
+        if (owner := transactions.owner(unit, r.kind, r.name, c.tenant)) is None:
             raise Refused(
-                "not_found", f"{f.tx.intent!r} has no such operation.", "Read its report.", field="op"
+                "not_found", f"There is no {r.kind} {r.name!r} here.", "Take its id from the inbox."
             )
-        return _plain(receipts.receipt(f, op, repeated=bool(r.get("repeated", bool))))
+        f = c.engine.by_id(owner)(unit)
+        shown = None
+        if made := f.awaited(r.name).decision:
+            shown = answers.ShownDecision(choice=made.choice, by=made.by, note=made.note, at=moment(made.at))
+        return answers.GateOrCase(item=tickets.gate_or_case(f, r.name), decision=shown)
 
-    return await _show(r, work, r.text("op"))
+    return await c.engine.ledger.read(work)
 
 
-async def _show(r: Request, work: Callable[[Facts], Message], only: str | None) -> Message:
-    """Showing an open transaction's agent that a call failed is what lets it commit without that call."""
+@handles(verbs.ListTransactions)
+async def listing(c: Context, r: verbs.ListTransactions) -> TransactionPage:
+    if (status := (r.status or "").lower()) and status not in [*Status]:
+        remedy = f"Use one of: {', '.join(Status)}."
+        raise Refused("invalid_args", f"There is no status {status!r}.", remedy, field="status")
+    under = r.under and workflow_id(c.tenant, r.under)
+    filters = {"status": status, "tenant": c.tenant, "agent": r.of_agent, "under": under}
+    before = _position(r.after, _NEVER)
+    found = await c.engine.ledger.read(lambda unit: overview.newest(unit, before, r.limit + 1, **filters))
+    page = _fitting(map(receipts.summary, found[: r.limit]))
+    return TransactionPage(
+        transactions=page, next=_cursor([(tx.created_at, tx.id) for tx in found], len(page))
+    )
 
-    def read(f: Facts) -> tuple[Message, list[Op]]:
-        return work(f), open_transactions.news_for(
-            f, None if r.get("watching", bool) else r.message.get("agent"), only
-        )
 
-    shown, failed = await r.engine.read(r.transaction, read)
+@handles(verbs.ListUnmatched)
+async def unmatched(c: Context, r: verbs.ListUnmatched) -> Unmatched:
+    after = _position(r.after, 0.0)
+    found = await c.engine.ledger.read(lambda unit: evidence.unmatched(unit, c.tenant, after, r.limit + 1))
+    cursor = _cursor([(each.received_at, each.id) for each in found], r.limit)
+    return Unmatched(evidence=[*map(filed, found[: r.limit])], next=cursor)
+
+
+@handles(verbs.ListTools)
+async def tools(c: Context, r: verbs.ListTools) -> answers.ToolList:
+    catalog, policy = c.engine.rules.catalog, c.engine.rules.policy
+    paused = await c.engine.ledger.read(registry.paused)
+    offered = (each for each in catalog.tools if not each.options["retired"])
+    allowed = (each for each in offered if r.every or policy._allows(c.agent, each.key))
+    return answers.ToolList(tools=[phrases.describe(each, catalog, paused) for each in allowed])
+
+
+@handles(verbs.GetExposure)
+async def exposure(c: Context, r: verbs.GetExposure) -> Exposure:
+    return await c.engine.ledger.read(lambda unit: postings.exposure(unit, c.tenant), slow=True)
+
+
+@handles(verbs.GetStats)
+async def stats(c: Context, r: verbs.GetStats) -> Stats:
+    catalog = c.engine.rules.catalog
+    count, lacking = (
+        len(catalog.tools),
+        {each.tool for each in catalog.values() if not each.contract.is_complete},
+    )
+    counts = await c.engine.ledger.read(lambda unit: overview.counts(unit, c.tenant), slow=True)
+    return Stats(**counts, tools=count, tools_with_full_contract=count - len(lacking))
+
+
+async def _show(c: Context, intent: str, view: Callable[[Facts], T], reader: str | None, op: str | None) -> T:
+    """A read takes no lock, so it writes only if the core says that it has shown the agent a failure."""
+    find = c.transaction(intent)
+    shown, failed = await c.engine.read(find, lambda f: (view(f), failures_shown(f, reader, op)))
     if failed:
-        await r.change(r.transaction, lambda f: open_transactions.excuse(f, failed))
+        await c.change(find, lambda f: excuse(f, failed))
     return shown
 
 
-async def journal(r: Request) -> Message:
-    def work(unit: Unit) -> Message:
-        f = r.transaction(unit)
-        rows = transactions.journal(unit, f.tx.id, r.get("after", int) or 0, JOURNAL_ROWS)
-        events, room = [], limits.PAGE_BYTES
-        for number, at, kind, op_id, text in rows:
-            op = f.ops.get(op_id)
-            event = Event(
-                at=moment(at),
-                kind=kind,
-                text=text,
-                operation_id=op_id,
-                step=op.step if op else None,
-                tool=op.name if op else None,
-            )
-            events.append(_plain(event))
-            if (room := room - size(events[-1])) < 0 or len(events) == JOURNAL_ROWS:
-                return {"events": events, "next": number}
-        return {"events": events}
-
-    return await r.engine.ledger.read(work)
-
-
-async def undo_preview(r: Request) -> Message:
-    return await r.engine.read(r.transaction, lambda f: _plain(receipts.undo_preview(f, r.text("step"))))
-
-
-async def inbox(r: Request) -> Message:
-    def work(unit: Unit) -> Message:
-        page: Message = {"gates": [], "cases": []}
-        room, last = limits.PAGE_BYTES, None
-        rows = overview.awaited(unit, r.tenant, r.cursor((0.0, "")), r.page_size + 1)
-        loaded: dict[str, Facts] = {}
-        for count, (due, name, tx) in enumerate(rows):
-            if count == r.page_size:
-                return page | {"next": last}
-            f = loaded[tx] = loaded.get(tx) or r.engine.by_id(tx)(unit)
-            item = _plain(ticket(f, f.gates[name]) if name in f.gates else receipts.case(f, f.cases[name]))
-            if (room := room - size(item)) < 0 and last:
-                return page | {"next": last}
-            page["gates" if name in f.gates else "cases"].append(item)
-            last = cursor_of(due, name)
-        return page
-
-    return await r.engine.ledger.read(work)
-
-
-async def awaited(r: Request) -> Message:
-    """One gate or case, open or not, with its decision."""
-    kind, name = "gate" if r.text("kind") == "gate" else "case", r.text("name") or ""
-
-    def work(unit: Unit) -> Message:
-        if (owner := transactions.owner(unit, kind, name, r.tenant)) is None:
-            raise Refused("not_found", f"There is no {kind} {name!r} here.", "Take its id from the inbox.")
-        f = r.engine.by_id(owner)(unit)
-        item = ticket(f, f.gates[name]) if kind == "gate" else receipts.case(f, f.cases[name])
-        decision = (f.gates[name] if kind == "gate" else f.cases[name]).decision
-        shown = decision and decision.model_dump(include={"choice", "by", "note", "at"})
-        return {"item": _plain(item), "decision": shown}
-
-    return await r.engine.ledger.read(work)
-
-
-async def listing(r: Request) -> Message:
-    status = r.text("status")
-    if status and (status := status.lower()) not in [*Status]:
-        raise Refused(
-            "invalid_args",
-            f"There is no status {status!r}.",
-            f"Use one of: {', '.join(Status)}.",
-            field="status",
-        )
-    filters = {"status": status, "tenant": r.tenant, "agent": r.text("of_agent")}
-    if under := r.text("under"):
-        filters["under"] = workflow_id(r.tenant, under)
-    found = await r.engine.ledger.read(
-        lambda unit: overview.newest(unit, r.cursor((_NEVER, "")), r.page_size + 1, **filters)
-    )
-    page, room = [], limits.PAGE_BYTES
-    for tx in found[: r.page_size]:
-        page.append(_plain(receipts.summary(tx)))
-        if (room := room - size(page[-1])) < 0:
+def _fitting(items: Iterable[F]) -> list[F]:
+    """As many as fit in a page, and at least one."""
+    page: list[F] = []
+    room = limits.PAGE_BYTES
+    for item in items:
+        if (room := room - size(item.model_dump(mode="json"))) < 0 and page:
             break
-    last = found[len(page) - 1] if len(page) < len(found) else None
-    return {"transactions": page, "next": last and cursor_of(last.created_at, last.id)}
+        page.append(item)
+    return page
 
 
-async def unmatched(r: Request) -> Message:
-    found = await r.engine.ledger.read(
-        lambda unit: evidence.unmatched(unit, r.tenant, r.cursor((0.0, "")), r.page_size + 1)
+def _cursor(rows: Sequence[Row], shown: int) -> str | None:
+    """Each row starts with the time and the id that it is sorted by."""
+    return f"{rows[shown - 1][0]!r}~{rows[shown - 1][1]}" if shown < len(rows) else None
+
+
+def _position(cursor: str | None, start: float) -> tuple[float, str]:
+    if not cursor:
+        return start, ""
+    at, _, name = cursor.partition("~")
+    with suppress(ValueError):
+        if math.isfinite(float(at)):
+            return float(at), name
+    raise Refused(
+        "invalid_args", "'after' is not a cursor.", "Pass the `next` of the last page.", field="after"
     )
-    last = found[r.page_size - 1] if len(found) > r.page_size else None
-    return {
-        "evidence": [_plain(filed(each)) for each in found[: r.page_size]],
-        "next": last and cursor_of(last.received_at, last.id),
-    }
-
-
-async def tools(r: Request) -> Message:
-    catalog, policy = r.engine.rules.catalog, r.engine.rules.policy
-    paused = [*await r.engine.ledger.read(registry.paused)]
-    return {
-        "tools": [
-            _plain(
-                phrases.describe(
-                    each, [catalog[key] for key in catalog if key.startswith(f"{each.key}.")], paused
-                )
-            )
-            for each in catalog.tools
-            if not each.options["retired"] and (r.get("every", bool) or policy._allows(r.agent, each.key))
-        ]
-    }
-
-
-async def exposure(r: Request) -> Message:
-    return _plain(await r.engine.ledger.read(lambda unit: postings.exposure(unit, r.tenant), slow=True))
-
-
-async def stats(r: Request) -> Message:
-    catalog = r.engine.rules.catalog
-    lacking = {
-        key.partition(".")[0] for key, each in catalog.items() if not phrases.is_complete(each.contract)
-    }
-    counts = await r.engine.ledger.read(lambda unit: overview.counts(unit, r.tenant), slow=True)
-    return counts | {
-        "tools": len(catalog.tools),
-        "tools_with_full_contract": len(catalog.tools) - len(lacking),
-    }
-
-
-def _plain(model: Frozen) -> Message:
-    return model.model_dump(mode="json")

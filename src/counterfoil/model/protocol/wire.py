@@ -1,13 +1,83 @@
-"""Two conventions of requests and replies, which clients and workers share. Both are a stored format."""
+"""What passes through workflows: replies, instructions and actions.
+
+These stay plain JSON, since a workflow must pass on whatever a newer worker put in them.
+"""
 
 import base64
 import json
 import zlib
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
+
+from counterfoil.model.values import Message
 
 # Ends the verb of a request with a field that must not be ignored. A worker that is too old to know the
 # field doesn't know the verb either, and so refuses.
 BINDING = ".2"
+VERSION = 1
+ActionKind = Literal["prepare", "send", "lookup", "verify", "recheck", "notify"]
+
+
+class Action(TypedDict):
+    """An activity for a workflow to run, and that activity's input."""
+
+    v: int
+    id: str
+    ledger: str
+    tx: str
+    kind: ActionKind
+    subject: str
+    number: int
+    name: str
+    timeout: float
+    summary: str
+    tool: NotRequired[str]
+    queue: NotRequired[str | None]
+    local: NotRequired[bool]
+
+
+class Wake(TypedDict):
+    at: float
+    why: str
+
+
+class Progress(TypedDict, total=False):
+    tx: str
+    version: int
+    status: str
+    done: bool
+    live: dict[str, Literal["gate", "case", "work"]]
+    """What each unfinished operation waits for."""
+
+
+class Instructions(Progress, total=False):
+    """What a transaction's workflow is to do now. Once it is `done`, it has a `report` and no `actions`."""
+
+    v: int
+    ledger: str
+    now: float
+    actions: list[Action]
+    wake: Wake
+    search: Message
+    details: str
+    report: Message | None
+
+
+class Reply(TypedDict, total=False):
+    """One of the first five fields answers a request. A transaction's workflow also gets `next`."""
+
+    answer: Any
+    packed: str
+    refusal: Message
+    unavailable: str
+    retry_in: float
+    v: int
+    next: Instructions
+    report: Message | None
+    """In a workflow's result."""
+    receipt: Message
+    """After a send, for whoever reads the history."""
+    status: str
+    """After a second look, likewise."""
 
 
 def pack(answer: Any) -> str:

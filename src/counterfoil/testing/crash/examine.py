@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle.attempts import may_resend
+from counterfoil.core.lifecycle.readiness import may_resend
 from counterfoil.engine.invoking import call_hook, call_of, findings_of
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op

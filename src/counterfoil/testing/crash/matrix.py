@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from counterfoil.engine.engine import logger
 from counterfoil.model import limits
 from counterfoil.model.errors import SetupError
-from counterfoil.model.plan import Plan, checked_name, parse
+from counterfoil.model.identifiers import checked_name
+from counterfoil.model.plan import Plan, parse
 from counterfoil.model.states import State
 from counterfoil.model.values import Message
 from counterfoil.testing.crash import checks, judge

@@ -7,15 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from counterfoil.core.agenda import Action
+from counterfoil.core.agenda import Todo
 from counterfoil.core.facts import Facts
 from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.engine import Engine
-from counterfoil.engine.instructions import op_action
+from counterfoil.engine.instructions import action_for
 from counterfoil.engine.invoking import Ended, answer_of, call_of, call_tool
 from counterfoil.engine.probe import Call, Point, Probe
 from counterfoil.model.errors import Refused, Rejected
 from counterfoil.model.op_record import Op
+from counterfoil.model.protocol.wire import Action
 from counterfoil.model.records import Entry
 from counterfoil.model.states import State
 from counterfoil.model.values import Message
@@ -34,7 +35,7 @@ def name_of(f: Facts, op: Op) -> str:
         return op.step + (
             f".otherwise{op.place.alternate if op.place.alternate > 1 else ''}" if op.place.alternate else ""
         )
-    of_confirm = ".confirm" if op.tool.endswith(".confirm.compensation") else ""
+    of_confirm = ".confirm" if op.undoes_confirm(f.ops[op.parent]) else ""
     return f"{name_of(f, f.ops[op.parent])}{of_confirm}.{op.role}"
 
 
@@ -221,9 +222,9 @@ class Trap(Probe):
         self._witness(call, (await call_tool(self.plain, call, call.handler.contract.timeout)).ended)
 
     async def _run_activity_again(self, call: Call) -> None:
-        def action(f: Facts) -> Message:
-            again = Action("send", call.op.id, call.op.attempt)
-            return op_action(again, self.engine.ledger.id, f.tx.id, f.ops[call.op.id], call.handler)
+        def action(f: Facts) -> Action:
+            again = Todo("send", call.op.id, call.op.attempt)
+            return action_for(again, self.engine.ledger.id, f.tx.id, f.ops[call.op.id], f.rules.catalog)
 
         self._spring()
         await perform(self.engine, await self.read(action) | {"id": "again"})

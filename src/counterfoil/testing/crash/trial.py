@@ -15,8 +15,8 @@ from counterfoil.client.client import Client, connect
 from counterfoil.client.transaction import Transaction
 from counterfoil.ledger.ledger import sqlite_url
 from counterfoil.model.errors import Refused, SetupError, Unavailable
+from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.op_record import Op
-from counterfoil.model.plan import workflow_id
 from counterfoil.model.records import Finding
 from counterfoil.model.reports import Report
 from counterfoil.model.signing import new_key, public_key
@@ -158,7 +158,7 @@ class Trial:
             async with asyncio.timeout(self._patience):
                 assert self._agent
                 tx = await self._agent
-                report = await _insist(tx.report)
+                report = await _record_patiently(tx.report)
                 # The agent must hear of the ending too, by way of the workflow.
                 return await tx.result() if report.ended and not report.cases else report
         except TimeoutError:
@@ -222,13 +222,13 @@ class Trial:
     def _submit(self, client: Client) -> None:
         if self._agent:
             self._agent.cancel()
-        self._agent = asyncio.create_task(_insist(partial(client.submit, self._plan)))
+        self._agent = asyncio.create_task(_record_patiently(partial(client.submit, self._plan)))
         self._errands.add(self._agent)
 
     def _decide(self, awaited: list[str], how: Callable[..., Awaitable[Any]]) -> None:
         async def decide(name: str) -> None:
             try:
-                await _insist(partial(how, name, by=TESTER, signing_key=self._subject.key))
+                await _record_patiently(partial(how, name, by=TESTER, signing_key=self._subject.key))
             except Refused as refused:
                 # It may have been withdrawn, or decided by a request whose answer a kill took.
                 self._moments.append((time.time(), f"{TESTER}: {refused.message}"))
@@ -241,14 +241,16 @@ class Trial:
         """Do what a worker is holding still for."""
         if message["kind"] == "cancel":
             with suppress(Refused):
-                await _insist(partial(self._client.cancel, self._plan["intent"]))
+                await _record_patiently(partial(self._client.cancel, self._plan["intent"]))
         elif message["kind"] == "evidence":
             for _ in range(2):
-                await _insist(partial(self._client.evidence, **message["evidence"], source="crashtest"))
+                await _record_patiently(
+                    partial(self._client.evidence, **message["evidence"], source="crashtest")
+                )
         else:
             other = await self._connect(await temporalio.client.Client.connect(self._lab.address))
-            tx = await _insist(partial(other.get, self._plan["intent"]))
-            status = (await _insist(tx.report)).status
+            tx = await _record_patiently(partial(other.get, self._plan["intent"]))
+            status = (await _record_patiently(tx.report)).status
             text = f"another client finds it {status}, and submits the same plan"
             self._moments.append((time.time(), text))
             self._submit(other)
@@ -303,7 +305,7 @@ class Trial:
             await temporal.get_workflow_handle(self._orders["workflow"]).terminate()
 
 
-async def _insist(request: Callable[[], Awaitable[T]]) -> T:
+async def _record_patiently(request: Callable[[], Awaitable[T]]) -> T:
     """A client has no worker to answer it between a kill and the restart."""
     while True:
         with suppress(Unavailable):

@@ -1,0 +1,97 @@
+"""A plan checked against the tools and the policy, with the terms of each step worked out."""
+
+from typing import NamedTuple
+
+from counterfoil.authoring.catalog import Catalog, Handler
+from counterfoil.authoring.policy import Policy
+from counterfoil.authoring.terms import (
+    Who,
+    as_intended,
+    final_terms,
+    later_fields,
+    needs_hooks,
+    provisional_terms,
+)
+from counterfoil.model.errors import Refused
+from counterfoil.model.plan import FROM, Graph, Plan, references
+from counterfoil.model.records import Terms
+from counterfoil.model.values import clean
+
+
+class Draft(NamedTuple):
+    """One alternate of one step, before it is an operation."""
+
+    step: str
+    alternate: int
+    after: tuple[str, ...]
+    handler: Handler
+    terms: Terms
+
+
+def draft(plan: Plan, catalog: Catalog, policy: Policy, who: Who) -> list[Draft]:
+    """The checks that need no ledger. Terms that need a hook or an earlier result stay provisional."""
+    graph = Graph(plan)
+    places = {step.id: place for place, step in enumerate(graph.steps)}
+    drafts: list[Draft] = []
+    handlers: dict[str, list[Handler]] = {}
+    for step in graph.steps:
+        for number, option in enumerate(step._alternates):
+            try:
+                handler = catalog.offered(option.tool)
+                policy._require(who.agent, option.tool)
+                _check_sources(option.args, handlers)
+                args = as_intended(handler, option.args, later_fields(option.args))
+                if later_fields(args) or needs_hooks(handler, policy, who):
+                    terms = provisional_terms(handler, args, places)
+                else:
+                    terms = final_terms(handler, args, policy, who, {})
+            except Refused as refused:
+                raise refused._at(step.id) from None
+            handlers.setdefault(step.id, []).append(handler)
+            drafts.append(Draft(step.id, number, graph.after[step.id], handler, terms))
+    _check_order(graph, handlers)
+    return drafts
+
+
+def _check_sources(args: dict[str, object], handlers: dict[str, list[Handler]]) -> None:
+    for field, value in args.items():
+        for reference in references(value):
+            step, *path = reference[FROM].split(".")
+            if not any(handler.signature.returns.may_have(path) for handler in handlers[step]):
+                known = ", ".join(handlers[step][0].signature.returns.schema.get("properties", ()))
+                message = (
+                    f"{field!r} takes $from {clean(reference[FROM], 100)!r}, which {step!r} doesn't return."
+                )
+                remedy = f"Use one of its fields: {known}." if known else "Refer to what the step returns."
+                raise Refused("invalid_plan", message, remedy, field=field)
+
+
+def _check_order(graph: Graph, handlers: dict[str, list[Handler]]) -> None:
+    """An irreversible step comes after every step that doesn't need the result of one."""
+    bit = {step.id: 1 << place for place, step in enumerate(graph.steps)}
+    final = {
+        name
+        for name, alternates in handlers.items()
+        if any(h.contract.effect == "irreversible" for h in alternates)
+    }
+    before: dict[str, int] = {}
+    late: dict[str, None] = {}
+    for step in graph.steps:
+        before[step.id] = 0
+        for name in graph.after[step.id]:
+            before[step.id] |= before[name] | bit[name]
+        if step.id in final or any(name in late for name in graph.needs[step.id]):
+            late[step.id] = None
+    early = [step.id for step in graph.steps if step.id not in late]
+    wanted = sum(bit[name] for name in early)
+    for name in late:
+        pivot = all(h.contract.pivot for h in handlers[name] if h.contract.effect == "irreversible")
+        if name in final and not pivot and wanted & ~before[name]:
+            missed = next(each for each in early if not bit[each] & before[name])
+            order = clean(", ".join([*early, *late]), 1500)
+            raise Refused(
+                "irreversible_too_early",
+                f"It can't be undone, yet {missed!r} could still fail after it.",
+                f"Run the steps in this order: {order}.",
+                field="after",
+            )._at(name)

@@ -1,0 +1,125 @@
+"""Before a first send: an operation gets its final terms, and then its identity or an earlier receipt."""
+
+from counterfoil.authoring.terms import Who, later_fields, needs_hooks
+from counterfoil.core.admission import identity
+from counterfoil.core.agenda import Agenda
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.outcomes import refuse
+from counterfoil.model.errors import Refused
+from counterfoil.model.op_record import Approval, Attempts, Binding, Op, Outcome
+from counterfoil.model.plan import sources, with_results
+from counterfoil.model.records import Terms
+from counterfoil.model.states import State as S
+from counterfoil.model.values import Message
+
+
+def prepare(f: Facts, op: Op, agenda: Agenda) -> bool:
+    """Whether it is prepared. If not, this takes one step towards that."""
+    if not op.terms.final:
+        _ask_for_terms(f, op, agenda)
+    elif _is_still_to_do(f, op, agenda):
+        if op.binding.bound_at is not None and not op.binding.replays:
+            return True
+        _bind_or_replay(f, op)
+    return False
+
+
+def who_of(f: Facts, op: Op) -> Who:
+    return Who(op.agent, f.tx.tenant, f.tx.intent)
+
+
+def arguments(f: Facts, op: Op) -> Message:
+    if op.role != "step" or f.tx.plan_hash is None:
+        return op.terms.args
+    return with_results(op.terms.args, lambda step: f.current(step).outcome.result)
+
+
+def secrets_for(f: Facts, op: Op) -> list[str]:
+    """Those of the results that its arguments take."""
+    taken = sources(op.terms.args) if f.tx.plan_hash is not None and not op.terms.final else []
+    return [secret for step in taken if step in f.steps for secret in f.current(step).terms.secrets]
+
+
+def set_final_terms(f: Facts, op: Op, terms: Terms) -> Op:
+    old = op.terms
+    later = f.rules.catalog[op.tool].signature.names_under(later_fields(old.args))
+    # The plan gate's approval covers only what the approver was shown.
+    as_shown = (
+        all(terms.shown.get(name) == value for name, value in old.shown.items() if name not in later)
+        and (terms.amount, terms.authority) == (old.amount, old.authority)
+        and terms.secrets[: len(old.secrets)] == old.secrets
+    )
+    f.put(op, Binding(provisional_terms=old), Approval(gate=op.approval.gate if as_shown else None))
+    return f.put(op, Attempts(hook_failures=0), Outcome(reason=""), terms=terms.hiding(secrets_for(f, op)))
+
+
+def _ask_for_terms(f: Facts, op: Op, agenda: Agenda) -> None:
+    handler, args = f.rules.catalog.get(op.tool), arguments(f, op)
+    if handler is None or needs_hooks(handler, f.rules.policy, who_of(f, op)):
+        agenda.do("prepare", op.id, op.attempts.hook_failures)
+    else:
+        agenda.to_validate[op.id] = args
+
+
+def _is_still_to_do(f: Facts, op: Op, agenda: Agenda) -> bool:
+    """An earlier transaction may have done this step by one of its later alternates."""
+    conflict = None
+    for other in f.unused_after(op) if op.role == "step" and not op.binding.replays else ():
+        if not other.terms.final:
+            try:
+                if agenda.reached(other.attempts.not_before, f"Try {op.step} again"):
+                    _ask_for_terms(f, other, agenda)
+            except Refused as refused:
+                refuse(f, other, refused)
+            return False
+        try:
+            identity.guard(f, [other.terms])
+            first = identity.first_receipt(f, other)
+        except Refused as refused:
+            if refused.code == "conflict":
+                conflict = refused if other.terms.identity != op.terms.identity else conflict
+                continue
+            _wait_while_busy(f, op, refused)
+            return False
+        if first and first.id not in f.steps[op.step]:
+            identity.skip_to(f, other)
+            return False
+    if conflict and not identity.first_receipt(f, op):
+        raise conflict
+    return True
+
+
+def _bind_or_replay(f: Facts, op: Op) -> None:
+    identity.guard(f, [op.terms])
+    try:
+        first = identity.first_receipt(f, op)
+        if first is None:
+            identity.bind(f, identity.unbind(f, op) if op.binding.replays else op)
+        elif first.state in (S.COMMITTED, S.CLOSED) and f.tx.plan_gate not in f.open_gates:
+            _replay(f, op, first)
+    except Refused as refused:
+        _wait_while_busy(f, op, refused)
+
+
+def _wait_while_busy(f: Facts, op: Op, refused: Refused) -> None:
+    since = f.now if op.binding.waiting_since is None else op.binding.waiting_since
+    if refused.code != "busy" or f.now >= since + f.rules.busy_wait:
+        raise refused
+    until = f.now + min(max((f.now - since) / 2, 0.1), 1.0)
+    f.put(op, Binding(waiting_since=since), Attempts(not_before=until), Outcome(reason=refused.message))
+
+
+def _replay(f: Facts, op: Op, first: Op) -> None:
+    was, secrets = first.outcome, (*op.terms.secrets, *first.terms.secrets)
+    f.add_evidence(op, "ledger", "replayed", was.reference, f"The first receipt is {first.id}")
+    f.move(
+        op,
+        S.COMMITTED,
+        f"already done by {first.id}; nothing was sent",
+        Binding(replays=first.id, key=first.binding.key, bound_at=f.now),
+        Outcome(result=was.result, result_problem=was.result_problem, reference=was.reference),
+        Outcome(confirmed_at=was.confirmed_at, method=was.method),
+        Attempts(first_sent=first.attempts.first_sent),
+        Approval(by=first.approval.by),
+        terms=op.terms.but(shown=first.terms.shown, secrets=secrets),
+    )

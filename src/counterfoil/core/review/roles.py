@@ -1,0 +1,64 @@
+"""Who may decide: never the agent, only a listed approver, with their signature and each role needed."""
+
+from collections.abc import Iterable, Mapping
+
+from counterfoil.authoring.policy import Person
+from counterfoil.core.facts import STOPPING, Facts
+from counterfoil.model.errors import Refused
+from counterfoil.model.identifiers import same_name
+from counterfoil.model.op_record import Op
+from counterfoil.model.protocol.verbs import Signed
+from counterfoil.model.records import CaseRecord, Decision, GateRecord, Terms
+from counterfoil.model.signing import is_signed
+
+
+def authorize(f: Facts, verb: str, message: Signed, person: Person, roles: Iterable[str | None]) -> None:
+    """Raise unless the person that the message names may make this decision."""
+    policy, by = f.rules.policy, person.name
+    if any(same_name(by, agent) for agent in (f.tx.agent, *f.tx.former_agents)):
+        raise Refused(
+            "not_allowed", f"{by!r} is the agent that asked.", "Someone else must decide.", field="by"
+        )
+    if not policy._holds(by, None):
+        raise Refused(
+            "not_allowed", f"{by!r} is not an approver.", "Ask someone that the policy lists.", field="by"
+        )
+    if not _signature_fits(f, by, verb, message):
+        remedy = "Sign it with a key that the policy lists for that person: --signing-key, or signing_key=."
+        raise Refused("not_allowed", f"The decision isn't signed by {by!r}.", remedy, field="signature")
+    for role in roles:
+        if not person.holds(policy, role):
+            raise lacks(person, role)
+
+
+def lacks(person: Person, role: str | None) -> Refused:
+    message = f"{person.name!r} lacks the role {role!r}."
+    return Refused("not_allowed", message, "Ask someone who has it.", field="by")
+
+
+def roles_to_undo(f: Facts, case: CaseRecord, op: Op, choice: str) -> list[str | None]:
+    """Those of the compensations that a choice would run."""
+    if choice != "compensate" and (choice, case.kind) != ("retry", "undo_failed"):
+        return []
+    standing = (each for each in f.ops.values() if each.role == "step" and each.stands)
+    due = standing if case.kind in STOPPING else [op]
+    return [each.next_undo.authority for each in due if each.next_undo]
+
+
+def check_authority(f: Facts, person: Person, tool: str, terms: Terms) -> None:
+    if not person.holds(f.rules.policy, terms.authority):
+        message = f"{person.name!r} lacks the role {terms.authority!r}, which {tool} needs."
+        raise Refused("not_allowed", message, "Ask someone who has it.", field="by")
+
+
+def approval_holds(f: Facts, gate: GateRecord, decision: Decision) -> bool:
+    """The worker that sends judges the approval by its own policy, not by that of the one that stored it."""
+    by, signed = decision.by or "", (decision.signed or {}) | {"gate": gate.id}
+    return f.rules.policy._holds(by, gate.role) and _signature_fits(f, by, "approve", signed)
+
+
+def _signature_fits(f: Facts, by: str, verb: str, message: Mapping[str, object]) -> bool:
+    if not f.rules.policy._needs_signatures:
+        return True
+    approver = f.rules.policy._approver(by)
+    return approver is not None and is_signed(approver.keys, verb, message)

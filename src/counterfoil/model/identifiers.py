@@ -1,0 +1,45 @@
+"""The names of intents, tenants, agents and people, and the workflow ids that are made from them."""
+
+import hashlib
+import re
+
+from counterfoil.model import limits
+from counterfoil.model.errors import Refused
+
+# Servers on PostgreSQL and MySQL hold 255 characters, and the setting that enforces that counts bytes.
+TEMPORAL_ID_BYTES = 255
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def checked_name(kind: str, name: object) -> str:
+    """An intent, a tenant, an agent or a person."""
+    forbidden = {"intent": "::", "tenant": ":"}.get(kind)
+    if not isinstance(name, str) or not name.strip():
+        problem = "is missing"
+    elif len(name) > limits.NAME_CHARS or len(name.encode(errors="replace")) > 2 * limits.NAME_CHARS:
+        raise Refused(
+            "limit", f"The {kind} is too long.", f"Use at most {limits.NAME_CHARS} characters.", field=kind
+        )
+    elif _CONTROL.search(name) or (forbidden and forbidden in name):
+        problem = "has a control character" + (f" or {forbidden!r}" if forbidden else "")
+    else:
+        return name.strip()
+    code = "invalid_plan" if kind == "intent" else "invalid_args"
+    raise Refused(code, f"The {kind} {problem}.", f"Give the {kind} as one line of text.", field=kind)
+
+
+def workflow_id(tenant: str | None, intent: str) -> str:
+    return f"{tenant}::{intent}" if tenant else intent
+
+
+def temporal_id(name: str, most_bytes: int = TEMPORAL_ID_BYTES) -> str:
+    """A name as every Temporal server can hold it. This is a stored format."""
+    if len(whole := name.encode()) <= most_bytes:
+        return name
+    # No tenant and intent make a name with two double colons.
+    tail = f"::sha256::{hashlib.sha256(whole).hexdigest()[:32]}"
+    return whole[: most_bytes - len(tail)].decode(errors="ignore") + tail
+
+
+def same_name(one: str, other: str) -> bool:
+    return one.strip().casefold() == other.strip().casefold()

@@ -1,0 +1,96 @@
+"""The answers that only our own client reads. The public ones are in reports.py."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer
+
+from counterfoil.model.reports import Case, Discrepancy, Event, Gate, Receipt, Report, ToolInfo
+from counterfoil.model.values import Frozen, Message
+
+
+class Started(Frozen):
+    intent: str
+    transaction: str | None = None
+    repeated: bool
+    ended: bool
+    op: str | None = None
+    """With `receipt`, only for a plan that is a single call."""
+    receipt: Receipt | None = None
+
+
+class Called(Frozen):
+    op: str
+    repeated: bool
+    settled: bool
+    receipt: Receipt
+    version: int = 0
+
+
+class Named(Frozen):
+    intent: str
+
+
+class Greeting(Frozen):
+    ledger: str
+    signed: bool
+    """Whether decisions must be signed."""
+
+
+class ReportPage(Report):
+    next: tuple[int, str] | None = None
+
+
+class JournalPage(Frozen):
+    events: list[Event]
+    next: int | None = None
+
+
+class ExportPage(Frozen):
+    head: Message
+    items: list[tuple[str, Message]]
+    next: int | None = None
+
+
+class ShownDecision(Frozen):
+    choice: str
+    by: str | None
+    note: str
+    at: Annotated[datetime, PlainSerializer(lambda at: at.timestamp())]
+
+
+class GateOrCase(Frozen):
+    item: Gate | Case
+    decision: ShownDecision | None
+
+
+class ToolList(Frozen):
+    tools: list[ToolInfo]
+
+
+class AuditedHandler(Frozen):
+    key: str
+    name: str
+    queue: str | None
+    operations: int
+    lookup: bool
+    listing: bool
+
+
+class AuditScope(Frozen):
+    ledger: str
+    since: float
+    tools: list[AuditedHandler]
+
+
+class AuditPage(Frozen):
+    compared: int = 0
+    listed: int | None = None
+    discrepancies: list[Discrepancy] = []
+    problem: str | None
+    next: str | None = None
+
+
+def as_json(answer: Frozen | None) -> Any:
+    """A field that wasn't given is left out: released clients look for `next` by its key."""
+    return answer and answer.model_dump(mode="json", include=answer.model_fields_set)

@@ -1,0 +1,253 @@
+"""Every request: its verb, its fields and the type of its answer.
+
+To add one, give it a type here, a handler in engine/requests/, and a method of the client.
+"""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, SkipValidation, StrictBool, StrictInt, with_config
+from typing_extensions import TypedDict
+
+from counterfoil.model.protocol import answers
+from counterfoil.model.protocol.request import A, Intent, Name, PageSize, PersonName, Request
+from counterfoil.model.reports import (
+    Decided,
+    Exposure,
+    Filed,
+    Inbox,
+    Preview,
+    Receipt,
+    Stats,
+    Summary,
+    TransactionPage,
+    UndoPreview,
+    Unmatched,
+)
+from counterfoil.model.values import Message
+
+_REPORT = "the transaction's report"
+
+
+class About(Request[A]):
+    intent: Intent
+
+
+class Paged(Request[A]):
+    limit: PageSize = 100
+    after: Name | None = None
+
+
+# From agents.
+
+
+class PlanRequest(Request[A]):
+    plan: SkipValidation[Message]
+    intent: SkipValidation[str | None] = None
+    again: StrictBool | None = None
+
+
+class Submit(PlanRequest[answers.Started], verb="submit"):
+    shown_in = _REPORT
+    single: StrictBool | None = None
+
+
+class Check(PlanRequest[Preview], verb="check"): ...
+
+
+class DryRun(Check, verb="dry_run"): ...
+
+
+class Begin(About[answers.Started], verb="begin"):
+    shown_in = _REPORT
+    expires: SkipValidation[float]
+    goal: str | None = None
+    tools: list[str] | None = None
+    again: StrictBool | None = None
+
+
+class AddCall(About[answers.Called], verb="call"):
+    shown_in = _REPORT
+    tool: str = ""
+    args: Message | None = None
+    call_id: str | None = None
+
+
+class Commit(About[None], verb="commit"):
+    shown_in = _REPORT
+    despite: list[str] | None = None
+
+    @property
+    def is_binding(self) -> bool:
+        return self.despite is not None
+
+
+class Abort(About[None], verb="abort"):
+    shown_in = _REPORT
+
+
+class Cancel(Request[Summary], verb="cancel"):
+    shown_in, durable = _REPORT, True
+    intent: Intent = ""
+    """A signal has none."""
+
+
+class CurrentIntent(About[answers.Named], verb="current_intent"):
+    own: Name | None = None
+    call_id: Name | None = None
+
+
+class Advance(Request[None], verb="advance"):
+    """A transaction's workflow asks only what to do next."""
+
+
+# From people and providers.
+
+# A decision stays the JSON that was signed. core/people.py checks the values that have no type here.
+Signed = TypedDict(
+    "Signed",
+    {
+        "gate": Name | None,
+        "case": Name | None,
+        "step": Name | None,
+        "as": Any,
+        "result": Any,
+        "transaction": Any,
+        "preview": Any,
+        "by": Any,
+        "note": Any,
+        "signature": Any,
+    },
+    total=False,
+)
+with_config(ConfigDict(extra="allow"))(Signed)
+
+
+class Decide(Request[Decided]):
+    shown_in, durable = "the inbox", True
+    input: Signed
+    roles: list[str] | None = None
+    """Those that the door gives the person, if it knows of roles."""
+
+    @property
+    def is_binding(self) -> bool:
+        return self.roles is not None or self.input.get("preview") is not None
+
+
+class Approve(Decide, verb="approve"): ...
+
+
+class Deny(Decide, verb="deny"): ...
+
+
+class Resolve(Decide, verb="resolve"): ...
+
+
+class Undo(Decide, verb="undo"):
+    shown_in, durable = _REPORT, False
+    intent: Intent
+
+
+class EvidenceInput(TypedDict, total=False):
+    outcome: Name | None
+    key: Name | None
+    reference: Name | None
+    result: Any
+    source: Name | None
+    event_id: Any
+
+
+class FileEvidence(Request[Filed], verb="evidence"):
+    shown_in, durable = _REPORT, True
+    input: EvidenceInput
+
+
+class Pause(Request[None], verb="pause"):
+    shown_in, durable = "the list of tools", True
+    tool: Name = ""
+    by: PersonName
+
+
+class Resume(Pause, verb="resume"): ...
+
+
+class EndRestore(Request[None], verb="end_restore"):
+    durable = True
+    by: PersonName
+
+
+# Queries.
+
+
+class Hello(Request[answers.Greeting], verb="hello"): ...
+
+
+class GetSummary(About[Summary], verb="summary"): ...
+
+
+class GetReport(About[answers.ReportPage], verb="report"):
+    after: tuple[int, str] | None = None
+    watching: StrictBool | None = None
+    """The agent isn't shown the answer, so it doesn't count as having seen any failure in it."""
+
+
+class GetReceipt(About[Receipt], verb="receipt"):
+    op: Name
+    repeated: StrictBool | None = None
+
+
+class GetJournal(About[answers.JournalPage], verb="journal"):
+    after: StrictInt = 0
+
+
+class Export(About[answers.ExportPage], verb="export"):
+    after: StrictInt | None = None
+
+
+class PreviewUndo(About[UndoPreview], verb="undo_preview"):
+    step: Name | None = None
+
+
+class GetInbox(Paged[Inbox], verb="inbox"): ...
+
+
+class GetAwaited(Request[answers.GateOrCase], verb="awaited"):
+    kind: Literal["gate", "case"]
+    name: Name
+
+
+class ListTransactions(Paged[TransactionPage], verb="list"):
+    status: Name | None = None
+    of_agent: Name | None = None
+    under: Name | None = None
+    """Only those whose intent starts with this."""
+
+
+class ListUnmatched(Paged[Unmatched], verb="unmatched"): ...
+
+
+class ListTools(Request[answers.ToolList], verb="tools"):
+    every: StrictBool | None = None
+
+
+class GetExposure(Request[Exposure], verb="exposure"): ...
+
+
+class GetStats(Request[Stats], verb="stats"): ...
+
+
+# An audit.
+
+
+class ScopeAudit(Request[answers.AuditScope], verb="audit_scope"):
+    period: float
+    tools: list[str] | None = None
+
+
+class AuditListing(Request[answers.AuditPage], verb="audit_listing"):
+    tool: Name
+    since: float
+    of_ledger: Name
+
+
+class AuditLookups(AuditListing, verb="audit_lookups"):
+    after: Name = ""

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+from importlib import import_module
 from typing import get_args
 
 import pytest
@@ -127,9 +128,8 @@ def test_every_type_is_listed_with_its_fields():
 
 
 def test_every_refusal_code_is_listed():
-    text = "".join(
-        file.read_text() for folder in ("core", "engine", "client") for file in (SOURCE / folder).glob("*.py")
-    )
+    folders = ("model", "authoring", "core", "views", "engine", "client")
+    text = "".join(file.read_text() for folder in folders for file in (SOURCE / folder).rglob("*.py"))
     assert set(listed("client", "Code")) == set(re.findall(r'Refused\(\s*"(\w+)"', text))
 
 
@@ -142,3 +142,11 @@ def test_paths_that_contributors_are_sent_to_exist():
     ]
     assert len(paths) > 20
     assert [each for each in paths if not ((ROOT / each).exists() or (SOURCE / each).exists())] == []
+
+
+def test_each_rule_is_where_the_architecture_says():
+    rows = re.findall(r"\| `(\w+)` \| \[([\w/]+)\.py\]", page("architecture"))
+    assert len(rows) > 10
+    for name, file in rows:
+        module = import_module(f"counterfoil.{file.replace('/', '.')}")
+        assert getattr(getattr(module, name), "__module__", module.__name__) == module.__name__, name

@@ -1,6 +1,5 @@
 """The tools of one runtime, checked as a whole: an incomplete contract stops here."""
 
-import difflib
 import inspect
 import re
 from collections.abc import Iterable, Mapping
@@ -9,8 +8,9 @@ from typing import Any, get_args
 
 from counterfoil.authoring.arguments import Signature
 from counterfoil.authoring.tools import MISSING, Function, Tool
-from counterfoil.model.contract import Confirm, Contract, EffectClass, HandlerRole, Undo, part_key
+from counterfoil.model.contract import Confirm, Contract, EffectClass, GateLevel, HandlerRole, Undo, part_key
 from counterfoil.model.errors import Refused, SetupError
+from counterfoil.model.plan import did_you_mean
 from counterfoil.model.values import clean, seconds
 
 CHOICES = ("executed", "not_executed", "retry", "compensate", "undone", "accept")
@@ -89,9 +89,8 @@ class Catalog(dict[str, Handler]):
         if handler and not handler.options["retired"]:
             return handler
         names = [each.key for each in self.tools if not each.options["retired"]]
-        close = difflib.get_close_matches(name[:100].lower(), names, n=1)
         problem = f"The tool {name!r} is retired." if handler else f"There is no tool {clean(name, 100)!r}."
-        remedy = f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(names[:40])}."
+        remedy = did_you_mean(name, names).strip() or f"Use one of: {', '.join(names[:40])}."
         raise Refused("unknown_tool", problem, remedy, field="tool")
 
     def _add(
@@ -228,38 +227,40 @@ def _contract(tool: Tool, options: dict[str, Any], undo: Handler | None, confirm
         confirm and confirm.contract.residue,
     ]
     residue = "; ".join(dict.fromkeys(text for text in residues if isinstance(text, str))) or None
-    derived: Any = (
-        "step" if effect == "irreversible" else "plan" if residue or options.get("authority") else None
-    )
     identity, outcomes = options.get("identity"), options.get("outcomes", ())
+    identity = identity if identity == "transaction" else tuple(sorted(identity or ()))
     named = outcomes if isinstance(outcomes, Mapping) else dict.fromkeys(outcomes)
     return Contract(
         name=tool.name,
         effect=effect,
-        identity=(
-            None
-            if effect == "read_only" or not identity
-            else "transaction"
-            if identity == "transaction"
-            else tuple(sorted(identity))
-        ),
+        identity=None if effect == "read_only" else identity or None,
         cosmetic=tuple(sorted(options.get("cosmetic", ()))),
         residue=residue,
-        gate=(options["gate"] or derived) if "effect" in options else None,
+        gate=_gate_level(options, residue) if "effect" in options else None,
         outcomes={name: fix.name if isinstance(fix, Tool) else fix for name, fix in named.items()},
         precondition="precondition" in tool._hooks,
         postcondition="postcondition" in tool._hooks,
-        undo=Undo(name=undo.contract.name, **_some(undo.options, "residue", "within", "authority"))
-        if undo
-        else None,
-        confirm=Confirm(
-            name=confirm.contract.name, within=confirm.options["within"], undo=confirm.contract.undo
-        )
-        if confirm
-        else None,
+        undo=_undo(undo) if undo else None,
+        confirm=_confirm(confirm) if confirm else None,
         **_some(options, "identity_for", "dedupes_for", "visible_within", "timeout", "attempts"),
         **_some(options, "resolve_within", "delay", "pivot", "escalate_to"),
     )
+
+
+def _gate_level(options: dict[str, Any], residue: str | None) -> GateLevel | None:
+    """What can't be undone is approved as it is about to be sent, and what leaves residue with its plan."""
+    given: GateLevel | None = options["gate"]
+    if given or options["effect"] == "irreversible":
+        return given or "step"
+    return "plan" if residue or options["authority"] else None
+
+
+def _undo(handler: Handler) -> Undo:
+    return Undo(name=handler.contract.name, **_some(handler.options, "residue", "within", "authority"))
+
+
+def _confirm(handler: Handler) -> Confirm:
+    return Confirm(name=handler.contract.name, within=handler.options["within"], undo=handler.contract.undo)
 
 
 def _some(options: Mapping[str, Any], *names: str) -> dict[str, Any]:

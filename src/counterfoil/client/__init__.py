@@ -1,1 +1,4 @@
-"""What every door calls. It needs Temporal, and no ledger, tool code or provider credential."""
+"""What every door calls. It needs Temporal, and no ledger, tool code or provider credential.
+
+Each method in client.py gives a typed request to sender.py, and transport.py gets that to a worker.
+"""

@@ -265,14 +265,8 @@ class Client:
         note: str,
         signing_key: str | None,
     ) -> Transaction:
-        message = {
-            "transaction": transaction,
-            "step": step,
-            "preview": preview,
-            "by": by,
-            "note": note or None,
-        }
-        signed = decision(verbs.Undo.verb, message, signing_key)
+        message = {"transaction": transaction, "step": step, "preview": preview, "by": by}
+        signed = decision(verbs.Undo.verb, message | {"note": note or None}, signing_key)
         undone = await self._sender.ask(verbs.Undo(intent=intent, input=signed, roles=self._sender.roles))
         return Transaction(self._sender, undone.intent)
 

@@ -32,14 +32,10 @@ class Sender:
     def message(self, request: Request[Any]) -> Message:
         fields = {name: value for name, value in vars(request).items() if value is not None}
         verb = request.verb + BINDING * request.is_binding
-        message = {
-            "v": VERSION,
-            "verb": verb,
-            "id": uuid.uuid4().hex,
-            "agent": self.agent,
-            "tenant": self.tenant,
-        }
-        return message | fields | ({"durable": True} if request.durable else {})
+        sender = {"id": uuid.uuid4().hex, "agent": self.agent, "tenant": self.tenant}
+        return {"v": VERSION, "verb": verb, **sender, **fields} | (
+            {"durable": True} if request.durable else {}
+        )
 
     async def ask(self, request: Request[A]) -> A:
         message = plain(self.message(request), "request", limits.PLAN_BYTES + ENVELOPE_BYTES)

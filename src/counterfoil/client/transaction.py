@@ -183,13 +183,8 @@ class Transaction:
         except Unavailable:
             # The step is admitted, and an exception would invite a retry in other words.
             why = "no worker is answering; it carries on when one is back"
-            unknown = {
-                "current_state": State.UNKNOWN,
-                "observed_status": "unknown",
-                "reason": why,
-                "gate": None,
-            }
-            return first if settled else first.model_copy(update=unknown)
+            unknown = {"current_state": State.UNKNOWN, "observed_status": "unknown", "gate": None}
+            return first if settled else first.model_copy(update=unknown | {"reason": why})
 
     async def _whole(self, page: ReportPage) -> Report:
         whole = Report(**dict(page))

@@ -6,18 +6,10 @@ from counterfoil.authoring.policy import Person
 from counterfoil.authoring.results import check_result, reference_of
 from counterfoil.authoring.terms import as_intended, provisional_terms
 from counterfoil.core.facts import STOPPING, Facts
+from counterfoil.core.lifecycle import outcomes
 from counterfoil.core.lifecycle.backward import undone
 from counterfoil.core.lifecycle.direction import deny, halt, turn_back
 from counterfoil.core.lifecycle.forward import try_again
-from counterfoil.core.lifecycle.outcomes import (
-    adopt_surplus,
-    apply_effect,
-    did_not_happen,
-    forget_given,
-    happened,
-    resume,
-    verify,
-)
 from counterfoil.core.review.cases import choices, close_case, lands_until, needs
 from counterfoil.core.review.gates import close_gate
 from counterfoil.core.review.roles import authorize, check_authority, lacks, roles_to_undo
@@ -85,7 +77,7 @@ def resolve_case(f: Facts, r: Decide, request_id: str) -> None:
         op = f.add_evidence(op, given.source, decision.choice, detail=decision.note)
         if given.effect.result is not None and op.outcome.confirmed_at is not None:
             corrects = op.outcome.given_by and given.effect.reference not in (None, op.outcome.reference)
-            op = apply_effect(f, forget_given(f, op) if corrects else op, given)
+            op = outcomes.apply_effect(f, outcomes.forget_given(f, op) if corrects else op, given)
         _resolve_operation(f, case, op, decision.choice, person, given)
     if fix:
         _add_fix(f, op, *fix, person.name)
@@ -192,30 +184,23 @@ def _resolve_operation(
 ) -> None:
     by, source = person.name, given.source
     if choice == "executed" and case.kind == "unknown":
-        happened(f, op, given)
+        outcomes.happened(f, op, given)
     elif choice == "executed" and case.kind == "duplicate":
-        adopt_surplus(f, op)
+        outcomes.adopt_surplus(f, op)
     elif choice == "not_executed":
-        did_not_happen(f, op, source, f"{by} says that it didn't happen", final=case.decision is not None)
+        outcomes.did_not_happen(
+            f, op, source, f"{by} says that it didn't happen", final=case.decision is not None
+        )
     elif choice == "executed" or (choice == "retry" and case.kind == "unverified"):
         failed = op.outcome.failed if case.kind == "reversed" else None
-        verify(
-            f,
-            f.move(
-                op, S.CONFIRMED, f"{by} chose {choice}", Outcome(failed=failed, verified=choice == "executed")
-            ),
-        )
+        checked = Outcome(failed=failed, verified=choice == "executed")
+        outcomes.verify(f, f.move(op, S.CONFIRMED, f"{by} chose {choice}", checked))
     elif choice in ("compensate", "retry"):
         failed = op.outcome.failed or (f"{by} chose to undo it" if case.kind == "unverified" else None)
-        f.move(
-            op,
-            S.COMPENSATING,
-            f"{by} chose {choice}",
-            Undoing(allowed_by=by, allowed_roles=person.roles),
-            Outcome(failed=failed),
-        )
+        allowed = Undoing(allowed_by=by, allowed_roles=person.roles)
+        f.move(op, S.COMPENSATING, f"{by} chose {choice}", allowed, Outcome(failed=failed))
     elif choice == "undone" and op.outcome.resume_state:
-        resume(f, op)
+        outcomes.resume(f, op)
     elif choice == "undone":
         undone(f, op, f"{by} says that it is undone")
     else:
@@ -231,13 +216,8 @@ def _accept(f: Facts, case: CaseRecord, op: Op, choice: str, by: str) -> None:
     unsettled = (
         op.doubt.attempts or op.outcome.failed or op.lacks_confirm or case.kind in ("unverified", "reversed")
     )
-    f.move(
-        op,
-        S.CLOSED,
-        f"{by} chose {choice}",
-        Outcome(surplus_effects=unseen, resume_state=None),
-        Review(blocked=case.id if unsettled else None),
-    )
+    f.put(op, Outcome(surplus_effects=unseen, resume_state=None))
+    f.move(op, S.CLOSED, f"{by} chose {choice}", Review(blocked=case.id if unsettled else None))
     # If the point of no return may have been passed, undoing the rest would be undoing blindly.
     if f.tx.forward or (op.doubt.attempts and (op.role == "confirm" or op.contract.effect == "irreversible")):
         halt(f, by)

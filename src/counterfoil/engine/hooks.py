@@ -54,33 +54,27 @@ async def terms_of(
     engine: Engine, handler: Handler, step: str, args: Message, who: Who, secrets: Sequence[str] = ()
 ) -> Terms:
     """Raises `busy` if a hook failed, since it may work next time. `secrets` are those of earlier results."""
-    with masking(secrets):
-        return await _terms_of(engine, handler, step, args, who, tuple(secrets))
-
-
-async def _terms_of(
-    engine: Engine, handler: Handler, step: str, args: Message, who: Who, secrets: tuple[str, ...]
-) -> Terms:
-    if not needs_hooks(handler, engine.rules.policy, who):
-        return final_terms(handler, args, engine.rules.policy, who, {})
-    check_size(args)
-    op = unbound_operation(engine, handler, args, who)
-    if "normalize" in handler.hooks:
-        replaced = await _value(
-            engine, Call("normalize", handler, step, op, secrets), handler.hooks["normalize"]
-        )
-        try:
-            args = handler.signature.replacing(args, to_json(dict(replaced or {})))
-        except (TypeError, ValueError):
-            message = f"{handler.name_of('normalize')} didn't return a dict of arguments."
-            raise Refused("invalid_args", message, "Have the tool's normalize hook fixed.") from None
-        op = replace(op, args=handler.signature.read(args))
-    ceilings = {
-        budget.name: await _value(engine, Call("limit", handler, step, op, secrets), budget.limit)
-        for budget in budgets_of(handler, engine.rules.policy, who)
-        if callable(budget.limit)
-    }
-    return final_terms(handler, args, engine.rules.policy, who, ceilings)
+    with masking(secrets := tuple(secrets)):
+        policy = engine.rules.policy
+        if not needs_hooks(handler, policy, who):
+            return final_terms(handler, args, policy, who, {})
+        check_size(args)
+        op = unbound_operation(engine, handler, args, who)
+        if "normalize" in handler.hooks:
+            call = Call("normalize", handler, step, op, secrets)
+            replaced = await _value(engine, call, handler.hooks["normalize"])
+            try:
+                args = handler.signature.replacing(args, to_json(dict(replaced or {})))
+            except (TypeError, ValueError):
+                message = f"{handler.name_of('normalize')} didn't return a dict of arguments."
+                raise Refused("invalid_args", message, "Have the tool's normalize hook fixed.") from None
+            op = replace(op, args=handler.signature.read(args))
+        ceilings = {
+            budget.name: await _value(engine, Call("limit", handler, step, op, secrets), budget.limit)
+            for budget in budgets_of(handler, policy, who)
+            if callable(budget.limit)
+        }
+        return final_terms(handler, args, policy, who, ceilings)
 
 
 def unbound_operation(engine: Engine, handler: Handler, args: Message, who: Who) -> Operation:

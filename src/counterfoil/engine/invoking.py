@@ -144,13 +144,8 @@ def findings_of(handler: Handler, ended: Ended) -> list[Finding]:
     if ended.error:
         return [_raised("lookup", ended.error)]
     if not isinstance(ended.value, list | tuple):
-        return [
-            Finding(
-                source="lookup",
-                outcome="unknown",
-                reason=f"it returned a {type(ended.value).__name__}, not a list",
-            )
-        ]
+        why = f"it returned a {type(ended.value).__name__}, not a list"
+        return [Finding(source="lookup", outcome="unknown", reason=why)]
     return [_executed(handler, "lookup", Ended(each)) for each in ended.value[:MOST_FOUND]]
 
 

@@ -94,23 +94,14 @@ def store(unit: Unit, f: Facts) -> None:
     changed.sort(key=lambda pair: (pair[0] is None, pair[1].binding.generation is not None))
     for before, op in changed:
         stored = own | operations.columns(before) if before else None
-        _write(
-            unit,
-            tables.operations,
-            stored,
-            own | operations.columns(op),
-            {"version": version, "body": op.to_row()},
-        )
+        always = {"version": version, "body": op.to_row()}
+        _write(unit, tables.operations, stored, own | operations.columns(op), always)
     postings.post(unit, f, changed)
 
     for table, records in ((tables.gates, f.gates), (tables.cases, f.cases)):
         for each in (records[name] for name in f.stored_awaited if name in records):
-            row = own | {"id": each.id}
-            always = {
-                "version": version,
-                "body": _body(each),
-                "due_at": None if each.decision else each.due_at,
-            }
+            row, due = own | {"id": each.id}, None if each.decision else each.due_at
+            always = {"version": version, "body": _body(each), "due_at": due}
             _write(unit, table, row if f.stored_awaited[each.id] else None, row, always)
     unit.run_many(_APPEND, [entry.__dict__ | {"tx": tx.id} for entry in f.entries])
     f.version, f.stored_tx, f.stored_ops, f.stored_awaited, f.entries = version, tx, {}, {}, []

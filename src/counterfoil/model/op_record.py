@@ -149,11 +149,11 @@ class Review(Part):
 
 
 _PARTS = {each: each.__name__.lower() for each in Part.__subclasses__()}
-_STORED_AS = {
-    part: {name: kind.stored_as.get(name, name) for name in kind.model_fields}
+_HOMES = {
+    kind.stored_as.get(name, name): (part, name)
     for kind, part in _PARTS.items()
+    for name in kind.model_fields
 }
-_HOMES = {stored: (part, name) for part, names in _STORED_AS.items() for name, stored in names.items()}
 # Two fields of `Place` are stored as flags. The first value whose flags a row has is the one that counts.
 _FLAGS = {
     "progress": {
@@ -192,10 +192,8 @@ class Op(Frozen):
     def but(self, *changes: Part, state: State | None = None, terms: Terms | None = None) -> "Op":
         new: Message = {"state": state or self.state, "terms": terms or self.terms}
         for change in changes:
-            part, given = (
-                _PARTS[type(change)],
-                {name: getattr(change, name) for name in change.model_fields_set},
-            )
+            part = _PARTS[type(change)]
+            given = {name: getattr(change, name) for name in change.model_fields_set}
             new[part] = (new.get(part) or getattr(self, part)).model_copy(update=given)
         return self.model_copy(update=new)
 
@@ -218,9 +216,12 @@ class Op(Frozen):
     def to_row(self) -> str:
         fields = self.model_dump(mode="json", exclude_defaults=True)
         row: Message = fields.pop("unknown", {})
-        for part, names in _STORED_AS.items():
+        for kind, part in _PARTS.items():
             for name, value in fields.pop(part, {}).items():
-                row |= dict.fromkeys(_FLAGS[name][value], True) if name in _FLAGS else {names[name]: value}
+                if name in _FLAGS:
+                    row |= dict.fromkeys(_FLAGS[name][value], True)
+                else:
+                    row[kind.stored_as.get(name, name)] = value
         return to_json(fields | row).decode()
 
     @property
@@ -317,4 +318,4 @@ class Op(Frozen):
         )
 
 
-_OWN_FIELDS = Op.model_fields.keys() - {*_STORED_AS, "unknown"}
+_OWN_FIELDS = Op.model_fields.keys() - {*_PARTS.values(), "unknown"}

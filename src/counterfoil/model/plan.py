@@ -206,7 +206,7 @@ class Graph:
             for name in step.after or ():
                 if name not in by_id:
                     message = f"It comes after {clean(name, 64)!r}, which is no step."
-                    remedy = _did_you_mean(name, by_id) + "Name the id of a step in this plan."
+                    remedy = did_you_mean(name, by_id) + "Name the id of a step in this plan."
                     raise _invalid(step, "after", message, remedy)
             listed = before if step.after is None else step.after
             self.after[step.id] = tuple(dict.fromkeys([*self.needs[step.id], *listed]))
@@ -228,7 +228,7 @@ class Graph:
                     )
                 if (name := source.partition(".")[0]) not in by_id or name == step.id:
                     message = f"{field!r} takes $from {clean(source, 100)!r}, but no other step has that id."
-                    close = _did_you_mean(name, (each for each in by_id if each != step.id))
+                    close = did_you_mean(name, (each for each in by_id if each != step.id))
                     remedy = close + 'Write {"$from": "STEP.FIELD"} with an earlier step.'
                     raise _invalid(step, field, message, remedy)
                 found.append(name)
@@ -259,7 +259,7 @@ def _invalid(step: Step, field: str, message: str, remedy: str) -> Refused:
     return Refused("invalid_plan", message, remedy, field=field)._at(step.id)
 
 
-def _did_you_mean(name: str, ids: Iterable[str]) -> str:
+def did_you_mean(name: str, ids: Iterable[str]) -> str:
     lowered = {each.lower(): each for each in ids}
     close = difflib.get_close_matches(name[:64].lower(), lowered, n=1)
     return f"Did you mean {lowered[close[0]]!r}? " if close else ""

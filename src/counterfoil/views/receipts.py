@@ -50,10 +50,8 @@ def report_page(f: Facts, after: Cursor | None = None, most_bytes: int = limits.
 def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
     """`repeated` says that the caller asked for something that it had asked for before."""
     if op.binding.replays and op.state is State.COMMITTED and _first_is_gone(f, op):
-        op = op.but(
-            Outcome(reason=f"{op.binding.replays}, whose receipt this replayed, has been undone"),
-            state=State.COMPENSATED,
-        )
+        why = f"{op.binding.replays}, whose receipt this replayed, has been undone"
+        op = op.but(Outcome(reason=why), state=State.COMPENSATED)
     contract, secrets = op.contract, op.terms.secrets
     permitted, prohibited = _next_for(f, op)
     expected = op.attempts.deadline + contract.resolve_within if op.state is State.DISPATCHED else None
@@ -142,12 +140,8 @@ def _observed(f: Facts, op: Op) -> str:
         return "undone"
     if op.state is State.PREPARED:
         return "unsent"
-    return (
-        "executed"
-        if (op.outcome.confirmed_at is not None and op.state is not State.REJECTED)
-        or op.outcome.surplus_effects
-        else "not_executed"
-    )
+    happened = op.outcome.confirmed_at is not None and op.state is not State.REJECTED
+    return "executed" if happened or op.outcome.surplus_effects else "not_executed"
 
 
 def _next_for(f: Facts, op: Op) -> tuple[list[str], list[str]]:

@@ -74,17 +74,8 @@ def _commands(f: Facts, verb: str, signal: str, message: Message) -> list[str]:
     if f.rules.policy._needs_signatures:
         return ["```", f"counterfoil {verb} --by YOUR_NAME --signing-key KEY_FILE", "```"]
     payload = json.dumps(message | {"by": "YOUR_NAME"})
-    raw = [
-        "temporal",
-        "workflow",
-        "signal",
-        "--workflow-id",
-        temporal_id(f.tx.workflow),
-        "--name",
-        signal,
-        "--input",
-        payload,
-    ]
+    workflow = temporal_id(f.tx.workflow)
+    raw = ["temporal", "workflow", "signal", "--workflow-id", workflow, "--name", signal, "--input", payload]
     return ["```", f"counterfoil {verb} --by YOUR_NAME", shlex.join(raw), "```"]
 
 

@@ -29,9 +29,38 @@ def guard(f: Facts, all_terms: Sequence[Terms]) -> None:
     f.shared.guard([terms.identity for terms in all_terms if terms.identity], names + buckets)
 
 
-def first_receipt(f: Facts, op: Op) -> Op | None:
-    """The operation whose receipt answers this one, if any. Raises `conflict` or `busy`."""
-    return _first(f, op, _holders(f, op))
+def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op | None:
+    """The operation whose receipt this one replays, if any. Raises `conflict` or `busy`."""
+    holders = _holders(f, op) if holders is None else holders
+    holders = [each for each in holders if each.op.state not in GONE and not _only_reserved(f, op, each)]
+    for earlier, tx in holders:
+        if earlier.review.blocked:
+            message = f"A person closed {earlier.terms.business} in {tx.intent!r} without settling it."
+            raise Refused(
+                "busy", message, f"Don't ask again until someone resolves the case {earlier.review.blocked}."
+            )
+        if tx.id != f.tx.id and (earlier.state not in AT_REST or tx.ended_at is None):
+            message = (
+                f"{earlier.terms.business} is held by the transaction {tx.intent!r}, which is {tx.status}."
+            )
+            raise Refused(
+                "busy", message, "Don't reword it. Ask again later, or get that transaction's report."
+            )
+    if not holders or has_lapsed(f, holders[0].op, op.contract):
+        return None
+    earlier, tx = holders[0]
+    if earlier.lacks_confirm and tx.id != f.tx.id:
+        message = f"{earlier.terms.business} was held in {tx.intent!r}, which ended with it never confirmed."
+        raise Refused("conflict", message, "Have that transaction undone, and then ask again.")
+    if fields := differences(f.rules.catalog.get(op.tool), earlier.terms, op.terms):
+        was = ", ".join(f"{name}={earlier.terms.shown.get(name)!r:.80}" for name in fields[:8])
+        raise Refused(
+            "conflict",
+            f"{earlier.terms.business} already exists in {tx.intent!r}, with {was}.",
+            "Repeat those arguments to get its receipt. To change the intention, have the first one undone.",
+            field=", ".join(fields),
+        )
+    return earlier
 
 
 def has_lapsed(f: Facts, earlier: Op, today: Contract) -> bool:
@@ -51,7 +80,7 @@ def bind(f: Facts, op: Op) -> Op:
     """Take all that the operation needs, or raise and take nothing. The caller has guarded its terms."""
     _check_current(f, op)
     holders = _holders(f, op)
-    if first := _first(f, op, holders):
+    if first := first_receipt(f, op, holders):
         return f.put(op, Binding(replays=first.id, key=first.binding.key, bound_at=f.now, waiting_since=None))
     reserved = [each.op for each in holders if _only_reserved(f, op, each)]
     budgets.check(f, op, reserved)
@@ -104,35 +133,3 @@ def _only_reserved(f: Facts, op: Op, holder: Holder) -> bool:
     """A later step of the same plan, which waiting for would be a deadlock."""
     waiting = not holder.op.started and holder.op.state is State.PREPARED
     return holder.tx.id == f.tx.id and op.started and waiting
-
-
-def _first(f: Facts, op: Op, holders: list[Holder]) -> Op | None:
-    holders = [each for each in holders if each.op.state not in GONE and not _only_reserved(f, op, each)]
-    for earlier, tx in holders:
-        if earlier.review.blocked:
-            message = f"A person closed {earlier.terms.business} in {tx.intent!r} without settling it."
-            raise Refused(
-                "busy", message, f"Don't ask again until someone resolves the case {earlier.review.blocked}."
-            )
-        if tx.id != f.tx.id and (earlier.state not in AT_REST or tx.ended_at is None):
-            message = (
-                f"{earlier.terms.business} is held by the transaction {tx.intent!r}, which is {tx.status}."
-            )
-            raise Refused(
-                "busy", message, "Don't reword it. Ask again later, or get that transaction's report."
-            )
-    if not holders or has_lapsed(f, holders[0].op, op.contract):
-        return None
-    earlier, tx = holders[0]
-    if earlier.lacks_confirm and tx.id != f.tx.id:
-        message = f"{earlier.terms.business} was held in {tx.intent!r}, which ended with it never confirmed."
-        raise Refused("conflict", message, "Have that transaction undone, and then ask again.")
-    if fields := differences(f.rules.catalog.get(op.tool), earlier.terms, op.terms):
-        was = ", ".join(f"{name}={earlier.terms.shown.get(name)!r:.80}" for name in fields[:8])
-        raise Refused(
-            "conflict",
-            f"{earlier.terms.business} already exists in {tx.intent!r}, with {was}.",
-            "Repeat those arguments to get its receipt. To change the intention, have the first one undone.",
-            field=", ".join(fields),
-        )
-    return earlier

@@ -4,18 +4,8 @@ from collections.abc import Sequence
 
 from counterfoil.core.agenda import Agenda, backoff
 from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle import outcomes
 from counterfoil.core.lifecycle.attempts import mark_pending
-from counterfoil.core.lifecycle.outcomes import (
-    MOST_EFFECTS,
-    RECHECKS,
-    apply_effect,
-    did_not_happen,
-    happened_wrongly,
-    hook_failed,
-    is_known,
-    put_aside,
-    recheck_wait,
-)
 from counterfoil.core.lifecycle.readiness import ask_for_send
 from counterfoil.core.review.cases import lands_until, review
 from counterfoil.model.contract import part_key
@@ -62,7 +52,9 @@ def apply_lookup(f: Facts, op: Op, began: float, attempt: int, found: Sequence[F
         f.note("lookup", f"{outcome}: {finding.reason}" if finding else "nothing found", op)
     if proof:
         why = op.outcome.reason if op.doubt.refused else "the lookup shows that it didn't happen"
-        return did_not_happen(f, op, "lookup", finding.reason if finding else why, final=finding is not None)
+        return outcomes.did_not_happen(
+            f, op, "lookup", finding.reason if finding else why, final=finding is not None
+        )
     if finding and outcome == "pending":
         op = mark_pending(f, op, finding)
     slowest = SLOWEST_LOOK if op.state is S.RECONCILING and not op.doubt.pending else SLOWEST_LOOK_IN_REVIEW
@@ -81,12 +73,12 @@ def apply_second_look(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
     if found and found[0].outcome in ("unknown", "pending"):
         failures = op.attempts.hook_failures + 1
         f.note("second_look", f"failed: {found[0].reason}", op)
-        wait = backoff(failures, recheck_wait(f, op, 0), 86400)
+        wait = backoff(failures, outcomes.recheck_wait(f, op, 0), 86400)
         again = f.now + wait if failures < MOST_FAILED_RECHECKS else None
         return f.put(op, Doubt(recheck_at=again), Attempts(hook_failures=failures))
     f.note("second_look", f"{len(effects)} found", op)
     done = op.doubt.rechecks + 1
-    again = f.now + recheck_wait(f, op, done) if done < len(RECHECKS) else None
+    again = f.now + outcomes.recheck_wait(f, op, done) if done < len(outcomes.RECHECKS) else None
     op = f.put(op, Doubt(rechecks=done, recheck_at=again))
     return _apply_effects(f, op, effects) if effects else op
 
@@ -111,23 +103,25 @@ def apply_evidence(f: Facts, op: Op, finding: Finding) -> Op:
 
 def _apply(f: Facts, op: Op, finding: Finding) -> Op:
     if finding.shows_effect:
-        return apply_effect(f, op, finding)
+        return outcomes.apply_effect(f, op, finding)
     reference = finding.effect.reference
     if _is_occupied(f, op):
-        return put_aside(f, op, finding)
+        return outcomes.put_aside(f, op, finding)
     if finding.outcome == "rejected":
         named = reference is not None and reference == op.outcome.reference
         if op.in_doubt:
             # After a resend it may be about either attempt, unless the provider has only the pending one.
             ours = named or (op.doubt.pending and reference is None and not op.doubt.ever)
             if op.attempts.count == 1 or (ours and op.doubt.attempts == (op.attempts.count,)):
-                return did_not_happen(f, op, finding.source, f"refused, says {finding.source}", final=True)
+                return outcomes.did_not_happen(
+                    f, op, finding.source, f"refused, says {finding.source}", final=True
+                )
             return op
         if not (named or (reference is None and op.attempts.count == 1)):
             return op
     elif op.in_doubt or op.state is S.NOT_EXECUTED:
         # To be reversed, it must have happened. The evidence of that may simply be slower.
-        op = apply_effect(f, op, finding.but(outcome="executed"))
+        op = outcomes.apply_effect(f, op, finding.but(outcome="executed"))
     of_another = reference and op.outcome.reference and reference != op.outcome.reference
     if of_another or op.state not in (S.COMMITTED, S.COMMITTING, S.COMPENSATING):
         return op
@@ -180,10 +174,10 @@ def apply_postcondition(f: Facts, op: Op, finding: Finding) -> Op:
         op = f.add_evidence(op, "postcondition", "holds", detail=finding.effect.result)
         return f.move(op, S.COMMITTED, Outcome(verified=True, reason=""), Doubt(resolve_by=None))
     if finding.outcome == "rejected":
-        return happened_wrongly(
+        return outcomes.happened_wrongly(
             f, f.add_evidence(op, "postcondition", "fails", detail=finding.reason), finding.reason
         )
-    return hook_failed(f, op, f"its postcondition couldn't be checked: {finding.reason}")
+    return outcomes.hook_failed(f, op, f"its postcondition couldn't be checked: {finding.reason}")
 
 
 def _apply_effects(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
@@ -192,9 +186,9 @@ def _apply_effects(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
     ordered = sorted(found, key=lambda each: own is None or each.effect.reference != own)
     for place, finding in enumerate(ordered):
         finding = finding.but(another=place >= max(len(op.outcome.seen), 1))
-        is_new = not is_known(op, finding) and finding not in op.outcome.unapplied
-        if is_new and len(op.outcome.seen) < MOST_EFFECTS:
+        is_new = not outcomes.is_known(op, finding) and finding not in op.outcome.unapplied
+        if is_new and len(op.outcome.seen) < outcomes.MOST_EFFECTS:
             op = f.add_evidence(op, "lookup", finding.outcome, finding.effect.reference)
             f.note("lookup", f"found {finding.effect.reference or 'it'}", op)
-        op = apply_effect(f, op, finding)
+        op = outcomes.apply_effect(f, op, finding)
     return op

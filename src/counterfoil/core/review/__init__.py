@@ -1,0 +1,4 @@
+"""Where a transaction waits for a person.
+
+A gate comes before a send, and a case after one that can't be settled. roles.py says who may decide either.
+"""

@@ -86,15 +86,12 @@ def choices(f: Facts, case: CaseRecord) -> list[str]:
         not op.doubt.pending or again or any(proof.outcome == "rejected" for proof in op.outcome.evidence)
     )
     over = decided and f.now >= lands_until(f, op)
+    maybe_slip = op.outcome.given_by and op.outcome.reference and op.outcome.surplus_effects
     offered = {
         "unknown": ["executed", *(["not_executed"] if over else [])],
         "unverified": ["executed", "retry", *compensate, "undone"],
         "partial": ["executed", *compensate, "undone"],
-        "duplicate": [
-            *["executed"] * bool(op.outcome.given_by and op.outcome.reference and op.outcome.surplus_effects),
-            *compensate,
-            "undone",
-        ],
+        "duplicate": [*(["executed"] if maybe_slip else []), *compensate, "undone"],
         "late_effect": [*compensate, "undone"],
         "reversed": ["executed", "undone"],
         "undo_failed": [*(["retry"] if valid else []), "undone"],
@@ -112,12 +109,8 @@ def needs(f: Facts, case: CaseRecord, result: Any = None) -> list[str]:
     if result is None and op.doubt.pending and op.outcome.reference:
         result = {"id": op.outcome.reference}
     later = map(f.current, f.followers.get(op.step, ()) if f.tx.plan_hash is not None else ())
-    taken = [
-        each[FROM]
-        for step in later
-        if not step.terms.final
-        for each in references([*step.terms.args.values()])
-    ]
+    args = [value for each in later if not each.terms.final for value in each.terms.args.values()]
+    taken = [each[FROM] for each in references(args)]
     confirm = f.rules.catalog.get(part_key(op.tool, "confirm"))
     taken += [f"{op.step}.id"] * (confirm is not None and confirm.reads_reference and not op.doubt.pending)
     missing = (each for each in taken if each.partition(".")[0] == op.step and not _has(result, each))
@@ -140,7 +133,7 @@ def remind(f: Facts, agenda: Agenda) -> None:
             f.put_awaited(case.but(raised=case.raised + 1, remind_at=f.now + wait))
             f.note("case_raised", f"{case.id} has waited {span(f.now - case.opened_at)}", op)
         elif op and case.kind == "unknown":
-            # The commands on show change then.
+            # From then on the case also offers `not_executed`, so what the Web UI shows must change.
             agenda.reached(lands_until(f, op), f"No attempt of {op.step} can land any more")
 
 

@@ -1,4 +1,4 @@
-"""Carrying out what a workflow was told to do. Any action may come twice, or late."""
+"""Every action but a send: terms, lookups, postconditions and notices."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -8,19 +8,12 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import reconcile
 from counterfoil.core.lifecycle.outcomes import hook_failed, refuse
 from counterfoil.core.lifecycle.preparation import arguments, secrets_for, set_final_terms, who_of
+from counterfoil.engine import invoking
 from counterfoil.engine.actions.send import send
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.hooks import terms_of
 from counterfoil.engine.instructions import NOTIFY_SECONDS
-from counterfoil.engine.invoking import (
-    call_hook,
-    call_of,
-    findings_of,
-    handler_of,
-    text_of,
-    verdict_of,
-    wait_for,
-)
+from counterfoil.engine.invoking import call_hook, call_of
 from counterfoil.engine.probe import Call
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Doubt, Op
@@ -46,7 +39,7 @@ async def perform(engine: Engine, action: Action) -> Reply:
 
 
 async def _look(engine: Engine, action: Action) -> Work | None:
-    handler, again = handler_of(engine, action["tool"]), action["kind"] == "recheck"
+    handler, again = invoking.handler_of(engine, action["tool"]), action["kind"] == "recheck"
 
     def due(f: Facts) -> tuple[Call, float, int] | None:
         op = f.ops[action["subject"]]
@@ -61,7 +54,7 @@ async def _look(engine: Engine, action: Action) -> Work | None:
         if (found := await engine.read(engine.by_id(action["tx"]), due)) is None:
             return None
         call, began, attempt = found
-        findings = findings_of(handler, await call_hook(engine, call))
+        findings = invoking.findings_of(handler, await call_hook(engine, call))
     if again:
         return lambda f: reconcile.apply_second_look(f, f.ops[call.op.id], findings)
     return lambda f: reconcile.apply_lookup(f, f.ops[call.op.id], began, attempt, findings)
@@ -75,12 +68,12 @@ async def _verify(engine: Engine, action: Action) -> Work | None:
 
     if (call := await engine.read(engine.by_id(action["tx"]), due)) is None:
         return None
-    verdict = verdict_of("postcondition", await call_hook(engine, call))
+    verdict = invoking.verdict_of("postcondition", await call_hook(engine, call))
     return lambda f: reconcile.apply_postcondition(f, f.ops[call.op.id], verdict)
 
 
 async def _prepare(engine: Engine, action: Action) -> Work | None:
-    handler, op_id = handler_of(engine, action["tool"]), action["subject"]
+    handler, op_id = invoking.handler_of(engine, action["tool"]), action["subject"]
 
     def is_due(op: Op) -> bool:
         return op.state is State.PREPARED and not op.terms.final
@@ -125,9 +118,9 @@ async def _notify(engine: Engine, action: Action) -> Work | None:
     if engine.notify is None or (found := await engine.read(engine.by_id(action["tx"]), due)) is None:
         return None
     item, raised = found
-    error = (await wait_for(engine, None, partial(engine.notify, item), NOTIFY_SECONDS)).ended.error
+    error = (await invoking.wait_for(engine, None, partial(engine.notify, item), NOTIFY_SECONDS)).ended.error
     if error:
-        logger.warning("notify failed for %s, and will be tried again: %s", name, text_of(error))
+        logger.warning("notify failed for %s, and will be tried again: %s", name, invoking.text_of(error))
 
     def record(f: Facts) -> None:
         each = f.awaited(name)

@@ -13,16 +13,9 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import attempts
 from counterfoil.core.lifecycle.readiness import Deferral
 from counterfoil.core.lifecycle.reconcile import apply_evidence
+from counterfoil.engine import invoking
 from counterfoil.engine.engine import Change, Engine, Find, logger
-from counterfoil.engine.invoking import (
-    Ended,
-    answer_of,
-    call_hook,
-    call_of,
-    call_tool,
-    handler_of,
-    verdict_of,
-)
+from counterfoil.engine.invoking import call_of, handler_of
 from counterfoil.engine.probe import Call, Point
 from counterfoil.engine.watchdog import Watched
 from counterfoil.ledger import evidence
@@ -79,8 +72,8 @@ async def _send(engine: Engine, action: Action) -> Reply:
         straggler, answer = None, _TOO_LATE
         if (left := claim.left()) > 0:
             with _watched(engine, action):
-                ended, straggler = await call_tool(engine, claim.call, left)
-            answer = answer_of(handler, ended)
+                ended, straggler = await invoking.call_tool(engine, claim.call, left)
+            answer = invoking.answer_of(handler, ended)
             _warn_if_unreferenced(engine, handler, answer)
             engine.breaker.record(handler, answer.outcome not in ("unknown", "not_executed"), engine.clock())
     await _reach(engine, "answered", claim.call)
@@ -150,17 +143,19 @@ async def _precondition(engine: Engine, find: Find, op_id: str) -> Finding | Non
         return call_of(engine, f, op, "precondition") if op.state is State.PREPARED else None
 
     call = await engine.read(find, due)
-    return verdict_of("precondition", await call_hook(engine, call)) if call else None
+    return invoking.verdict_of("precondition", await invoking.call_hook(engine, call)) if call else None
 
 
-async def _renew_until_it_returns(engine: Engine, action: Action, straggler: asyncio.Task[Ended]) -> None:
+async def _renew_until_it_returns(
+    engine: Engine, action: Action, straggler: asyncio.Task[invoking.Ended]
+) -> None:
     """While a thread is still in the tool, keep saying so. If this worker dies, the lease runs out."""
     find, attempt, lease = engine.by_id(action["tx"]), action["number"], SHORTEST_LEASE
     with _watched(engine, action):
         while not (await asyncio.wait([straggler], timeout=lease / 2))[0]:
             lease = min(lease * 1.25, LONGEST_LEASE)
             await _record_patiently(engine, find, partial(_renew, action, lease))
-    answer = answer_of(handler_of(engine, action["tool"]), straggler.result())
+    answer = invoking.answer_of(handler_of(engine, action["tool"]), straggler.result())
 
     def record(f: Facts) -> Op:
         return attempts.apply_answer(

@@ -70,11 +70,8 @@ def filed(piece: Piece) -> Filed:
 
 
 def _piece(c: Context, given: verbs.EvidenceInput, tenant: str | None) -> Piece:
-    key, reference, source = (
-        given.get("key") or None,
-        given.get("reference") or None,
-        given.get("source") or None,
-    )
+    key, reference = given.get("key") or None, given.get("reference") or None
+    source = given.get("source") or None
     outcome, result, event = (given.get("outcome") or "").lower(), given.get("result"), given.get("event_id")
     if outcome not in OUTCOMES:
         remedy = f"Use one of: {', '.join(OUTCOMES)}."

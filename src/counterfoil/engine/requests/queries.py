@@ -12,22 +12,10 @@ from counterfoil.engine.requests.context import Context, handles
 from counterfoil.engine.requests.evidence import filed
 from counterfoil.ledger import evidence, overview, postings, registry, transactions
 from counterfoil.ledger.unit import Row, Unit
-from counterfoil.model import limits
+from counterfoil.model import limits, reports
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.protocol import answers, verbs
-from counterfoil.model.reports import (
-    Case,
-    Exposure,
-    Gate,
-    Inbox,
-    Receipt,
-    Stats,
-    Summary,
-    TransactionPage,
-    UndoPreview,
-    Unmatched,
-)
 from counterfoil.model.states import Status
 from counterfoil.model.values import Frozen, moment, size
 from counterfoil.views import phrases, receipts, tickets
@@ -51,13 +39,13 @@ async def report(c: Context, r: verbs.GetReport) -> answers.ReportPage:
 
 
 @handles(verbs.GetSummary)
-async def summary(c: Context, r: verbs.GetSummary) -> Summary:
+async def summary(c: Context, r: verbs.GetSummary) -> reports.Summary:
     return await c.engine.read(c.transaction(r.intent), lambda f: receipts.summary(f.tx))
 
 
 @handles(verbs.GetReceipt)
-async def receipt(c: Context, r: verbs.GetReceipt) -> Receipt:
-    def work(f: Facts) -> Receipt:
+async def receipt(c: Context, r: verbs.GetReceipt) -> reports.Receipt:
+    def work(f: Facts) -> reports.Receipt:
         if r.op not in f.ops:
             raise Refused("not_found", f"{r.intent!r} has no such operation.", "Read its report.", field="op")
         return receipts.receipt(f, f.ops[r.op], repeated=bool(r.repeated))
@@ -79,21 +67,21 @@ async def journal(c: Context, r: verbs.GetJournal) -> answers.JournalPage:
 
 
 @handles(verbs.PreviewUndo)
-async def undo_preview(c: Context, r: verbs.PreviewUndo) -> UndoPreview:
+async def undo_preview(c: Context, r: verbs.PreviewUndo) -> reports.UndoPreview:
     return await c.engine.read(c.transaction(r.intent), lambda f: tickets.undo_preview(f, r.step or None))
 
 
 @handles(verbs.GetInbox)
-async def inbox(c: Context, r: verbs.GetInbox) -> Inbox:
-    def work(unit: Unit) -> Inbox:
+async def inbox(c: Context, r: verbs.GetInbox) -> reports.Inbox:
+    def work(unit: Unit) -> reports.Inbox:
         rows = overview.awaited(unit, c.tenant, _position(r.after, 0.0), r.limit + 1)
         load = cache(lambda tx: c.engine.by_id(tx)(unit))
         items = _fitting(tickets.gate_or_case(load(tx), name) for _, name, tx in rows[: r.limit])
-        gates = [each for each in items if isinstance(each, Gate)]
-        cases = [each for each in items if isinstance(each, Case)]
+        gates = [each for each in items if isinstance(each, reports.Gate)]
+        cases = [each for each in items if isinstance(each, reports.Case)]
         if cursor := _cursor(rows, len(items)):
-            return Inbox(gates=gates, cases=cases, next=cursor)
-        return Inbox(gates=gates, cases=cases)
+            return reports.Inbox(gates=gates, cases=cases, next=cursor)
+        return reports.Inbox(gates=gates, cases=cases)
 
     return await c.engine.ledger.read(work)
 
@@ -117,7 +105,7 @@ async def awaited(c: Context, r: verbs.GetAwaited) -> answers.GateOrCase:
 
 
 @handles(verbs.ListTransactions)
-async def listing(c: Context, r: verbs.ListTransactions) -> TransactionPage:
+async def listing(c: Context, r: verbs.ListTransactions) -> reports.TransactionPage:
     if (status := (r.status or "").lower()) and status not in [*Status]:
         remedy = f"Use one of: {', '.join(Status)}."
         raise Refused("invalid_args", f"There is no status {status!r}.", remedy, field="status")
@@ -126,17 +114,17 @@ async def listing(c: Context, r: verbs.ListTransactions) -> TransactionPage:
     before = _position(r.after, _NEVER)
     found = await c.engine.ledger.read(lambda unit: overview.newest(unit, before, r.limit + 1, **filters))
     page = _fitting(map(receipts.summary, found[: r.limit]))
-    return TransactionPage(
+    return reports.TransactionPage(
         transactions=page, next=_cursor([(tx.created_at, tx.id) for tx in found], len(page))
     )
 
 
 @handles(verbs.ListUnmatched)
-async def unmatched(c: Context, r: verbs.ListUnmatched) -> Unmatched:
+async def unmatched(c: Context, r: verbs.ListUnmatched) -> reports.Unmatched:
     after = _position(r.after, 0.0)
     found = await c.engine.ledger.read(lambda unit: evidence.unmatched(unit, c.tenant, after, r.limit + 1))
     cursor = _cursor([(each.received_at, each.id) for each in found], r.limit)
-    return Unmatched(evidence=[*map(filed, found[: r.limit])], next=cursor)
+    return reports.Unmatched(evidence=[*map(filed, found[: r.limit])], next=cursor)
 
 
 @handles(verbs.ListTools)
@@ -149,19 +137,17 @@ async def tools(c: Context, r: verbs.ListTools) -> answers.ToolList:
 
 
 @handles(verbs.GetExposure)
-async def exposure(c: Context, r: verbs.GetExposure) -> Exposure:
+async def exposure(c: Context, r: verbs.GetExposure) -> reports.Exposure:
     return await c.engine.ledger.read(lambda unit: postings.exposure(unit, c.tenant), slow=True)
 
 
 @handles(verbs.GetStats)
-async def stats(c: Context, r: verbs.GetStats) -> Stats:
+async def stats(c: Context, r: verbs.GetStats) -> reports.Stats:
     catalog = c.engine.rules.catalog
-    count, lacking = (
-        len(catalog.tools),
-        {each.tool for each in catalog.values() if not each.contract.is_complete},
-    )
+    count = len(catalog.tools)
+    lacking = {each.tool for each in catalog.values() if not each.contract.is_complete}
     counts = await c.engine.ledger.read(lambda unit: overview.counts(unit, c.tenant), slow=True)
-    return Stats(**counts, tools=count, tools_with_full_contract=count - len(lacking))
+    return reports.Stats(**counts, tools=count, tools_with_full_contract=count - len(lacking))
 
 
 async def _show(c: Context, intent: str, view: Callable[[Facts], T], reader: str | None, op: str | None) -> T:

@@ -54,13 +54,9 @@ class Request(Generic[A]):
     @classmethod
     def read(cls, message: Message) -> Self:
         """A null counts as left out, and a field that this version doesn't know is ignored."""
+        given = {name: each for name, each in message.items() if each is not None}
         try:
-            return cast(
-                Self,
-                _adapter(cls).validate_python(
-                    {name: each for name, each in message.items() if each is not None}
-                ),
-            )
+            return cast(Self, _adapter(cls).validate_python(given))
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
         name = [each for each in first["loc"] if isinstance(each, str)][-1]

@@ -8,21 +8,9 @@ from typing import Any, Literal
 from pydantic import ConfigDict, SkipValidation, StrictBool, StrictInt, with_config
 from typing_extensions import TypedDict
 
+from counterfoil.model import reports
 from counterfoil.model.protocol import answers
 from counterfoil.model.protocol.request import A, Intent, Name, PageSize, PersonName, Request
-from counterfoil.model.reports import (
-    Decided,
-    Exposure,
-    Filed,
-    Inbox,
-    Preview,
-    Receipt,
-    Stats,
-    Summary,
-    TransactionPage,
-    UndoPreview,
-    Unmatched,
-)
 from counterfoil.model.values import Message
 
 _REPORT = "the transaction's report"
@@ -51,7 +39,7 @@ class Submit(PlanRequest[answers.Started], verb="submit"):
     single: StrictBool | None = None
 
 
-class Check(PlanRequest[Preview], verb="check"): ...
+class Check(PlanRequest[reports.Preview], verb="check"): ...
 
 
 class DryRun(Check, verb="dry_run"): ...
@@ -85,7 +73,7 @@ class Abort(About[None], verb="abort"):
     shown_in = _REPORT
 
 
-class Cancel(Request[Summary], verb="cancel"):
+class Cancel(Request[reports.Summary], verb="cancel"):
     shown_in, durable = _REPORT, True
     intent: Intent = ""
     """A signal has none."""
@@ -122,7 +110,7 @@ Signed = TypedDict(
 with_config(ConfigDict(extra="allow"))(Signed)
 
 
-class Decide(Request[Decided]):
+class Decide(Request[reports.Decided]):
     shown_in, durable = "the inbox", True
     input: Signed
     roles: list[str] | None = None
@@ -156,7 +144,7 @@ class EvidenceInput(TypedDict, total=False):
     event_id: Any
 
 
-class FileEvidence(Request[Filed], verb="evidence"):
+class FileEvidence(Request[reports.Filed], verb="evidence"):
     shown_in, durable = _REPORT, True
     input: EvidenceInput
 
@@ -181,7 +169,7 @@ class EndRestore(Request[None], verb="end_restore"):
 class Hello(Request[answers.Greeting], verb="hello"): ...
 
 
-class GetSummary(About[Summary], verb="summary"): ...
+class GetSummary(About[reports.Summary], verb="summary"): ...
 
 
 class GetReport(About[answers.ReportPage], verb="report"):
@@ -190,7 +178,7 @@ class GetReport(About[answers.ReportPage], verb="report"):
     """The agent isn't shown the answer, so it doesn't count as having seen any failure in it."""
 
 
-class GetReceipt(About[Receipt], verb="receipt"):
+class GetReceipt(About[reports.Receipt], verb="receipt"):
     op: Name
     repeated: StrictBool | None = None
 
@@ -203,11 +191,11 @@ class Export(About[answers.ExportPage], verb="export"):
     after: StrictInt | None = None
 
 
-class PreviewUndo(About[UndoPreview], verb="undo_preview"):
+class PreviewUndo(About[reports.UndoPreview], verb="undo_preview"):
     step: Name | None = None
 
 
-class GetInbox(Paged[Inbox], verb="inbox"): ...
+class GetInbox(Paged[reports.Inbox], verb="inbox"): ...
 
 
 class GetAwaited(Request[answers.GateOrCase], verb="awaited"):
@@ -215,24 +203,24 @@ class GetAwaited(Request[answers.GateOrCase], verb="awaited"):
     name: Name
 
 
-class ListTransactions(Paged[TransactionPage], verb="list"):
+class ListTransactions(Paged[reports.TransactionPage], verb="list"):
     status: Name | None = None
     of_agent: Name | None = None
     under: Name | None = None
     """Only those whose intent starts with this."""
 
 
-class ListUnmatched(Paged[Unmatched], verb="unmatched"): ...
+class ListUnmatched(Paged[reports.Unmatched], verb="unmatched"): ...
 
 
 class ListTools(Request[answers.ToolList], verb="tools"):
     every: StrictBool | None = None
 
 
-class GetExposure(Request[Exposure], verb="exposure"): ...
+class GetExposure(Request[reports.Exposure], verb="exposure"): ...
 
 
-class GetStats(Request[Stats], verb="stats"): ...
+class GetStats(Request[reports.Stats], verb="stats"): ...
 
 
 # An audit.

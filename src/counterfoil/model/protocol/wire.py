@@ -6,7 +6,9 @@ These stay plain JSON, since a workflow must pass on whatever a newer worker put
 import base64
 import json
 import zlib
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
 
 from counterfoil.model.values import Message
 

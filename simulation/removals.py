@@ -9,11 +9,10 @@ from unittest.mock import patch
 from counterfoil.authoring import terms
 from counterfoil.core import scopes, undo
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle import attempts, direction, open_transactions, outcomes, readiness
-from counterfoil.core.lifecycle.reconcile import reconcile
+from counterfoil.core.lifecycle import attempts, direction, open_transactions, outcomes, readiness, reconcile
+from counterfoil.core.review import cases
 from counterfoil.engine.actions import perform, send  # noqa: F401
 from counterfoil.engine.requests import dispatch  # noqa: F401 (patches reach only what is loaded)
-from counterfoil.ledger.tables import cases
 from counterfoil.model.op_record import Doubt, Op
 from counterfoil.model.records import Finding, Tx
 from counterfoil.model.states import State
@@ -87,7 +86,7 @@ def _direction() -> Patches:
 
 def _straggler() -> Patches:
     """8. A resend under a key doesn't wait for a call that is still in the tool."""
-    return {readiness.resend_at: lambda f, op: op.not_before}
+    return {readiness.resend_at: lambda f, op: op.attempts.not_before}
 
 
 def _aliases() -> Patches:

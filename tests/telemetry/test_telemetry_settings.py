@@ -96,7 +96,7 @@ async def test_a_ledger_that_is_slow_to_count_is_counted_less_often(monkeypatch,
 
     monkeypatch.setattr(telemetry_metrics, "time", clock)
     monkeypatch.setattr(telemetry_metrics, "asyncio", SimpleNamespace(sleep=sleep))
-    monkeypatch.setattr(telemetry_metrics.reading, "stats", stats)
+    monkeypatch.setattr(telemetry_metrics.queries, "stats", stats)
     with pytest.raises(InterruptedError) as rested:
         await telemetry_metrics.Measures(MeterProvider()).follow(
             SimpleNamespace(ledger=SimpleNamespace(id="x"))

@@ -3,16 +3,16 @@
 import httpx
 
 from counterfoil.cli.demo import stories
-from counterfoil.cli.demo.stage import conclude
+from counterfoil.cli.demo.setup import conclude
 from counterfoil.cli.views.screen import show
 
 
 async def test_demo_fails_on_a_second_charge_and_on_a_story_that_goes_astray(client, sandbox, capsys):
     httpx.post(f"{sandbox.url}/charges", json={"invoice": "INV-93821", "cents": 50000}, trust_env=False)
     sandbox.configure("hotels", full=[])
-    scene = stories.Scene(client, sandbox, show)
-    await stories.tell_all(scene)
-    assert conclude(scene, as_json=False) == 1
+    demo = stories.Demo(client, sandbox, show)
+    await stories.run_stories(demo)
+    assert conclude(demo, as_json=False) == 1
     told = capsys.readouterr().out
     assert "WRONG Charges at the provider: 2 live (expected 1 live)" in told
     assert "WRONG The status of trip-lisbon-7: committed (expected compensated)" in told

@@ -23,7 +23,7 @@ STYLE = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]")
 def test_help_imports_nothing_slow():
     script = "import sys; from counterfoil.cli import main; main([]); print(*sys.modules)"
     loaded = finished(sys.executable, "-c", script).splitlines()[-1].split()
-    assert "counterfoil.cli.running" in loaded
+    assert "counterfoil.cli.parser" in loaded
     assert not {"asyncio", "pydantic", "rich", "sqlalchemy", "temporalio", "yaml"} & {*loaded}
 
 

@@ -1,39 +1,21 @@
 """The `counterfoil` command.
 
-Each module in `VERBS` has `register(commands)`, and imports nothing slow until one of its verbs runs.
+Start at `parser.py`, which has every verb and flag, and names the function that runs each. That function asks
+a client, prints through `views/`, and returns an exit code, or None for success. An error becomes a message
+and an exit code here.
 """
 
-import argparse
 import io
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from counterfoil.cli.common import (
-    INTERRUPTED,
-    PIPE_CLOSED,
-    REFUSED,
-    UNAVAILABLE,
-    check_person,
-    print_json,
-    say,
-)
+import counterfoil as cf
+from counterfoil.cli.common import INTERRUPTED, PIPE_CLOSED, REFUSED, UNAVAILABLE, Options, print_json, say
+from counterfoil.cli.parser import build as _parser
 
 __all__ = ["main"]
-
-VERBS = [
-    "project",
-    "running",
-    "reading",
-    "deciding",
-    "keys",
-    "steering",
-    "serve",
-    "mcp",
-    "audit",
-    "crashtest",
-]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -62,46 +44,27 @@ def _run(argv: Sequence[str] | None) -> int:
     if "run" not in options:
         parser.print_help()
         return 0
+    module, function = options.run.split(".")
+    data: dict[str, object]
     try:
-        check_person(options)
-        code: int = options.run(options)
-    except Exception as error:
-        from counterfoil.model.errors import Refused, SetupError, Unavailable
-
-        data: dict[str, object]
-        if isinstance(error, Refused):
-            say(f"Refused ({error.code}): {error.message} {error.remedy}")
-            code, data = REFUSED, {"refusal": error.refusal}
-        elif isinstance(error, SetupError):
-            say(*str(error).splitlines())
-            code, data = REFUSED, {"error": str(error)}
-        elif isinstance(error, Unavailable):
-            say(str(error))
-            code = UNAVAILABLE
-            data = {"error": str(error), "queued": error.queued, "not_taken": error.not_taken}
-        else:
-            raise
-        if getattr(options, "json", False):
-            print_json(data)
+        _refuse_placeholder(options)
+        return getattr(import_module(f"{__name__}.{module}"), function)(options) or 0
+    except cf.Refused as error:
+        say(f"Refused ({error.code}): {error.message} {error.remedy}")
+        code, data = REFUSED, {"refusal": error.refusal}
+    except cf.SetupError as error:
+        say(*str(error).splitlines())
+        code, data = REFUSED, {"error": str(error)}
+    except cf.Unavailable as error:
+        say(str(error))
+        code, data = UNAVAILABLE, {"error": str(error), "queued": error.queued, "not_taken": error.not_taken}
+    if getattr(options, "json", False):
+        print_json(data)
     return code
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="counterfoil",
-        description="Let AI agents act on the real world safely. Start with `counterfoil demo`.",
-        epilog="`counterfoil VERB --help` lists a verb's options.",
-    )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(title="verbs", metavar="VERB")
-    for name in VERBS:
-        import_module(f"counterfoil.cli.{name}").register(commands)
-    return parser
-
-
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"counterfoil {version('counterfoil')}")
-        parser.exit()
+def _refuse_placeholder(options: Options) -> None:
+    """Our own hints, help and manual print these after `--by`, and people paste them."""
+    if (by := (getattr(options, "by", None) or "").strip()).upper() in ("YOUR_NAME", "NAME"):
+        message = f"{by} is a placeholder, and names nobody."
+        raise cf.Refused("invalid_args", message, "Put your own name after --by.", field="by")

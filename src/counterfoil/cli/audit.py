@@ -1,81 +1,30 @@
 """Checking the ledger against providers, and showing a transaction's record to someone outside."""
 
-from __future__ import annotations
-
-import argparse
+import json
 import os
-import re
 
-from counterfoil.cli.common import (
-    FAILED,
-    UNAVAILABLE,
-    Commands,
-    Options,
-    add_connection,
-    add_json,
-    add_verb,
-    answer,
-    print_json,
-    say,
-    with_client,
-)
+from counterfoil.cli.common import FAILED, UNAVAILABLE, Options, answer, print_json, say, with_client
 from counterfoil.cli.keys import read_public_key, read_signing_key
+from counterfoil.cli.views import overviews
+from counterfoil.cli.views.screen import output
+from counterfoil.model.errors import Refused, SetupError
+from counterfoil.views.export import SECTIONS, NotGenuine, verified
 
 EXPORT_BYTES = 1024**3
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
-
-def register(commands: Commands) -> None:
-    audit = add_verb(commands, "audit", _audit, "compare the ledger with what providers hold")
-    audit.add_argument(
-        "--since", type=_period, default="24h", metavar="PERIOD", help="30m, 7d or all (default: 24h)"
-    )
-    audit.add_argument("--tool", action="append", metavar="NAME", help="only this tool; may be repeated")
-    add_connection(audit)
-    add_json(audit)
-
-    export = add_verb(commands, "export", _export, "write a transaction's whole record, signed")
-    export.add_argument("intent", metavar="INTENT")
-    export.add_argument("--signing-key", required=True, metavar="FILE", help="a private key, from `keygen`")
-    export.add_argument("--out", metavar="FILE", help="a new file to write (default: standard output)")
-    add_connection(export)
-
-    verify = add_verb(commands, "verify", _verify, "check an export's signature, offline")
-    verify.add_argument("file", metavar="FILE")
-    verify.add_argument(
-        "--public-key", required=True, metavar="KEY", help="the signer's ed25519:..., or a file that holds it"
-    )
-    add_json(verify)
-
-
-def _period(text: str) -> float:
-    if (plain := text.strip().lower()) == "all":
-        return float("inf")
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", plain)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a period. Write it as 90s, 30m, 24h, 7d or all.")
-    return float(found[1]) * _UNITS[found[2]]
-
-
-def _audit(options: Options) -> int:
-    from counterfoil.cli.views import overviews
-    from counterfoil.cli.views.screen import output
-
+def audit(options: Options) -> int:
     found = with_client(options, lambda client: client.audit(since=options.since, tools=options.tool))
     output(options, found, overviews.audit)
     return FAILED if found.discrepancies else 0 if found.complete else UNAVAILABLE
 
 
-def _export(options: Options) -> int:
-    import json
-
-    from counterfoil.model.errors import SetupError
-
+def export(options: Options) -> None:
     key = read_signing_key(options.signing_key)
     signed = with_client(options, lambda client: client.export(options.intent, signing_key=key))
     if options.out is None:
         print_json(signed)
-        return 0
+        return
     try:
         with open(options.out, "x") as file:
             print(json.dumps(signed, indent=2), file=file)
@@ -84,13 +33,9 @@ def _export(options: Options) -> int:
             f"{options.out} wasn't written: {error.strerror}. Name another with --out."
         ) from None
     say(f"Wrote {options.out}. Its public key is {signed['signer']}")
-    return 0
 
 
-def _verify(options: Options) -> int:
-    from counterfoil.model.errors import Refused
-    from counterfoil.views.export import SECTIONS, NotGenuine, verified
-
+def verify(options: Options) -> int:
     key = read_public_key(options.public_key)
     try:
         if os.path.getsize(options.file) > EXPORT_BYTES:

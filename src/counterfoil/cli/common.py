@@ -1,4 +1,7 @@
-"""What every verb needs: flags, a client, exit codes, and printing that is safe on a terminal."""
+"""What every verb needs: defaults, exit codes, a client, and printing that is safe on a terminal.
+
+`--help` imports this, so what is slow to import is imported only when used.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +9,22 @@ import argparse
 import json
 import sys
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from counterfoil._spelling import safe as safe
+import counterfoil as cf
+from counterfoil._spelling import safe
 
 if TYPE_CHECKING:
-    from counterfoil.client.client import Client
+    from counterfoil.devserver.embedded import Server
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Options: TypeAlias = argparse.Namespace
 T = TypeVar("T")
+
+AGENT = "cli"
+HOST = "127.0.0.1"
+SERVE_PORT = 8400
+MCP_PORT = 8765
 
 FAILED = 1
 REFUSED = 2
@@ -24,61 +33,22 @@ INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 
-def add_verb(
-    commands: Commands, name: str, run: Callable[[Options], int], summary: str
-) -> argparse.ArgumentParser:
-    description = f"{summary[0].upper()}{summary[1:]}."
-    parser = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
-    parser.set_defaults(run=run)
-    return parser
-
-
-def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON, for programs")
-
-
-def add_connection(parser: argparse.ArgumentParser, *, asker: bool = True) -> None:
-    """Without `asker`, `--agent` is left for the verb to define as a filter."""
-    if asker:
-        parser.add_argument("--agent", metavar="NAME", help="who is asking (default: cli)")
-    parser.set_defaults(agent="cli")
-    parser.add_argument("--tenant", metavar="NAME", help="the tenant to act for")
-
-
-def add_client_verb(
-    commands: Commands, name: str, run: Callable[[Options], int], summary: str, *, asker: bool = True
-) -> argparse.ArgumentParser:
-    """A verb that asks a worker and prints the answer."""
-    parser = add_verb(commands, name, run, summary)
-    add_connection(parser, asker=asker)
-    add_json(parser)
-    return parser
-
-
-def add_paging(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--limit", type=int, default=50, metavar="N", help="the most to show (default: 50)")
-    parser.add_argument("--after", metavar="CURSOR", help="where the last page ended")
-
-
-def check_person(options: Options) -> None:
-    """Our own hints, help and manual print these after `--by`, and people paste them."""
-    if (by := (getattr(options, "by", None) or "").strip()).upper() in ("YOUR_NAME", "NAME"):
-        from counterfoil.model.errors import Refused
-
-        message = f"{by} is a placeholder, and names nobody."
-        raise Refused("invalid_args", message, "Put your own name after --by.", field="by")
-
-
-def with_client(options: Options, work: Callable[[Client], Awaitable[T]]) -> T:
-    """Connect as the flags of `add_connection` say, and do some work."""
+def with_client(options: Options, work: Callable[[cf.Client], Awaitable[T]]) -> T:
+    """Connect as `--agent` and `--tenant` say, and do some work."""
     import asyncio
 
-    from counterfoil.client.client import connect
-
     async def connected() -> T:
-        return await work(await connect(options.agent, options.tenant))
+        return await work(await cf.connect(options.agent, options.tenant))
 
     return asyncio.run(connected())
+
+
+def dev_server() -> Server | None:
+    """This folder's dev server, if it is running and no other address is set."""
+    from counterfoil.devserver.embedded import find_server
+    from counterfoil.temporal import settings
+
+    return None if settings.configured() else find_server(Path.cwd())
 
 
 def print_json(value: object) -> None:

@@ -1,67 +1,28 @@
 """`counterfoil crashtest`."""
 
-from __future__ import annotations
-
+import asyncio
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from counterfoil.cli.common import (
-    FAILED,
-    Commands,
-    Options,
-    add_connection,
-    add_json,
-    add_verb,
-    print_json,
-    say,
-)
-
-if TYPE_CHECKING:
-    from counterfoil.testing.crash.results import Cell
-
-WORKER = "worker.py"
+from counterfoil import testing
+from counterfoil.cli.common import AGENT, FAILED, Options, print_json, say
+from counterfoil.cli.planfile import read_plan
+from counterfoil.model.errors import SetupError
+from counterfoil.temporal.loading import DEFAULT as WORKER
+from counterfoil.testing.crash.results import Cell
 
 
-def register(commands: Commands) -> None:
-    summary = "kill a plan's worker at every boundary, and check what the providers hold"
-    parser = add_verb(commands, "crashtest", _crashtest, summary)
-    add = parser.add_argument
-    add("plan", metavar="PLAN", help="a JSON or YAML file; $run in it stands for each run's own number")
-    add("--test-providers", action="store_true", help="say that the worker's providers are test ones")
-    add("--worker", default=WORKER, metavar="FILE[:NAME]", help="where the runtime is (default: worker.py)")
-    add("--invariants", metavar="FILE", help="your checks (default: invariants.py beside the worker)")
-    add("--step", action="append", default=[], help="only this step; may be repeated")
-    add("--at", action="append", default=[], metavar="BOUNDARY", help="only this boundary; may be repeated")
-    add("--times", type=int, default=1, metavar="N", help="run each cell N times")
-    add("--jobs", type=int, metavar="N", help="runs at once (default: 4 if each has its own $run, or 1)")
-    add("--local", action="store_true", help="run the tools as local activities")
-    add("--junit", metavar="FILE", help="also write JUnit XML")
-    add("--out", metavar="FILE", help="also write the JSON")
-    add_connection(parser)
-    add_json(parser)
-
-
-def _crashtest(options: Options) -> int:
-    import asyncio
-
-    from counterfoil.cli.planfile import read_plan
-    from counterfoil.testing.crash.matrix import crashtest
-
+def run(options: Options) -> int:
     plan = read_plan(options.plan)
-    # Found out now, and not after the minutes that the runs take.
+    # A file that can't be written should fail now, not after minutes of runs.
     for path in filter(None, (options.junit, options.out)):
         _write(path, "", "a")
     same = ("test_providers", "worker", "invariants", "at", "times", "jobs", "local", "agent", "tenant")
     given = {name: getattr(options, name) for name in same}
-    matrix = asyncio.run(crashtest(plan, steps=options.step, progress=_progress, **given))
-    matrix = matrix.model_copy(
-        update={
-            "rehearsal": _with_command(matrix.rehearsal, options),
-            "cells": [_with_command(each, options) for each in matrix.cells],
-        }
-    )
+    matrix = asyncio.run(testing.crashtest(plan, steps=options.step, progress=_progress, **given))
+    cells = [_with_command(each, options) for each in matrix.cells]
+    matrix = matrix.model_copy(update={"rehearsal": _with_command(matrix.rehearsal, options), "cells": cells})
     try:
         if options.junit:
             _write(options.junit, matrix.junit())
@@ -86,19 +47,17 @@ def _with_command(cell: Cell, options: Options) -> Cell:
     flags = {
         "worker": options.worker != WORKER and options.worker,
         "invariants": options.invariants,
-        "agent": options.agent != "cli" and options.agent,
+        "agent": options.agent != AGENT and options.agent,
         "tenant": options.tenant,
     }
     words += [f"--{name}={each}" for name, each in flags.items() if each]
-    # A rehearsal has no step or boundary. Once it is mended, the same cells should follow it as before.
+    # A rehearsal has no step or boundary. Once it is fixed, the same cells should follow it as before.
     words += [f"--step={each}" for each in ([cell.step] if cell.boundary else options.step)]
     words += [f"--at={each}" for each in ([cell.boundary] if cell.boundary else options.at)]
     return cell.model_copy(update={"repeat": shlex.join(words)})
 
 
 def _write(path: str, text: str, mode: str = "w") -> None:
-    from counterfoil.model.errors import SetupError
-
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with open(path, mode, encoding="utf-8") as file:

@@ -1,81 +1,32 @@
-"""What a person decides."""
+"""Verbs by which a person decides: `approve`, `deny`, `resolve` and `undo`."""
 
-from __future__ import annotations
-
+import json
 import shlex
 import sys
-from argparse import ArgumentParser
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from counterfoil.cli.common import (
-    FAILED,
-    REFUSED,
-    Commands,
-    Options,
-    add_client_verb,
-    answer,
-    print_json,
-    say,
-    with_client,
-)
+from counterfoil.cli.common import FAILED, REFUSED, Options, answer, dev_server, print_json, say, with_client
 from counterfoil.cli.keys import read_signing_key
+from counterfoil.cli.planfile import json_option
+from counterfoil.cli.views import previews, reports
+from counterfoil.cli.views.progress import follow
+from counterfoil.cli.views.screen import output, show
+from counterfoil.client.client import Client
+from counterfoil.model.errors import Refused
+from counterfoil.model.plan import checked_name, temporal_id, workflow_id
+from counterfoil.model.reports import Case, Decided, Gate, Report
+from counterfoil.model.values import Message
 
-if TYPE_CHECKING:
-    from counterfoil.client.client import Client
-    from counterfoil.model.reports import Decided, Report
-    from counterfoil.model.values import Message
-
-
-def register(commands: Commands) -> None:
-    for verb, summary in (("approve", "let a gate's steps run"), ("deny", "refuse a gate's steps")):
-        parser = add_client_verb(commands, verb, _decide, summary)
-        parser.add_argument("id", metavar="GATE_ID")
-        _add_decision(parser, verb)
-
-    resolve = add_client_verb(commands, "resolve", _decide, "settle a case")
-    resolve.add_argument("id", metavar="CASE_ID")
-    resolve.add_argument("--as", dest="choice", required=True, help="one of the case's choices")
-    resolve.add_argument("--result", metavar="JSON", help="what the tool would have returned")
-    _add_decision(resolve, "resolve")
-
-    undo = add_client_verb(commands, "undo", _undo, "compensate a finished transaction, or one step of it")
-    undo.add_argument("intent", metavar="INTENT")
-    undo.add_argument("--step", metavar="ID", help="only this step, and those that come after it")
-    undo.add_argument("--yes", action="store_true", help="don't ask before going ahead")
-    _add_person(undo)
+_DONE = {"approve": "Approved", "deny": "Denied"}
 
 
-def _add_person(parser: ArgumentParser) -> None:
-    parser.add_argument("--by", required=True, metavar="NAME", help="the person who decides")
-    parser.add_argument("--note", default="", metavar="TEXT", help="why, for the journal")
-    parser.add_argument(
-        "--signing-key", metavar="FILE", help="sign with this private key; - reads standard input"
-    )
-
-
-def _add_decision(parser: ArgumentParser, verb: str) -> None:
-    _add_person(parser)
-    parser.add_argument(
-        "--print-signal",
-        action="store_true",
-        help="print the `temporal` command that does this; send nothing",
-    )
-    parser.add_argument("--intent", help="with --print-signal: the transaction, so that no server is needed")
-    parser.set_defaults(verb=verb)
-
-
-def _decide(options: Options) -> int:
-    from counterfoil.cli.planfile import json_option
-
+def decide(options: Options) -> None:
     key, resolving = _signing_key(options), options.verb == "resolve"
     result = json_option("--result", options.result) if resolving else None
     if options.print_signal:
         subject = {"case": options.id, "as": options.choice} if resolving else {"gate": options.id}
-        _print_signal(
-            options, subject | {"by": options.by, "note": options.note or None, "result": result}, key
-        )
-        return 0
+        message = subject | {"by": options.by, "note": options.note or None, "result": result}
+        _print_signal(options, message, key)
+        return
 
     async def send(client: Client) -> Decided:
         person = {"by": options.by, "note": options.note, "signing_key": key}
@@ -84,20 +35,12 @@ def _decide(options: Options) -> int:
         return await (client.approve if options.verb == "approve" else client.deny)(options.id, **person)
 
     decided = with_client(options, send)
-    done = (
-        f"Resolved as {options.choice}"
-        if resolving
-        else {"approve": "Approved", "deny": "Denied"}[options.verb]
-    )
+    done = f"Resolved as {options.choice}" if resolving else _DONE[options.verb]
     answer(options, decided, f"{done}. {decided.intent} is now {decided.status}.")
-    return 0
 
 
 def _print_signal(options: Options, message: Message, key: str | None) -> None:
-    import json
-
     from counterfoil.client.sender import decision
-    from counterfoil.model.identifiers import checked_name, temporal_id, workflow_id
 
     payload = decision(options.verb, message, key)
     if options.intent:
@@ -105,56 +48,30 @@ def _print_signal(options: Options, message: Message, key: str | None) -> None:
     else:
         workflow = with_client(options, lambda client: _workflow_of(client, options.id))
     workflow = temporal_id(workflow)
-    words = [
-        "temporal",
-        "workflow",
-        "signal",
-        *_address(),
-        f"--workflow-id={workflow}",
-        "--name",
-        options.verb,
-    ]
-    command = shlex.join([*words, "--input", json.dumps(payload)])
-    answer(
-        options,
-        {"workflow_id": workflow, "signal": options.verb, "input": payload, "command": command},
-        command,
-    )
+    # `temporal` reads the same settings as we do, but knows nothing of a folder's dev server.
+    address = ["--address", server.address] if (server := dev_server()) else []
+    flags = [*address, f"--workflow-id={workflow}", "--name", options.verb, "--input", json.dumps(payload)]
+    command = shlex.join(["temporal", "workflow", "signal", *flags])
+    data = {"workflow_id": workflow, "signal": options.verb, "input": payload, "command": command}
+    answer(options, data, command)
     say("Nothing was sent.")
 
 
 async def _workflow_of(client: Client, name: str) -> str:
-    from counterfoil.model.errors import Refused
-    from counterfoil.model.identifiers import workflow_id
-
     after = None
     while True:
         page = await client.inbox(after=after)
-        for items in (page.gates, page.cases):
-            for each in items:
-                if each.id == name:
-                    return workflow_id(each.tenant, each.intent)
+        waiting: list[Gate | Case] = [*page.gates, *page.cases]
+        for each in waiting:
+            if each.id == name:
+                return workflow_id(each.tenant, each.intent)
         if not (after := page.next):
             raise Refused(
                 "not_found", f"There is no open gate or case {name!r}.", "Take its id from the inbox."
             )
 
 
-def _address() -> list[str]:
-    """`temporal` reads the same settings as we do, but knows nothing of a folder's dev server."""
-    from counterfoil.devserver.embedded import find_server
-    from counterfoil.temporal import settings
-
-    server = None if settings.configured() else find_server(Path.cwd())
-    return ["--address", server.address] if server else []
-
-
-def _undo(options: Options) -> int:
-    from counterfoil.cli.views import previews, reports
-    from counterfoil.cli.views.progress import follow
-    from counterfoil.cli.views.screen import output, show
-    from counterfoil.model.errors import Refused
-
+def undo(options: Options) -> int:
     key = _signing_key(options)
     preview = with_client(options, lambda client: client.preview_undo(options.intent, step=options.step))
     show([*previews.undo(preview), ""], stderr=options.json)
@@ -165,7 +82,7 @@ def _undo(options: Options) -> int:
         say("Nothing was undone. To go ahead without being asked, add --yes.")
         return REFUSED
 
-    async def undo(client: Client) -> Report:
+    async def send(client: Client) -> Report:
         try:
             tx = await client.undo(
                 options.intent, by=options.by, note=options.note, signing_key=key, preview=preview
@@ -177,7 +94,7 @@ def _undo(options: Options) -> int:
             raise
         return await follow(tx, client.tenant)
 
-    report = with_client(options, undo)
+    report = with_client(options, send)
     output(options, report, reports.report)
     undone = {each.operation_id for each in report.receipts if each.current_state == "COMPENSATED"}
     return 0 if all(each.undoes in undone for each in preview.compensations) else FAILED

@@ -3,28 +3,18 @@
 import os
 import re
 
-from counterfoil.cli.common import Commands, Options, add_json, add_verb, answer, say
-
-
-def register(commands: Commands) -> None:
-    keygen = add_verb(commands, "keygen", _keygen, "make a key that signs a person's decisions")
-    keygen.add_argument("name", metavar="NAME", help="the person, as they will give it in --by")
-    keygen.add_argument("--role", action="append", default=[], help="a role that they hold; may be repeated")
-    keygen.add_argument("--out", metavar="FILE", help="where to keep the private key (default: NAME.key)")
-    add_json(keygen)
+from counterfoil.cli.common import Options, answer, say
+from counterfoil.cli.planfile import read_text
+from counterfoil.model.errors import Refused, SetupError
+from counterfoil.model.plan import checked_name
+from counterfoil.model.signing import new_key, public_key, read_public
 
 
 def read_signing_key(path: str) -> str:
-    from counterfoil.cli.planfile import read_text
-
     return read_text(path, "invalid_args").strip()
 
 
 def read_public_key(given: str) -> str:
-    from counterfoil.cli.planfile import read_text
-    from counterfoil.model.errors import Refused, SetupError
-    from counterfoil.model.signing import read_public
-
     key = given if given.strip().startswith("ed25519") else read_text(given, "invalid_args")
     try:
         read_public(key)
@@ -34,11 +24,7 @@ def read_public_key(given: str) -> str:
     return key
 
 
-def _keygen(options: Options) -> int:
-    from counterfoil.model.errors import SetupError
-    from counterfoil.model.identifiers import checked_name
-    from counterfoil.model.signing import new_key, public_key
-
+def keygen(options: Options) -> None:
     name, private = checked_name("name", options.name), new_key()
     path = options.out or re.sub(r"[^\w@-]+", "-", name).strip("-") + ".key"
     try:
@@ -55,4 +41,3 @@ def _keygen(options: Options) -> int:
     )
     data = {"name": name, "roles": options.role, "public_key": public, "file": path}
     answer(options, data, f"cf.Approver(name={name!r}, roles={options.role!r}, keys={[public]!r})")
-    return 0

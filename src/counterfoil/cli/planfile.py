@@ -1,11 +1,11 @@
-"""Reading a plan, or any other JSON value, as people really save it. Import this only when a verb runs."""
+"""Reading a plan, or any other JSON value, as people really save it."""
 
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-from counterfoil.cli.syntax import Flaw, malformed, repeated, too_deep
+from counterfoil.cli.syntax import ParseError, malformed, repeated, too_deep
 from counterfoil.cli.yamlfile import parse_yaml
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
@@ -25,14 +25,14 @@ def read_plan(source: str) -> Message:
     name = "Standard input" if source == "-" else source
     text = read_text(source, "invalid_plan")
     if fenced := _FENCED.fullmatch(text.rstrip()):
-        # As a model writes it. The lines before stay, so that errors name the right one.
+        # A model may wrap it in a code fence. Leading blank lines stay, so that errors name the right line.
         text = fenced[1] + fenced[2]
     suffix = Path(source).suffix.lower()
     is_json = suffix == ".json" or (suffix not in (".yaml", ".yml") and re.match(r'\s*\{\s*"', text))
     try:
         plan = None if not text.strip() else parse_json(text) if is_json else parse_yaml(text)
-    except Flaw as flaw:
-        raise flaw.refusal(name, text, "invalid_plan") from None
+    except ParseError as error:
+        raise error.refusal(name, text, "invalid_plan") from None
     if plan is None:
         raise Refused("invalid_plan", f"{name} is empty.", "Give a plan, as JSON or YAML.")
     return as_message(plan)
@@ -61,12 +61,12 @@ def read_text(source: str, code: str) -> str:
 def json_option(flag: str, text: str | None) -> Any:
     try:
         return None if text is None else parse_json(text)
-    except Flaw as flaw:
-        raise flaw.refusal(flag, text or "", "invalid_args") from None
+    except ParseError as error:
+        raise error.refusal(flag, text or "", "invalid_args") from None
 
 
 def parse_json(text: str) -> Any:
-    """Raises Flaw."""
+    """Raises ParseError."""
     try:
         _check_keys_and_depth(text)
         return json.loads(text, parse_float=number, parse_int=number)

@@ -1,4 +1,4 @@
-"""What reading JSON and reading YAML share: numbers, and flaws that have a place."""
+"""What reading JSON and reading YAML share: errors that have a line and a column."""
 
 import re
 
@@ -6,7 +6,7 @@ from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.values import clean
 
-# What a parser's own message doesn't name, and the eye may not see.
+# Common causes that are hard to see, and that a parser's own message doesn't name.
 _CAUSES = {
     "\u00a0": "There is a no-break space: use a plain one.",
     "[\u201c\u201d]": 'There are curly quotes: use plain ones (").',
@@ -16,7 +16,7 @@ _CAUSES = {
 }
 
 
-class Flaw(Exception):
+class ParseError(Exception):
     """Something wrong at an offset in a text."""
 
     def __init__(self, offset: int, problem: str, remedy: str, code: str | None = None) -> None:
@@ -28,15 +28,15 @@ class Flaw(Exception):
         return Refused(self.code or code, message, self.remedy)
 
 
-def repeated(offset: int, key: str) -> Flaw:
-    return Flaw(offset, f"the key {clean(key, 60)!r} is given twice", "Keep the one that you mean.")
+def repeated(offset: int, key: str) -> ParseError:
+    return ParseError(offset, f"the key {clean(key, 60)!r} is given twice", "Keep the one that you mean.")
 
 
-def malformed(text: str, offset: int, language: str, said: object) -> Flaw:
+def malformed(text: str, offset: int, language: str, detail: object) -> ParseError:
     near = "\n".join(text[: offset + 2].split("\n")[-3:])
     causes = (remedy for cause, remedy in _CAUSES.items() if re.search(cause, near))
-    return Flaw(offset, f"this is not {language} ({said})", next(causes, "Correct it there."))
+    return ParseError(offset, f"this is not {language} ({detail})", next(causes, "Correct it there."))
 
 
-def too_deep(offset: int) -> Flaw:
-    return Flaw(offset, f"this is nested more than {limits.NESTING} deep", "Flatten it.", "limit")
+def too_deep(offset: int) -> ParseError:
+    return ParseError(offset, f"this is nested more than {limits.NESTING} deep", "Flatten it.", "limit")

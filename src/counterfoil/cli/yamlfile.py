@@ -1,4 +1,4 @@
-"""YAML that means what it says.
+"""YAML without its implicit conversions.
 
 A bare word is a number, a boolean or null only where that loses nothing. `no`, `012`, `1:30`, `1.10` and
 `2025-01-02` stay text, and the tool's own argument type decides what they are.
@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from counterfoil.cli.syntax import Flaw, malformed, repeated, too_deep
+from counterfoil.cli.syntax import ParseError, malformed, repeated, too_deep
 from counterfoil.model import limits
 from counterfoil.model.habits import number
 from counterfoil.model.values import clean
@@ -23,9 +23,9 @@ _QUOTE = "Put the whole value in quotes."
 
 
 def parse_yaml(text: str) -> Any:
-    """Raises Flaw."""
+    """Raises ParseError."""
     if unfit := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        raise Flaw(unfit.start(), f"YAML doesn't allow the character {unfit[0]!a}", "Remove it.")
+        raise ParseError(unfit.start(), f"YAML doesn't allow the character {unfit[0]!a}", "Remove it.")
     try:
         return _Reader(text).document()
     except yaml.MarkedYAMLError as error:
@@ -49,7 +49,7 @@ class _Reader:
         for event in self._events:
             if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 1)) is not None:
                 if found is not None:
-                    raise Flaw(_at(event), "a second document starts here", "Keep one plan to a file.")
+                    raise ParseError(_at(event), "a second document starts here", "Keep one plan to a file.")
                 found = value
         return found
 
@@ -57,13 +57,13 @@ class _Reader:
         before = self._size
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise Flaw(_at(event), f"*{clean(event.anchor, 60)} names no finished anchor", _QUOTE)
+                raise ParseError(_at(event), f"*{clean(event.anchor, 60)} names no finished anchor", _QUOTE)
             value, size = self._anchors[event.anchor]
             self._grow(event, size)
             return value
         is_scalar = isinstance(event, yaml.ScalarEvent)
         if event.tag and not (is_scalar and event.tag in _TEXT_TAGS):
-            raise Flaw(_at(event), f"the tag {clean(event.tag, 60)!r} has no meaning in a plan", _QUOTE)
+            raise ParseError(_at(event), f"the tag {clean(event.tag, 60)!r} has no meaning in a plan", _QUOTE)
         if not is_scalar and depth > limits.NESTING:
             raise too_deep(_at(event))
         self._grow(event, 2 + len(event.value) if is_scalar else 2)
@@ -88,14 +88,14 @@ class _Reader:
             return value if str(value := number(text)) == text else text
         if _CUT_SHORT.match(self._text, event.end_mark.index):
             remedy = f"{_QUOTE} For a comment, put a space after the #."
-            raise Flaw(event.end_mark.index, "YAML would drop the # and all that follows it", remedy)
+            raise ParseError(event.end_mark.index, "YAML would drop the # and all that follows it", remedy)
         return text
 
     def _mapping(self, in_braces: bool, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
         for key in self._inside():
             if not isinstance(key, yaml.ScalarEvent):
-                raise Flaw(_at(key), "this key is not text", _QUOTE)
+                raise ParseError(_at(key), "this key is not text", _QUOTE)
             if key.value in own:
                 raise repeated(_at(key), key.value)
             self._grow(key, 2 + len(key.value))
@@ -104,10 +104,10 @@ class _Reader:
                 problem = (
                     f"{clean(key.value, 60)!r} has no value (between braces, a comma ends the one before)"
                 )
-                raise Flaw(_at(key), problem, _QUOTE)
+                raise ParseError(_at(key), problem, _QUOTE)
             own[key.value] = value = self._value(event, depth + 1)
             if key.value == "<<" and not all(isinstance(each, dict) for each in _listed(value)):
-                raise Flaw(_at(key), "<< merges only mappings", "Give it an alias of one.")
+                raise ParseError(_at(key), "<< merges only mappings", "Give it an alias of one.")
         merged = [pair for each in reversed(_listed(own.pop("<<", []))) for pair in each.items()]
         return dict(merged) | own
 
@@ -120,7 +120,7 @@ class _Reader:
         self._size += size
         if self._size > 2 * limits.PLAN_BYTES:
             problem = f"by here the plan is larger than {limits.PLAN_BYTES:,} bytes"
-            raise Flaw(_at(event), problem, "Split it, or pass large data by reference.", "limit")
+            raise ParseError(_at(event), problem, "Split it, or pass large data by reference.", "limit")
 
 
 def _at(event: Any) -> int:

@@ -27,12 +27,12 @@ class Check(Frozen):
     ok: bool
 
 
-class Derailed(Exception):
+class StoryFailed(Exception):
     """A story can't go on, since one of its checks has failed."""
 
 
 @dataclass
-class Scene:
+class Demo:
     client: Client
     sandbox: Sandbox
     show: Callable[[Iterable[Piece]], None]
@@ -40,9 +40,9 @@ class Scene:
 
     def begin(self, title: str, *story: str) -> None:
         self.show(heading(title))
-        self.tell(*story)
+        self.narrate(*story)
 
-    def tell(self, *story: str) -> None:
+    def narrate(self, *story: str) -> None:
         self.show([indented(text(" ".join(story)))])
 
     def check(self, claim: str, expected: str, found: str) -> bool:
@@ -53,7 +53,7 @@ class Scene:
         )
         return check.ok
 
-    def holds(self, claim: str, action: str, expected: str) -> None:
+    def check_records(self, claim: str, action: str, expected: str) -> None:
         """Check what one provider has on record, such as "1 live" or "1 undone"."""
         counts = Counter(each["status"] for each in self.sandbox.records(action))
         self.check(claim, expected, ", ".join(f"{n} {status}" for status, n in counts.items()) or "none")
@@ -64,7 +64,7 @@ class Scene:
                 break
         if report.status is not status:
             self.check(f"The status of {tx.intent}", status, report.status)
-            raise Derailed
+            raise StoryFailed
         if not quiet:
             self.show(["", indented(reports.receipts(report.receipts)), "", indented(reports.title(report))])
         return report
@@ -74,104 +74,106 @@ def plan(name: str) -> Message:
     return read_plan(str(reference_dir() / "workflows" / name))
 
 
-async def lost_response(scene: Scene) -> None:
-    scene.begin(
+async def lost_response(demo: Demo) -> None:
+    demo.begin(
         "1. A $500 charge loses its response",
         "The provider takes the money and hangs up. It doesn't deduplicate, so a retry would charge twice.",
     )
-    scene.sandbox.fault("charges", "lose_response")
-    tx = await scene.client.submit(plan("upgrade.yaml"))
-    await scene.until(tx, Status.COMMITTED, quiet=True)
+    demo.sandbox.fault("charges", "lose_response")
+    tx = await demo.client.submit(plan("upgrade.yaml"))
+    await demo.until(tx, Status.COMMITTED, quiet=True)
     events = [each for each in await tx.journal() if each.tool == "charge"]
-    scene.show(["", indented(table(["event", ""], ([state(each.kind), each.text] for each in events)))])
-    await scene.until(tx, Status.COMMITTED)
-    scene.holds("Charges at the provider", "charges", "1 live")
+    demo.show(["", indented(table(["event", ""], ([state(each.kind), each.text] for each in events)))])
+    await demo.until(tx, Status.COMMITTED)
+    demo.check_records("Charges at the provider", "charges", "1 live")
 
 
-async def reworded_retry(scene: Scene) -> None:
-    scene.begin(
+async def reworded_retry(demo: Demo) -> None:
+    demo.begin(
         "2. The agent asks again, in other words",
         'It has a new intent and a new memo, and calls customer 42 "Acme Corp". This is what it is told:',
     )
     args = plan("upgrade.yaml")["steps"][0]["args"] | {"customer": "Acme Corp", "memo": "Trying again"}
-    receipt = await scene.client.call("charge", args, intent="charge-acme-again")
-    scene.show(["", fields(listed("receipt", str(receipt).splitlines())), ""])
+    receipt = await demo.client.call("charge", args, intent="charge-acme-again")
+    demo.show(["", fields(*listed("receipt", str(receipt).splitlines())), ""])
     answer = "no refusal"
     try:
-        await scene.client.call("charge", args | {"cents": 60000}, intent="charge-acme-more")
+        await demo.client.call("charge", args | {"cents": 60000}, intent="charge-acme-more")
     except Refused as refused:
         answer = refused.code
-    scene.check("The answer to $600 for the same invoice", "conflict", answer)
-    scene.holds("Charges at the provider", "charges", "1 live")
+    demo.check("The answer to $600 for the same invoice", "conflict", answer)
+    demo.check_records("Charges at the provider", "charges", "1 live")
 
 
-async def compensation(scene: Scene) -> None:
-    scene.begin(
+async def compensation(demo: Demo) -> None:
+    demo.begin(
         "3. The last step fails",
         "The flight is booked and the card is held, but the hotel is full. Both are undone, the later first.",
     )
-    await scene.until(await scene.client.submit(plan("trip.yaml")), Status.COMPENSATED)
-    scene.holds("Seats at the airline", "flights", "1 undone")
-    scene.holds("Holds on the card", "holds", "1 undone")
-    scene.holds("Money taken", "captures", "none")
+    await demo.until(await demo.client.submit(plan("trip.yaml")), Status.COMPENSATED)
+    demo.check_records("Seats at the airline", "flights", "1 undone")
+    demo.check_records("Holds on the card", "holds", "1 undone")
+    demo.check_records("Money taken", "captures", "none")
 
 
-async def approval(scene: Scene) -> None:
-    scene.begin(
+async def approval(demo: Demo) -> None:
+    demo.begin(
         "4. An irreversible step waits for a person",
         "A refund, a message and a reservation can be undone, so they run. A $2,400 purchase order can't.",
     )
-    tx = await scene.client.submit(plan("order.yaml"))
-    [gate] = (await scene.until(tx, Status.AWAITING_APPROVAL)).gates
-    scene.holds("Purchase orders before approval", "purchase_orders", "none")
-    scene.tell(f"The demo plays the person: counterfoil approve {gate.id} --by {PERSON}")
-    await scene.client.approve(gate.id, by=PERSON)
-    await scene.until(tx, Status.COMMITTED, quiet=True)
-    scene.holds("Purchase orders after it", "purchase_orders", "1 live")
+    tx = await demo.client.submit(plan("order.yaml"))
+    [gate] = (await demo.until(tx, Status.AWAITING_APPROVAL)).gates
+    demo.check_records("Purchase orders before approval", "purchase_orders", "none")
+    demo.narrate(f"The demo plays the person: counterfoil approve {gate.id} --by {PERSON}")
+    await demo.client.approve(gate.id, by=PERSON)
+    await demo.until(tx, Status.COMMITTED, quiet=True)
+    demo.check_records("Purchase orders after it", "purchase_orders", "1 live")
 
 
-async def only_a_person_knows(scene: Scene) -> None:
-    scene.begin(
+async def only_a_person_knows(demo: Demo) -> None:
+    demo.begin(
         "5. An outcome that only a person can settle",
         "An approved fax loses its response. With no key and no lookup, it is never sent again.",
     )
-    tx = await _lose_fax(scene, plan("fax.yaml"))
-    [case] = (await scene.until(tx, Status.NEEDS_REVIEW)).cases
-    scene.tell(f"The person finds that it arrived: counterfoil resolve {case.id} --as executed --by {PERSON}")
-    await scene.client.resolve(case.id, "executed", by=PERSON, note="The bank has it")
-    await scene.until(tx, Status.COMMITTED, quiet=True)
-    scene.holds("Faxes sent", "faxes", "1 live")
+    tx = await _lose_fax(demo, plan("fax.yaml"))
+    [case] = (await demo.until(tx, Status.NEEDS_REVIEW)).cases
+    demo.narrate(
+        f"The person finds that it arrived: counterfoil resolve {case.id} --as executed --by {PERSON}"
+    )
+    await demo.client.resolve(case.id, "executed", by=PERSON, note="The bank has it")
+    await demo.until(tx, Status.COMMITTED, quiet=True)
+    demo.check_records("Faxes sent", "faxes", "1 live")
 
 
-async def _lose_fax(scene: Scene, fax: Message) -> Transaction:
-    scene.sandbox.fault("faxes", "lose_response")
-    tx = await scene.client.submit(fax)
-    [gate] = (await scene.until(tx, Status.AWAITING_APPROVAL, quiet=True)).gates
-    await scene.client.approve(gate.id, by=PERSON)
+async def _lose_fax(demo: Demo, fax: Message) -> Transaction:
+    demo.sandbox.fault("faxes", "lose_response")
+    tx = await demo.client.submit(fax)
+    [gate] = (await demo.until(tx, Status.AWAITING_APPROVAL, quiet=True)).gates
+    await demo.client.approve(gate.id, by=PERSON)
     return tx
 
 
-async def tell_all(scene: Scene) -> None:
-    with suppress(Derailed):
+async def run_stories(demo: Demo) -> None:
+    with suppress(StoryFailed):
         for story in (lost_response, reworded_retry, compensation, approval, only_a_person_knows):
-            await story(scene)
+            await story(demo)
 
 
-async def leave_work(scene: Scene) -> None:
+async def leave_decisions_open(demo: Demo) -> None:
     """An approval, an unknown outcome and a failed undo, for the visitor to decide."""
     fax, upgrade = plan("fax.yaml"), plan("upgrade.yaml")
     fax["steps"][0]["args"]["document"] = "mandate-13.pdf"
-    unknown = await _lose_fax(scene, fax | {"intent": "fax-mandate-13"})
+    unknown = await _lose_fax(demo, fax | {"intent": "fax-mandate-13"})
 
-    gated = await scene.client.submit(plan("transfer.json"))
+    gated = await demo.client.submit(plan("transfer.json"))
 
-    scene.sandbox.fault("entries", "decline", reason="The books are closed for the month")
-    scene.sandbox.fault("refunds", "decline", reason="The card has been closed")
+    demo.sandbox.fault("entries", "decline", reason="The books are closed for the month")
+    demo.sandbox.fault("refunds", "decline", reason="The card has been closed")
     upgrade["steps"][0]["args"]["invoice"] = "INV-93822"
     upgrade |= {"intent": "renew-acct-42", "goal": "Renew account 42", "steps": upgrade["steps"][:2]}
-    stuck = await scene.client.submit(upgrade)
+    stuck = await demo.client.submit(upgrade)
 
-    with suppress(Derailed):
-        await scene.until(gated, Status.AWAITING_APPROVAL, quiet=True)
-        await scene.until(stuck, Status.NEEDS_REVIEW, quiet=True)
-        await scene.until(unknown, Status.NEEDS_REVIEW, quiet=True)
+    with suppress(StoryFailed):
+        await demo.until(gated, Status.AWAITING_APPROVAL, quiet=True)
+        await demo.until(stuck, Status.NEEDS_REVIEW, quiet=True)
+        await demo.until(unknown, Status.NEEDS_REVIEW, quiet=True)

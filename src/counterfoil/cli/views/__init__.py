@@ -1,1 +1,4 @@
-"""What people read. These modules import rich and pydantic, so a verb imports them only when it runs."""
+"""What people read. A view turns a model into pieces of output, and `screen.show` prints them.
+
+Start at `screen.py`, which has the pieces. `reports.py` shows one transaction, and `overviews.py` many.
+"""

@@ -8,12 +8,12 @@ from rich.segment import Segment
 from rich.text import Text
 
 GAP = "  "
-LEAST_WRAP = 32
+MIN_WRAP_WIDTH = 32
 
 
 @dataclass(frozen=True)
 class Hanging:
-    """A body beside its lead. No line of the body starts further left, where it could pass for ours."""
+    """A hanging indent. Outside text in `body` never starts a line, where it could pass for our own."""
 
     lead: Text
     body: RenderableType
@@ -40,7 +40,7 @@ class Columns:
             room = options.max_width - lead.cell_len - len(GAP)
             if self.numeric[-1]:
                 last = self._padded(last, -1, widths)
-            if room >= min(last.cell_len, LEAST_WRAP):
+            if room >= min(last.cell_len, MIN_WRAP_WIDTH):
                 yield Hanging(lead + GAP, last)
             else:
                 yield lead

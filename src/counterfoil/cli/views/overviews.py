@@ -1,6 +1,7 @@
 """Many things at once: transactions, the inbox, tools, exposure and counts."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 
 from counterfoil.cli.views.reports import awaited
 from counterfoil.cli.views.screen import Piece, fields, heading, indented, line, listed, state, table, text
@@ -74,26 +75,20 @@ def tools(found: Sequence[ToolInfo]) -> Iterator[Piece]:
         yield from heading(f"Paused: {', '.join(paused)}", "bold red")
     if any(each.warnings for each in found):
         yield from heading("Warnings", "bold yellow")
-        yield fields(row for each in found for row in listed(each.name, each.warnings))
+        yield fields(*(row for each in found for row in listed(each.name, each.warnings)))
 
 
 def exposure(found: Exposure) -> Iterator[Piece]:
     yield text("In transit: sent, with an outcome that is still open", "bold")
     rows = [
-        [
-            each.tool,
-            each.age,
-            str(each.count),
-            None if each.amount is None else f"{each.amount:,f}",
-            each.currency,
-        ]
+        [each.tool, each.age, str(each.count), _digits(each.amount), each.currency]
         for each in found.in_transit
     ]
     yield indented(table(["tool", "age", ">count", ">amount", ""], rows) if rows else text("nothing"))
     if found.balances:
         yield from heading("Balances")
         sums = (
-            [each.currency, *(f"{part:,f}" for part in (each.origin, each.in_transit, each.settled))]
+            [each.currency, *map(_digits, (each.origin, each.in_transit, each.settled))]
             for each in found.balances
         )
         yield indented(table(["currency", ">origin", ">in transit", ">settled"], sums))
@@ -102,10 +97,8 @@ def exposure(found: Exposure) -> Iterator[Piece]:
 def stats(found: Stats) -> Iterator[Piece]:
     yield text("With a full recovery contract", "bold")
     yield fields(
-        [
-            ("tools", _share(found.tools_with_full_contract, found.tools)),
-            ("operations", _share(found.operations_with_full_contract, found.operations)),
-        ]
+        ("tools", _share(found.tools_with_full_contract, found.tools)),
+        ("operations", _share(found.operations_with_full_contract, found.operations)),
     )
     yield from _counts("Transactions", found.transactions)
     yield from _counts("Operations recovered by", found.recoveries)
@@ -118,7 +111,11 @@ def stats(found: Stats) -> Iterator[Piece]:
 
 def _counts(title: str, counts: Mapping[str, int]) -> Iterator[Piece]:
     yield from heading(title)
-    yield fields((name, f"{count:,}") for name, count in counts.items()) if counts else "  none"
+    yield fields(*((name, f"{count:,}") for name, count in counts.items())) if counts else "  none"
+
+
+def _digits(number: int | Decimal | None) -> str | None:
+    return None if number is None else f"{Decimal(number):,f}"
 
 
 def _share(part: int, whole: int) -> str:
@@ -134,12 +131,7 @@ def _more(cursor: str | None) -> Iterator[Piece]:
 def audit(found: Audit) -> Iterator[Piece]:
     yield text(f"Sent since {found.since:%Y-%m-%d %H:%M:%S} UTC", "bold")
     rows = [
-        (
-            each.tool,
-            f"{each.operations:,}",
-            f"{each.compared:,}",
-            "-" if each.listed is None else f"{each.listed:,}",
-        )
+        [each.tool, _digits(each.operations), _digits(each.compared), _digits(each.listed) or "-"]
         for each in found.coverage
     ]
     yield table(("tool", ">operations", ">compared", ">listed"), rows) if rows else "  nothing"
@@ -148,9 +140,7 @@ def audit(found: Audit) -> Iterator[Piece]:
     for each in found.discrepancies:
         yield from heading(f"{each.kind}: {each.tool}. {each.detail}", "bold red")
         yield fields(
-            [
-                *((name, getattr(each, name)) for name in ("intent", "tenant", "step", "key", "case")),
-                ("at the provider", ", ".join(each.references)),
-            ]
+            *((name, getattr(each, name)) for name in ("intent", "tenant", "step", "key", "case")),
+            ("at the provider", ", ".join(each.references)),
         )
     yield from heading(f"Discrepancies: {len(found.discrepancies) or 'none'}")

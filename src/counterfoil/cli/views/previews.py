@@ -40,12 +40,10 @@ def check(found: Preview) -> Iterator[Piece]:
     for each in found.envelopes:
         yield from ("", line(text(f"{_step(each)}: {each.tool}", "bold"), state(each.effect), money(each)))
         yield fields(
-            [
-                ("arguments", exact(each.args)),
-                ("after", ", ".join(each.after)),
-                *((name.replace("_", " "), getattr(each, name)) for name in _ENVELOPE),
-                ("note", each.reason),
-            ]
+            ("arguments", exact(each.args)),
+            ("after", ", ".join(each.after)),
+            *((name.replace("_", " "), getattr(each, name)) for name in _ENVELOPE),
+            ("note", each.reason),
         )
     yield from _whole_plan(found)
 
@@ -70,29 +68,25 @@ def _whole_plan(found: Preview) -> Iterator[Piece]:
     yield from heading("The whole plan")
     last = found.point_of_no_return
     yield fields(
-        [
-            ("goal", found.goal),
-            *listed("gates", found.approvals or ["none"]),
-            *listed("residue if undone", found.residue or ["none"]),
-            ("point of no return", text(f"step {last}", "red") if last else "none"),
-            ("joins", found.joins and f"the transaction with this intent, which is {found.joins}"),
-            *(refusal(found.refusal) if found.refusal else []),
-        ]
+        ("goal", found.goal),
+        *listed("gates", found.approvals or ["none"]),
+        *listed("residue if undone", found.residue or ["none"]),
+        ("point of no return", text(f"step {last}", "red") if last else "none"),
+        ("joins", found.joins and f"the transaction with this intent, which is {found.joins}"),
+        *(refusal(found.refusal) if found.refusal else []),
     )
 
 
 def undo(found: UndoPreview) -> Iterator[Piece]:
     yield line("To undo", found.step and f"step {found.step} of", text(f"{found.intent}:", "bold"))
     yield fields(
-        [
-            *listed("will run, in order", [*map(compensation, found.compensations)] or ["nothing"]),
-            *listed("residue", found.residue),
-            *listed(
-                "can't be undone",
-                (text(f"{each.step}: {each.tool}: {each.reason}", "red") for each in found.cannot),
-            ),
-            *listed("relied on by", found.relied_on_by),
-        ]
+        *listed("will run, in order", [*map(compensation, found.compensations)] or ["nothing"]),
+        *listed("residue", found.residue),
+        *listed(
+            "can't be undone",
+            (text(f"{each.step}: {each.tool}: {each.reason}", "red") for each in found.cannot),
+        ),
+        *listed("relied on by", found.relied_on_by),
     )
 
 

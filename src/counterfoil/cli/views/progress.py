@@ -22,7 +22,7 @@ async def follow(tx: Transaction, tenant: str | None) -> Report:
     """The last report. Each gate and case is announced once, with the command that decides it."""
     live = Live(console=console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
     announced: set[str] = set()
-    minding = asyncio.create_task(_mind_workers(tx, live))
+    outages = asyncio.create_task(_report_outages(tx, live))
     try:
         async for report in tx.watch():
             waiting: list[Gate | Case] = [*report.gates, *report.cases]
@@ -45,13 +45,13 @@ async def follow(tx: Transaction, tenant: str | None) -> Report:
         )
         raise
     finally:
-        minding.cancel()
+        outages.cancel()
         live.stop()
     return report
 
 
-async def _mind_workers(tx: Transaction, live: Live) -> None:
-    """`watch` waits through an outage without a word, which would look like a slow step."""
+async def _report_outages(tx: Transaction, live: Live) -> None:
+    """`watch` waits silently through an outage, which would look like a slow step."""
     answering = True
     while True:
         await asyncio.sleep(WORKER_CHECK_SECONDS)
@@ -76,9 +76,9 @@ async def _is_answered(tx: Transaction) -> bool:
 
 
 def _frame(report: Report) -> RenderableType:
-    """Of a long plan, the part where the work is."""
-    moving = [place for place, each in enumerate(report.receipts) if each.current_state not in AT_REST]
-    start = max(min(moving[0] - 2 if moving else 0, len(report.receipts) - LIVE_ROWS), 0)
-    count = text(f"({len(report.receipts) - len(moving)} of {len(report.receipts)} at rest)", "dim")
+    """One frame of the live display. Of a long plan, it shows the rows around the first active step."""
+    active = [place for place, each in enumerate(report.receipts) if each.current_state not in AT_REST]
+    start = max(min(active[0] - 2 if active else 0, len(report.receipts) - LIVE_ROWS), 0)
+    count = text(f"({len(report.receipts) - len(active)} of {len(report.receipts)} at rest)", "dim")
     rows = reports.receipts(report.receipts[start : start + LIVE_ROWS])
     return Group(Spinner("dots", line(reports.title(report), count)), indented(rows))

@@ -41,32 +41,30 @@ _CHOICES = {
 _NOT_YET = "not_executed becomes a choice only once no attempt can still land"
 
 
-def report(found: Report, *, in_full: bool = False, whole: bool = False) -> Iterator[Piece]:
-    """`in_full` adds each operation's details. A long report is abridged, unless it is wanted `whole`."""
+def report(found: Report, *, details: bool = False, whole: bool = False) -> Iterator[Piece]:
+    """`details` adds a section for each operation. A long report is abridged, unless it is wanted `whole`."""
     long = not whole and len(found.receipts) > OPERATIONS_SHOWN
     residue = found.residue[:RESIDUE_SHOWN] if long else found.residue
     # One that was never admitted says nothing about an earlier transaction with the same intent.
     yield title(found) if found.id else line("The plan is", state(found.status), "and nothing was sent")
     yield fields(
-        [
-            ("goal", found.goal),
-            ("agent", found.agent),
-            ("tenant", found.tenant),
-            ("started", when(found.created_at)),
-            ("ended", when(found.ended_at)),
-            ("expires", when(found.expires_at)),
-            *(refusal(found.refusal) if found.refusal else [("reason", found.reason)]),
-            ("operations", _tally(found.receipts) if long else None),
-            *listed("residue", residue),
-            ("", None if residue == found.residue else f"and {len(found.residue) - len(residue):,} more"),
-        ]
+        ("goal", found.goal),
+        ("agent", found.agent),
+        ("tenant", found.tenant),
+        ("started", when(found.created_at)),
+        ("ended", when(found.ended_at)),
+        ("expires", when(found.expires_at)),
+        *(refusal(found.refusal) if found.refusal else [("reason", found.reason)]),
+        ("operations", _count_by_state(found.receipts) if long else None),
+        *listed("residue", residue),
+        ("", None if residue == found.residue else f"and {len(found.residue) - len(residue):,} more"),
     )
     if long:
         yield from _abridged(found)
         return
     if found.receipts:
         yield from ("", indented(receipts(found.receipts)))
-    if in_full:
+    if details:
         yield from _operations(found.receipts)
     yield from awaited([*found.gates, *found.cases])
 
@@ -82,13 +80,13 @@ def _abridged(found: Report) -> Iterator[Piece]:
     yield command("show", found.intent, "--all", tenant=found.tenant)
 
 
-def _tally(found: Sequence[Receipt]) -> str:
+def _count_by_state(found: Sequence[Receipt]) -> str:
     counts = Counter(each.current_state for each in sorted(found, key=_urgency))
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
 def _urgency(of: Receipt) -> int:
-    """What needs a person, what failed, what is under way, what is still to come, what stands, the rest."""
+    """A sort key: needs a person, failed, under way, not yet sent, committed, and then the rest."""
     if of.current_state is State.MANUAL_REVIEW or of.case:
         return 0
     # Turning back also rejects every unsent step, and those would bury the one that failed.
@@ -115,42 +113,40 @@ def receipts(found: Sequence[Receipt]) -> Columns:
             f"{each.tool} (undo)" if each.undoes else each.tool,
             state(each.current_state),
             each.provider_reference,
-            _remark(each),
+            _note(each),
         ]
         for each in found
     )
     return table(["step", "tool", "state", "reference", ""], rows)
 
 
-def _remark(of: Receipt) -> str:
+def _note(of: Receipt) -> str:
     if of.replayed:
         return "done before: this is the first receipt"
     if of.gate:
         return "waiting for approval"
     if of.current_state is State.COMMITTED:
-        remarks = [
+        notes = [
             f"verified by {of.verification_method}" if of.verification_method != "response" else None,
             f"{of.attempts} attempts" if of.attempts > 1 else None,
         ]
     else:
         due = when(of.expected_resolution_by) if of.current_state is State.RECONCILING else None
-        remarks = [of.refusal.message if of.refusal else of.reason, due and f"expected by {due}"]
-    return "; ".join(filter(None, remarks))
+        notes = [of.refusal.message if of.refusal else of.reason, due and f"expected by {due}"]
+    return "; ".join(filter(None, notes))
 
 
 def _operations(found: Sequence[Receipt]) -> Iterator[Piece]:
     for each in found:
         yield from ("", line(text(f"{each.step}: {each.tool}", "bold"), state(each.current_state)))
         yield fields(
-            [
-                ("arguments", exact(each.args)),
-                ("identity", each.business_intent),
-                ("key", each.key),
-                ("approval", each.approved_by),
-                ("result", None if each.result is None else exact(each.result)),
-                ("compensation", each.compensation_policy),
-                *listed("evidence", map(_evidence, each.evidence)),
-            ]
+            ("arguments", exact(each.args)),
+            ("identity", each.business_intent),
+            ("key", each.key),
+            ("approval", each.approved_by),
+            ("result", None if each.result is None else exact(each.result)),
+            ("compensation", each.compensation_policy),
+            *listed("evidence", map(_evidence, each.evidence)),
         )
 
 
@@ -177,16 +173,14 @@ def gate(found: Gate) -> Iterator[Piece]:
             ("also released", each.passed_by),
         ]
     yield fields(
-        [
-            *_whose(found),
-            ("goal", found.goal),
-            ("why", found.rule),
-            *steps,
-            ("in all", total(found)),
-            *listed("residue", found.residue),
-            *listed("denied before", found.earlier_denials),
-            ("expires", when(found.deadline)),
-        ]
+        *_context_rows(found),
+        ("goal", found.goal),
+        ("why", found.rule),
+        *steps,
+        ("in all", total(found)),
+        *listed("residue", found.residue),
+        *listed("denied before", found.earlier_denials),
+        ("expires", when(found.deadline)),
     )
     yield command("approve", found.id, "--by", "YOUR_NAME")
     yield command("deny", found.id, "--by", "YOUR_NAME")
@@ -194,27 +188,23 @@ def gate(found: Gate) -> Iterator[Piece]:
 
 def case(found: Case) -> Iterator[Piece]:
     yield from heading(f"Review needed: {found.id}", "bold red")
+    may_still_land = found.kind == "unknown" and "not_executed" not in found.choices
     meanings = (
         f"{each}: {_CHOICES.get(each, 'an ending that its contract names')}" for each in found.choices
     )
     yield fields(
-        [
-            *_whose(found),
-            ("what happened", found.summary),
-            ("step", line(text(f"{found.step}: {found.tool}", "bold"), money(found))),
-            ("arguments", exact(found.args)),
-            ("key", found.key),
-            *listed("evidence", map(_evidence, found.evidence)),
-            *listed("can be undone", map(compensation, found.compensations)),
-            ("opened", when(found.opened_at)),
-            ("due", when(found.deadline)),
-            *listed("choices", meanings),
-            ("executed needs", needed(found)),
-            (
-                "not yet",
-                _NOT_YET if found.kind == "unknown" and "not_executed" not in found.choices else None,
-            ),
-        ]
+        *_context_rows(found),
+        ("what happened", found.summary),
+        ("step", line(text(f"{found.step}: {found.tool}", "bold"), money(found))),
+        ("arguments", exact(found.args)),
+        ("key", found.key),
+        *listed("evidence", map(_evidence, found.evidence)),
+        *listed("can be undone", map(compensation, found.compensations)),
+        ("opened", when(found.opened_at)),
+        ("due", when(found.deadline)),
+        *listed("choices", meanings),
+        ("executed needs", needed(found)),
+        ("not yet", _NOT_YET if may_still_land else None),
     )
     yield command("resolve", found.id, "--as", "CHOICE", "--by", "YOUR_NAME")
 
@@ -224,7 +214,7 @@ def compensation(of: Compensation) -> str:
     return ", ".join([f"{of.step}: {of.tool}", *(each for each in limits if each)])
 
 
-def _whose(found: Gate | Case) -> list[tuple[str, Cell]]:
+def _context_rows(found: Gate | Case) -> list[tuple[str, Cell]]:
     return [
         ("intent", found.intent),
         ("tenant", found.tenant),

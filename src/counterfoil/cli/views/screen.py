@@ -26,7 +26,7 @@ _COLOURS = {
     "cyan": "running open dispatched",
     "dim": "prepared skip alternate no",
 }
-_STYLES = {word: colour for colour, words in _COLOURS.items() for word in words.split()}
+_STYLES = {name: colour for colour, names in _COLOURS.items() for name in names.split()}
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ def line(*parts: Cell) -> Text:
     return Text(" ", overflow="fold").join(_cell(part) for part in parts if part)
 
 
-def state(word: str) -> Text:
-    return text(word, _STYLES.get(word.lower(), ""))
+def state(name: str) -> Text:
+    return text(name, _STYLES.get(name.lower(), ""))
 
 
 def heading(words: str, style: str = "bold") -> list[Piece]:
@@ -84,7 +84,7 @@ def indented(piece: RenderableType) -> Hanging:
     return Hanging(Text(GAP), piece)
 
 
-def fields(rows: Iterable[tuple[str, Cell]]) -> Hanging:
+def fields(*rows: tuple[str, Cell]) -> Hanging:
     """Labels beside values. A row with no value is left out."""
     kept = [(text(label, "dim"), _cell(value)) for label, value in rows if value]
     return indented(Columns(kept, [False, False]))
@@ -101,9 +101,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Columns:
     return Columns([names, *([*map(_cell, row)] for row in rows)], [name[:1] == ">" for name in columns])
 
 
-def command(verb: str, subject: str | None, *flags: str, tenant: str | None = None) -> Command:
+def command(verb: str, subject: str, *flags: str, tenant: str | None = None) -> Command:
     rest = [*flags, *([f"--tenant={tenant}"] if tenant else [])]
-    words = rest if subject is None else [*rest, "--", subject] if subject[:1] == "-" else [subject, *rest]
+    words = [*rest, "--", subject] if subject[:1] == "-" else [subject, *rest]
     return Command(shlex.join(["counterfoil", verb, *words]))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from counterfoil.cli.common import FAILED, INTERRUPTED, print_json, say
-from counterfoil.cli.demo.stories import PERSON, Scene, leave_work, tell_all
+from counterfoil.cli.demo.stories import PERSON, Demo, leave_decisions_open, run_stories
 from counterfoil.cli.views.screen import Command, heading, show
 from counterfoil.client.client import connect
 from counterfoil.devserver import program
@@ -32,21 +32,21 @@ def run_demo(*, keep: bool, as_json: bool) -> int:
     for name in list(os.environ):
         if name.startswith(("TEMPORAL_", "OTEL_", "COUNTERFOIL_")) and name != program.SETTING:
             del os.environ[name]
-    # The faults are staged, and the stories tell of them.
+    # The faults are deliberate, and the stories explain them, so warnings would only be noise.
     logging.getLogger("counterfoil").setLevel(logging.ERROR)
     say("Starting Temporal's dev server, stand-in providers and a worker, in a temporary folder.")
     try:
         with TemporaryDirectory(prefix="counterfoil-demo-") as folder, Sandbox() as sandbox:
             os.environ["SANDBOX_URL"] = sandbox.url
-            return asyncio.run(_perform(Path(folder), sandbox, keep, as_json))
+            return asyncio.run(_run(Path(folder), sandbox, keep, as_json))
     except SandboxError as error:
         raise SetupError(str(error)) from None
     except asyncio.CancelledError:
         return INTERRUPTED
 
 
-async def _perform(folder: Path, sandbox: Sandbox, keep: bool, as_json: bool) -> int:
-    _unwind_on_signals()
+async def _run(folder: Path, sandbox: Sandbox, keep: bool, as_json: bool) -> int:
+    _cancel_on_signals()
     runtime = load_runtime(str(reference_dir() / "worker.py"))
     async with AsyncExitStack() as stack:
         ledger = ledger_url(folder / FOLDER)
@@ -54,55 +54,55 @@ async def _perform(folder: Path, sandbox: Sandbox, keep: bool, as_json: bool) ->
         temporal = await settings.connect({"target_host": server.address})
         await search.register(temporal)
         await stack.enter_async_context(worker.running(runtime, temporal, settings.task_queue(), ledger))
-        scene = Scene(await connect("demo-agent", temporal=temporal), sandbox, partial(show, stderr=as_json))
+        demo = Demo(await connect("demo-agent", temporal=temporal), sandbox, partial(show, stderr=as_json))
         try:
-            await asyncio.wait_for(tell_all(scene), STORIES_SECONDS)
+            await asyncio.wait_for(run_stories(demo), STORIES_SECONDS)
         except TimeoutError:
-            scene.check("The stories", "finished", f"still running after {STORIES_SECONDS:g} s")
-        code = conclude(scene, as_json)
+            demo.check("The stories", "finished", f"still running after {STORIES_SECONDS:g} s")
+        code = conclude(demo, as_json)
         if keep:
-            await _stay(scene, server, await _review_page(stack, scene, server))
+            await _keep_running(demo, server, await _review_page(stack, demo, server))
     return code
 
 
-def _unwind_on_signals() -> None:
-    """The dev server is a process of its own, and would outlive one that was simply ended."""
+def _cancel_on_signals() -> None:
+    """The dev server is a process of its own, and would outlive this one if a signal simply ended it."""
     task = asyncio.current_task()
     assert task
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         with suppress(NotImplementedError, AttributeError):
-            # Only once: a second Ctrl-C must not cut the clearing up short.
+            # Only once: a second Ctrl-C must not cut the cleanup short.
             asyncio.get_running_loop().add_signal_handler(
                 getattr(signal, name), lambda: task.cancelling() or task.cancel()
             )
 
 
-def conclude(scene: Scene, as_json: bool) -> int:
-    wrong = sum(not each.ok for each in scene.checks)
+def conclude(demo: Demo, as_json: bool) -> int:
+    wrong = sum(not each.ok for each in demo.checks)
     if wrong:
-        scene.show(heading(f"{wrong} of {len(scene.checks)} checks went wrong.", "bold red"))
+        demo.show(heading(f"{wrong} of {len(demo.checks)} checks went wrong.", "bold red"))
     else:
-        scene.show(heading(f"All {len(scene.checks)} checks hold.", "bold green"))
-        scene.show(["`counterfoil init FOLDER` gives you this project, to run and to change."])
+        demo.show(heading(f"All {len(demo.checks)} checks hold.", "bold green"))
+        demo.show(["`counterfoil init FOLDER` gives you this project, to run and to change."])
     if as_json:
-        print_json({"ok": not wrong, "checks": scene.checks, "records": scene.sandbox.records()})
+        print_json({"ok": not wrong, "checks": demo.checks, "records": demo.sandbox.records()})
         sys.stdout.flush()
     return FAILED if wrong else 0
 
 
-async def _review_page(stack: AsyncExitStack, scene: Scene, server: Server) -> str:
+async def _review_page(stack: AsyncExitStack, demo: Demo, server: Server) -> str:
     try:
         from counterfoil.web import Reviewer, Service
     except ModuleNotFoundError:
         return "install counterfoil[web] to see it"
     service = Service(reviewers=[Reviewer(PERSON, roles=["*"])], temporal_ui=server.ui_url)
-    site = await stack.enter_async_context(service.running(scene.client.acting_as("serve")))
+    site = await stack.enter_async_context(service.running(demo.client.acting_as("serve")))
     return site.login_link(PERSON)
 
 
-async def _stay(scene: Scene, server: Server, review_page: str) -> None:
-    await leave_work(scene)
-    scene.show(
+async def _keep_running(demo: Demo, server: Server, review_page: str) -> None:
+    await leave_decisions_open(demo)
+    demo.show(
         [
             *heading("Three more transactions are waiting for you"),
             "The review page:",

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 import jsonschema
 import pytest
 from pydantic import BaseModel, Field, ValidationError
-from tests.support.conftest import world  # noqa: F401
 
 import counterfoil as cf
 from counterfoil.frameworks import plan_type
@@ -76,7 +75,7 @@ WRITTEN = {
 
 
 @pytest.fixture
-def w(world):  # noqa: F811
+def w(world):
     return world(tool("charge"), tool("debit"), order)
 
 

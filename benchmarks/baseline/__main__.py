@@ -5,7 +5,7 @@ import os
 
 import yaml
 
-from benchmarks.baseline.trials import ROOT, SHARED, STEPS, breached, honour_keys, saga_lab
+from benchmarks.baseline.trials import ROOT, SHARED, STEPS, breached, honour_keys, saga_supervisor
 from counterfoil.sandbox import Sandbox
 from counterfoil.testing import crashtest
 from counterfoil.testing.crash.boundaries import BOUNDARIES
@@ -19,12 +19,12 @@ SAGAS = {
 }
 
 
-async def saga(lab, look_first):
+async def saga(supervisor, look_first):
     slots = asyncio.Semaphore(JOBS)
 
     async def one(step, boundary):
         async with slots:
-            return await breached(lab, step, boundary, look_first=look_first)
+            return await breached(supervisor, step, boundary, look_first=look_first)
 
     found = await asyncio.gather(*(asyncio.gather(*(one(step, at) for step in STEPS)) for at in SHARED))
     return dict(zip(SHARED, map(sum, found), strict=True))
@@ -39,10 +39,10 @@ async def counterfoil():
 
 async def main(sandbox):
     columns = {"Counterfoil, no keys": await counterfoil()}
-    async with saga_lab() as lab:
+    async with saga_supervisor() as supervisor:
         for name, (keys, look_first) in SAGAS.items():
             honour_keys(sandbox, keys)
-            columns[name] = await saga(lab, look_first)
+            columns[name] = await saga(supervisor, look_first)
     rows = [["Boundary", *columns], ["---"] * (1 + len(columns))]
     rows += [[f"`{at}`", *(str(each.get(at, "-")) for each in columns.values())] for at in BOUNDARIES]
     print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")

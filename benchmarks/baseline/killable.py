@@ -16,12 +16,12 @@ HEARTBEAT_SECONDS = 0.5
 
 
 class Trapped(Providers):
-    def __init__(self, link, orders):
+    def __init__(self, link, config):
         super().__init__()
         self._link = link
-        self._action, self._kills, self._held = orders["action"], orders["kills"], orders["held"]
-        self._boundary = None if orders["reached"] else orders["boundary"]
-        self._primed = False
+        self._action, self._kills, self._held = config["action"], config["kills"], config["held"]
+        self._boundary = None if config["reached"] else config["boundary"]
+        self._armed = False
 
     async def send(self, action, key, **fields):
         if action == UNDO[self._action] and self._boundary == "compensation":
@@ -39,37 +39,37 @@ class Trapped(Providers):
                 self._kill(held=request)
             case "lose_request" | "delay_request":
                 self._held = request if self._boundary == "delay_request" else None
-                self._spring()
+                self._mark_reached()
                 raise ConnectionResetError
-        record = await self._overtake(super().send(action, key, **fields))
+        record = await self._call_then_deliver(super().send(action, key, **fields))
         match self._boundary:
             case "provider_done" | "answered" | "recovery":
                 self._kill()
             case "compensation":
                 await self._link.ask("cancel")
             case "reconciliation":
-                self._primed = True
+                self._armed = True
                 raise ConnectionResetError
             case "lose_response" | "delay_response":
                 await asyncio.sleep(TIMEOUT if self._boundary == "delay_response" else 0)
-                self._spring()
+                self._mark_reached()
                 raise ConnectionResetError
         return record
 
     async def find(self, action, key):
         found = super().find(action, key)
-        return await (self._overtake(found) if action == self._action else found)
+        return await (self._call_then_deliver(found) if action == self._action else found)
 
     def on_stored(self, action):
         if self._boundary == "handoff" and action == self._action:
             self._kill()
 
-    async def _overtake(self, call):
+    async def _call_then_deliver(self, call):
         """A held request lands just after the first call about it, unless the contract's window is over."""
         if self._held and time.time() >= self._held["lands_by"]:
             await self._deliver()
         answer = await call
-        if self._primed:
+        if self._armed:
             self._kill()
         await self._deliver()
         return answer
@@ -79,9 +79,9 @@ class Trapped(Providers):
             self._held = None
             await super().send(self._action, held["key"], **held["fields"])
 
-    def _spring(self):
+    def _mark_reached(self):
         self._boundary = None
-        self._link.tell("note", reached=True)
+        self._link.send("note", reached=True)
 
     def _kill(self, **more):
         self._link.die(BOUNDARIES[self._boundary], reached=True, **more)
@@ -100,17 +100,17 @@ class _Beating(ActivityInboundInterceptor):
         return work.result()
 
 
-def main(link, orders):
-    asyncio.run(_serve(link, orders))
+def main(link, config):
+    asyncio.run(_serve(link, config))
 
 
-async def _serve(link, orders):
-    providers = Trapped(link, orders)
+async def _serve(link, config):
+    providers = Trapped(link, config)
     Upgrade.on_stored = staticmethod(providers.on_stored)
-    activities = Activities(providers, orders["look_first"])
+    activities = Activities(providers, config["look_first"])
     await Worker(
-        await Client.connect(orders["address"]),
-        task_queue=orders["run"],
+        await Client.connect(config["address"]),
+        task_queue=config["run"],
         workflows=[Upgrade],
         activities=[activities.do, activities.undo],
         interceptors=[Heartbeats()],

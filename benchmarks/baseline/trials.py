@@ -16,7 +16,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 import invariants
 from benchmarks.baseline.saga import UNDO, Upgrade
 from counterfoil.testing.crash.boundaries import BOUNDARIES
-from counterfoil.testing.crash.lab import laboratory
+from counterfoil.testing.crash.supervisor import supervising
 
 ROOT = Path(__file__).parents[2]
 STEPS = {"pay": "charges", "book": "entries", "open": "accounts"}
@@ -26,12 +26,12 @@ PATIENCE_SECONDS = 300
 
 
 @asynccontextmanager
-async def saga_lab():
+async def saga_supervisor():
     # Its workers import this package, which isn't installed.
     with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join([str(ROOT), *sys.path])):
-        async with laboratory() as lab:
-            lab.preload = ["httpx", "httpcore", "anyio"]
-            yield lab
+        async with supervising() as supervisor:
+            supervisor.preload = ["httpx", "httpcore", "anyio"]
+            yield supervisor
 
 
 def honour_keys(sandbox, honoured):
@@ -39,20 +39,20 @@ def honour_keys(sandbox, honoured):
         sandbox.configure(action, dedupes_for=86400 if honoured else 0)
 
 
-async def breached(lab, step, boundary, *, look_first):
+async def breached(supervisor, step, boundary, *, look_first):
     """Whether one run, disturbed at this boundary, leaves the providers in a state that isn't allowed."""
     run = str(10**11 + secrets.randbelow(9 * 10**11))
-    orders = {"address": lab.address, "run": run, "look_first": look_first, "action": STEPS[step]}
-    orders |= {"boundary": boundary, "kills": 0, "reached": False, "held": None}
+    config = {"address": supervisor.address, "run": run, "look_first": look_first, "action": STEPS[step]}
+    config |= {"boundary": boundary, "kills": 0, "reached": False, "held": None}
     inbox, workers = asyncio.Queue(), []
 
     def start_worker():
         env = {"SANDBOX_URL": os.environ["SANDBOX_URL"]}
-        workers.append(lab.start("benchmarks.baseline.killable", orders, env, inbox))
+        workers.append(supervisor.start("benchmarks.baseline.killable", config, env, inbox))
 
     async def submit():
         with suppress(WorkflowAlreadyStartedError):
-            await lab.temporal.start_workflow(
+            await supervisor.temporal.start_workflow(
                 Upgrade.run,
                 run,
                 id=run,
@@ -64,26 +64,26 @@ async def breached(lab, step, boundary, *, look_first):
     async def supervise():
         while True:
             worker, message = await inbox.get()
-            orders["reached"] |= message.get("reached", False)
+            config["reached"] |= message.get("reached", False)
             if message["kind"] == "cancel":
                 await handle.signal(Upgrade.cancel)
                 worker.reply()
             elif message["kind"] == "dying":
-                orders.update(kills=orders["kills"] + 1, held=message.get("held"))
+                config.update(kills=config["kills"] + 1, held=message.get("held"))
                 await submit()
             elif message["kind"] == "gone":
-                assert orders["kills"] == len(workers), worker.last_words()
+                assert config["kills"] == len(workers), worker.log_tail()
                 start_worker()
 
-    handle = lab.temporal.get_workflow_handle(run)
+    handle = supervisor.temporal.get_workflow_handle(run)
     start_worker()
     await submit()
     async with asyncio.timeout(PATIENCE_SECONDS), asyncio.TaskGroup() as group:
-        supervising = group.create_task(supervise())
+        watching = group.create_task(supervise())
         ending = await handle.result()
-        supervising.cancel()
-    lab.end(workers[-1])
-    assert orders["reached"], f"{step} never reached {boundary}"
+        watching.cancel()
+    supervisor.end(workers[-1])
+    assert config["reached"], f"{step} never reached {boundary}"
     records = await asyncio.to_thread(invariants.records, SimpleNamespace(id=run))
     standing = [each["action"] for each in records if each["action"] in UNDO and each["status"] == "live"]
     undone = [each["of"] for each in records if "of" in each]

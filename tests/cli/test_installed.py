@@ -16,7 +16,7 @@ import httpx
 import psutil
 import pytest
 
-from counterfoil.devserver.processes import family, running
+from counterfoil.devserver.processes import process_tree, running
 from counterfoil.sandbox.reference import PARTS
 from tests.cli.commands import finished
 from tests.support.processes import Tethered
@@ -66,7 +66,7 @@ def started(command, folder, until, **env):
     parent, children = psutil.Process(process.pid), set()
 
     def arrived():
-        children.update(family(parent)[1:])
+        children.update(process_tree(parent)[1:])
         return until in log.read_text() or not process.running
 
     try:

@@ -8,7 +8,7 @@ import yaml
 
 import counterfoil as cf
 from counterfoil.testing import crashtest
-from counterfoil.testing.crash import lab
+from counterfoil.testing.crash import supervisor
 from counterfoil.testing.crash.boundaries import BOUNDARIES, KILLS, THEN_UNDO, UNDOING
 from tests.support.serving import ROOT
 
@@ -116,7 +116,7 @@ async def test_signed_gates_own_queues_and_local_activities_are_crashed_and_nobo
 
 
 async def test_users_invariants_are_checked_where_workers_are_spawned_and_not_forked(crash, monkeypatch):
-    monkeypatch.setattr(lab, "FORK", False)
+    monkeypatch.setattr(supervisor, "FORK", False)
     prepared = []
 
     @cf.testing.before_run

@@ -12,10 +12,10 @@ from counterfoil.testing.crash.judge import (
     APPROVED,
     NO_ORPHAN,
     ONE_EFFECT,
-    Seen,
+    Observed,
     breaches,
     failures,
-    traceless,
+    without_evidence,
 )
 
 WIRE = Contract(name="wire", effect="irreversible", gate="step", visible_within=1)
@@ -34,7 +34,7 @@ def stored(**row):
 def judged(contract, fields, lookup, status="committed", approvals=None, answers=()):
     known = {"id": "op", "seq": 1, "step": "pay", "tool": "pay", "agent": "bot", "created_at": 0}
     op = stored(contract=contract, attempt=1, **known, **fields)
-    seen = Seen("pay", op, lookup, [*answers], first_sent=10)
+    seen = Observed("pay", op, lookup, [*answers], first_sent=10)
     return [each.invariant for each in breaches(Report(intent="i", status=status), [seen], approvals or {})]
 
 
@@ -75,7 +75,7 @@ def seen_of(role, lookup=None, answers=(), error=None, **fields):
     known = {"id": role, "seq": 1, "step": "pay", "tool": "pay", "agent": "bot", "created_at": 0}
     parent = None if role == "step" else "step"
     op = stored(contract=CHARGE, role=role, parent=parent, **known, **fields)
-    return Seen(role, op, lookup, [*answers], error=error)
+    return Observed(role, op, lookup, [*answers], error=error)
 
 
 GIVEN_UP = {"state": "REJECTED", "attempt": CHARGE.attempts}
@@ -117,4 +117,4 @@ def test_only_a_failure_that_the_test_did_not_cause_is_a_breach(seen, case, fail
 def test_compensation_with_no_lookup_needs_a_reference_or_a_change_in_what_it_undoes(answer, lookup, fails):
     now = [Finding(source="lookup", outcome="executed", effect=Effect(result=each)) for each in lookup]
     step = seen_of("step", now, result={"status": "live"}, **DONE)
-    assert len(traceless([step, seen_of("undo", answers=[answer])])) == fails
+    assert len(without_evidence([step, seen_of("undo", answers=[answer])])) == fails

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 
 from counterfoil.devserver.command import free_port
-from counterfoil.devserver.processes import family, running
+from counterfoil.devserver.processes import process_tree, running
 from tests.support.waiting import eventually_sync
 
 START_ATTEMPTS = 3
@@ -44,7 +44,7 @@ class Tethered:
 
     def end(self, how=signal.SIGKILL):
         """Signal it, wait until it is gone, and kill whatever it started."""
-        members = family(self._process)
+        members = process_tree(self._process)
         try:
             with suppress(psutil.NoSuchProcess):
                 self._process.send_signal(how)

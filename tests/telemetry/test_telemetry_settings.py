@@ -75,13 +75,13 @@ async def test_the_cli_sends_its_spans_over_grpc_before_it_exits(deployment, ref
 def test_a_setting_that_is_off_or_wrong_leaves_the_client_as_it_is(
     settings, warning, receiver, monkeypatch, caplog
 ):
-    monkeypatch.setattr(telemetry, "_theirs", lambda signal: None)
+    monkeypatch.setattr(telemetry, "_app_provider", lambda signal: None)
     for name, value in (settings | {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}).items():
         monkeypatch.setenv(name, value)
     client = object()
     assert telemetry.traced(client) is client
     assert warning in caplog.text if warning else not caplog.text
-    telemetry._made.cache_clear()
+    telemetry._make_provider.cache_clear()
 
 
 @pytest.mark.parametrize(("counting", "rest"), [(0.01, 60), (7, 700)])

@@ -56,7 +56,7 @@ async def test_polls_share_one_read_and_a_failure_is_not_kept():
 
 
 def test_page_spells_out_characters_that_can_carry_unseen_text():
-    from counterfoil.web._templates import templates
+    from counterfoil.web._rendering import templates
 
     shown = templates.from_string("{{ text }}").render(text="é\u180e\u206a\ufff9\U000e0041\U000e0100")
     assert shown == r"é\u180e\u206a\ufff9\udb40\udc41\udb40\udd00"

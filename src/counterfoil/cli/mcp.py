@@ -7,14 +7,14 @@ from counterfoil.cli.common import HOST, MCP_PORT, Options, say, with_client
 from counterfoil.client.client import Client
 from counterfoil.model.errors import SetupError
 
-try:
-    from counterfoil.mcp import _transports as transports
-    from counterfoil.mcp import server
-except ModuleNotFoundError as error:
-    raise SetupError(str(error)) from None
-
 
 def run(options: Options) -> None:
+    try:
+        from counterfoil.mcp import _transports as transports
+        from counterfoil.mcp import server
+    except ModuleNotFoundError as error:
+        raise SetupError(str(error)) from None
+
     token = os.environ.get(transports.TOKEN_VARIABLE, "").strip() or None
     listener = None
     if options.http or options.host is not None or options.port is not None:

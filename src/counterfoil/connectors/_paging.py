@@ -27,13 +27,13 @@ def next_link(header: str) -> str | None:
     return targets.pop() if targets else None
 
 
-def sign_of_more(body: Any) -> str | None:
-    """The field, anywhere in a page but within a list, which says that another follows."""
+def next_page_field(body: Any) -> str | None:
+    """The name of a field which says that another page follows. Lists aren't searched."""
     if not isinstance(body, dict):
         return None
     for name, value in body.items():
         if value and _MORE.fullmatch(re.sub(r"[^a-z]", "", name.lower())):
             return str(name)
-        if found := sign_of_more(value):
+        if found := next_page_field(value):
             return found
     return None

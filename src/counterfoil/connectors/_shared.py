@@ -25,7 +25,7 @@ def quoted(text: object) -> str:
 
 
 def header_value(what: str, given: str) -> str:
-    """Without what a file adds to a token. An HTTP library would refuse that, quoting the token."""
+    """Strip a BOM and whitespace. An HTTP library would refuse them, and quote the token in its error."""
     value = given.removeprefix("\ufeff").strip()
     if not (value.isascii() and value.isprintable()):
         raise ValueError(f"{what} must be one line of ASCII. Check where it is read from.")
@@ -47,7 +47,7 @@ def retry_after(header: str | None) -> float | None:
     return None if math.isnan(wait) else min(max(wait, 0.0), MAX_RETRY_AFTER)
 
 
-def stand_for(
+def copy_signature(
     wrapper: Callable[..., Any], function: Callable[..., Any], *, hide: int | None = None, returns: Any = None
 ) -> None:
     """Give `wrapper` the name, description and arguments of the user's `function`, less the one at `hide`."""
@@ -68,12 +68,12 @@ def stand_for(
 def effects(items: Iterable[T], read: Callable[[T], R]) -> list[R]:
     """A lookup's answer. An effect that happened outweighs a pending one, which outweighs a refused one."""
     found: list[R] = []
-    doubts: list[Exception] = []
+    others: list[Exception] = []
     for item in items:
         try:
             found.append(read(item))
         except (cf.Pending, cf.Rejected) as verdict:
-            doubts.append(verdict)
-    if doubts and not found:
-        raise max(doubts, key=lambda verdict: isinstance(verdict, cf.Pending))
+            others.append(verdict)
+    if others and not found:
+        raise max(others, key=lambda verdict: isinstance(verdict, cf.Pending))
     return found

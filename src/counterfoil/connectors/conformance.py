@@ -82,36 +82,31 @@ class _Trial:
     async def run(self, tool: Handler, given: dict[str, Any]) -> None:
         args = tool.signature.read(given)
         if normalize := tool.hooks.get("normalize"):
-            args = tool.signature.read(given | (await _call(tool, normalize, self._new(args)) or {}))
-        sent = await self._try(tool, self._new(args))
+            args = tool.signature.read(given | (await _call(tool, normalize, self._operation(args)) or {}))
+        sent = await self._exercise(tool, self._operation(args))
         if not sent or not await self._undo(tool, sent):
             return
         # The runtime gives an undone intention a new key, and would take the old effect for the new one.
-        await self._expect_nothing(tool, self._new(args), "the undone effect under a new key")
-        confirm = self._catalog.get(part_key(tool.key, "confirm"))
-        held = confirm and await self._try(tool, self._new(args))
-        if confirm and held and (confirmed := await self._try(confirm, self._new(args, confirms=held))):
+        await self._expect_nothing(tool, self._operation(args), "the undone effect under a new key")
+        confirm = self._catalog.get(f"{tool.key}.confirm")
+        held = confirm and await self._exercise(tool, self._operation(args))
+        if (
+            confirm
+            and held
+            and (confirmed := await self._exercise(confirm, self._operation(args, confirms=held)))
+        ):
             await self._undo(confirm, confirmed)
 
-    def _new(self, args: Any, **links: Any) -> cf.Operation:
-        key = f"conformance-{uuid.uuid4().hex}"
-        now = datetime.now(UTC)
-        return cf.Operation(
-            id=key,
-            key=key,
-            intent=key,
-            agent="conformance",
-            deadline=now,
-            args=args,
-            deps=self._deps,
-            **links,
-        )
+    def _operation(self, args: Any, **links: Any) -> cf.Operation:
+        key, now = f"conformance-{uuid.uuid4().hex}", datetime.now(UTC)
+        names: dict[str, Any] = {"id": key, "key": key, "intent": key, "agent": "conformance"}
+        return cf.Operation(**names, deadline=now, args=args, deps=self._deps, **links)
 
     async def _undo(self, handler: Handler, sent: cf.Operation) -> cf.Operation | None:
-        undo = self._catalog.get(part_key(handler.key, "compensation"))
-        return await self._try(undo, self._new(sent.args, undoes=sent)) if undo else None
+        undo = self._catalog.get(f"{handler.key}.compensation")
+        return await self._exercise(undo, self._operation(sent.args, undoes=sent)) if undo else None
 
-    async def _try(self, handler: Handler, op: cf.Operation) -> cf.Operation | None:
+    async def _exercise(self, handler: Handler, op: cf.Operation) -> cf.Operation | None:
         """Put one operation through every claim of its contract. Returns it with its result, if it ran."""
         await self._expect_nothing(handler, op, "an effect before anything was sent")
         before = await self._snapshot()
@@ -120,23 +115,22 @@ class _Trial:
                 await _call(handler, precondition, op)
             op, pending = await self._send(handler, op)
         except Exception as error:
-            self._note(
-                handler, "effect", False, f"the send raised {_said(error)}. Give arguments that succeed."
-            )
+            detail = f"the send raised {_described(error)}. Give arguments that succeed."
+            self._record(handler, "effect", False, detail)
             return None
         answered = time.monotonic()
         if handler.contract.has_lookup:
             op = await self._find(handler, op, pending, answered)
         if handler.contract.effect == "read_only":
             same = await self._snapshot() == before
-            self._note(handler, "effect", same, f"it is read-only, and the records {_changed(not same)}.")
+            self._record(handler, "effect", same, f"it is read-only, and the records {_changed(not same)}.")
             return op
 
         async def changed() -> bool:
             return bool(await self._snapshot() != before)
 
         shown = await _poll(changed, answered + self._patience)
-        self._note(handler, "effect", shown, f"after the send, the records {_changed(shown)}.")
+        self._record(handler, "effect", shown, f"after the send, the records {_changed(shown)}.")
         if shown:
             await self._repeat(handler, op, lag=time.monotonic() - answered)
         return op
@@ -147,7 +141,9 @@ class _Trial:
         last = op.attempt + handler.contract.attempts - 1
         while True:
             try:
-                return self._with(handler, op, await _call(handler, handler.function, op, **arguments)), False
+                return self._with_result(
+                    handler, op, await _call(handler, handler.function, op, **arguments)
+                ), False
             except cf.Pending as pending:
                 return replace(op, reference=pending.reference), True
             except cf.NotExecuted as error:
@@ -157,23 +153,23 @@ class _Trial:
                 await asyncio.sleep(min(seconds(wait), self._patience))
                 op = replace(op, attempt=op.attempt + 1)
 
-    def _with(self, handler: Handler, op: cf.Operation, result: Any) -> cf.Operation:
-        """Through storage and back, which is how a compensation gets it."""
+    def _with_result(self, handler: Handler, op: cf.Operation, result: Any) -> cf.Operation:
+        """Store the result and read it back, which is how a compensation gets it."""
         effect, problem = handler.signature.returns.store(result)
-        stored, reference = effect.result, effect.reference
         if problem:
-            self._note(handler, "result", False, f"{problem}.")
-        return replace(op, result=handler.signature.returns.restore(stored), reference=reference)
+            self._record(handler, "result", False, f"{problem}.")
+        return replace(
+            op, result=handler.signature.returns.restore(effect.result), reference=effect.reference
+        )
 
     async def _expect_nothing(self, handler: Handler, op: cf.Operation, what: str) -> None:
         if handler.contract.has_lookup and handler.contract.effect != "read_only":
             try:
                 if await _lookup(handler, op):
-                    self._note(handler, "lookup", False, f"it found {what}. Match on op.key.")
+                    self._record(handler, "lookup", False, f"it found {what}. Match on op.key.")
             except Exception as error:
-                self._note(
-                    handler, "lookup", False, f"for an unused key it raised {_said(error)}. Return []."
-                )
+                detail = f"for an unused key it raised {_described(error)}. Return []."
+                self._record(handler, "lookup", False, detail)
 
     async def _find(self, handler: Handler, op: cf.Operation, pending: bool, answered: float) -> cf.Operation:
         promised = handler.contract.visible_within or 0
@@ -191,7 +187,7 @@ class _Trial:
             except cf.Pending:
                 return False
             except Exception as error:
-                problem = f"it raised {_said(error)}."
+                problem = f"it raised {_described(error)}."
             if not found and not problem and late and not pending:
                 problem = f"it was still empty after visible_within, {span(promised)}."
             return bool(found or problem)
@@ -202,8 +198,8 @@ class _Trial:
             problem = f"it found {len(found)} effects of one send."
         elif found and not pending and op.reference and (other := reference_of(found[0])) != op.reference:
             problem = f"it found {other!r}, but the send returned {op.reference!r}."
-        self._note(handler, "lookup", not problem, problem or "it found the one effect in time.")
-        looked_up = self._with(handler, op, found[0]) if found else op
+        self._record(handler, "lookup", not problem, problem or "it found the one effect in time.")
+        looked_up = self._with_result(handler, op, found[0]) if found else op
         return looked_up if pending else op
 
     async def _repeat(self, handler: Handler, op: cf.Operation, lag: float) -> None:
@@ -215,27 +211,23 @@ class _Trial:
         before = await self._snapshot()
         problem = None
         try:
-            again, pending = await self._send(
-                handler, replace(op, attempt=op.attempt + 1, result=None, reference=None)
-            )
-            if (
-                not pending
-                and None not in (op.reference, again.reference)
-                and again.reference != op.reference
-            ):
+            repeated = replace(op, attempt=op.attempt + 1, result=None, reference=None)
+            again, pending = await self._send(handler, repeated)
+            comparable = not pending and None not in (op.reference, again.reference)
+            if comparable and again.reference != op.reference:
                 problem = f"the same key gave {op.reference!r} and then {again.reference!r}."
         except Exception as error:
-            problem = f"the same key again raised {_said(error)}, in place of the first result."
+            problem = f"the same key again raised {_described(error)}, in place of the first result."
         # A second effect may be as slow to show as the first was.
         await asyncio.sleep(2 * lag)
         if await self._snapshot() != before:
             problem = "the same key again changed the records. Send op.key, or drop dedupes_for."
-        self._note(handler, "repeat", not problem, problem or "the same key again changed nothing.")
+        self._record(handler, "repeat", not problem, problem or "the same key again changed nothing.")
 
     async def _snapshot(self) -> Any:
         return copy.deepcopy(await _run(self._records))
 
-    def _note(self, handler: Handler, claim: Any, held: bool, detail: str) -> None:
+    def _record(self, handler: Handler, claim: Any, held: bool, detail: str) -> None:
         finding = Finding(handler.key, claim, "held" if held else "failed", detail)
         if finding not in self.findings:
             self.findings.append(finding)
@@ -270,7 +262,7 @@ async def _poll(done: Callable[[], Awaitable[bool]], until: float) -> bool:
         wait = min(wait * 1.5, LONGEST_POLL)
 
 
-def _said(error: Exception) -> str:
+def _described(error: Exception) -> str:
     return f"{type(error).__name__}({quoted(error)})"
 
 

@@ -1,4 +1,4 @@
-"""E-mail over SMTP. A message can't be recalled or looked up, so what counts is where a failure came."""
+"""E-mail over SMTP. Nothing can be recalled or looked up, so what a failure means depends on when it came."""
 
 import contextlib
 import re
@@ -10,7 +10,7 @@ from email.policy import SMTP
 from email.utils import format_datetime, parseaddr
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 import counterfoil as cf
 from counterfoil.connectors._shared import quoted
@@ -51,10 +51,8 @@ Recipients = Annotated[
 Subject = Annotated[str, Field(max_length=500), AfterValidator(_subject)]
 
 
-class Sent(BaseModel):
+class Sent(BaseModel, frozen=True):
     """`id` is the Message-ID. `refused` has the server's answer for each recipient that it turned down."""
-
-    model_config = ConfigDict(frozen=True)
 
     id: str
     accepted: list[str]
@@ -107,9 +105,8 @@ class Smtp:
         content = self._compose(message_id, to, subject, body)
         with contextlib.ExitStack() as stack:
             try:
-                server = stack.enter_context(
-                    contextlib.closing(self._connect(min(timeout, WAIT_PER_COMMAND)))
-                )
+                server = self._connect(min(timeout, WAIT_PER_COMMAND))
+                stack.callback(server.close)
                 refused = self._until_dot(server, to, content)
             except smtplib.SMTPResponseException as error:
                 raise _refusal(error.smtp_code, error.smtp_error) from error
@@ -120,7 +117,7 @@ class Smtp:
             if datetime.now(UTC) >= op.deadline:
                 raise cf.NotExecuted("The server was too slow, so the message was never completed.")
 
-            # From here on the server may have the message, so any error must stay unsorted.
+            # From here on the server may have the message, so any error is an unknown outcome.
             if server.sock:
                 server.sock.settimeout(timeout)
             server.send(b".\r\n")
@@ -152,11 +149,10 @@ class Smtp:
             raise cf.Rejected(f"The message can't be written as e-mail: {quoted(error)}") from error
 
     def _connect(self, timeout: float) -> smtplib.SMTP:
+        address = self._host, self._port, self._domain
         if self._tls == "implicit":
-            return smtplib.SMTP_SSL(
-                self._host, self._port, self._domain, timeout=timeout, context=self._verify
-            )
-        return smtplib.SMTP(self._host, self._port, self._domain, timeout=timeout)
+            return smtplib.SMTP_SSL(*address, timeout=timeout, context=self._verify)
+        return smtplib.SMTP(*address, timeout=timeout)
 
     def _until_dot(self, server: smtplib.SMTP, to: list[str], content: bytes) -> dict[str, str]:
         """Send all but the final dot, and return the recipients that were refused."""
@@ -181,5 +177,5 @@ class Smtp:
 
 
 def _refusal(code: int, reply: bytes | str) -> Exception:
-    said = f"The mail server said {code} {quoted(reply)}"
-    return cf.Rejected(said) if code >= 500 else cf.NotExecuted(said)
+    reason = f"The mail server said {code} {quoted(reply)}"
+    return cf.Rejected(reason) if code >= 500 else cf.NotExecuted(reason)

@@ -12,9 +12,9 @@ import httpx
 from pydantic_core import to_json
 
 import counterfoil as cf
-from counterfoil.connectors._paging import next_link, sign_of_more
+from counterfoil.connectors._paging import next_link, next_page_field
 from counterfoil.connectors._route import Route
-from counterfoil.connectors._shared import effects, header_value, quoted, retry_after, stand_for
+from counterfoil.connectors._shared import copy_signature, effects, header_value, quoted, retry_after
 from counterfoil.model.values import Duration, seconds, secrets_in
 from counterfoil.model.values import to_json as revealed
 
@@ -54,9 +54,9 @@ def outcome(answer: httpx.Response | Exception, *, rejects: Collection[int] = ()
     if isinstance(answer, Exception):
         raise UnknownOutcome(f"No answer came: {type(answer).__name__}") from answer
     status = answer.status_code
-    said = f"HTTP {status} {quoted(answer.content)}".rstrip()
+    summary = f"HTTP {status} {quoted(answer.content)}".rstrip()
     if answer.history:
-        raise UnknownOutcome(f"The client followed a redirect, and then got {said}")
+        raise UnknownOutcome(f"The client followed a redirect, and then got {summary}")
     if status == 202:
         body = _body(answer)
         reference = body.get("id") if isinstance(body, dict) else None
@@ -64,10 +64,10 @@ def outcome(answer: httpx.Response | Exception, *, rejects: Collection[int] = ()
     if answer.is_success and status != 207:
         return answer
     if status in _TRY_LATER:
-        raise cf.NotExecuted(said, retry_after=retry_after(answer.headers.get("Retry-After")))
+        raise cf.NotExecuted(summary, retry_after=retry_after(answer.headers.get("Retry-After")))
     if status in _REFUSALS or status in rejects:
-        raise cf.Rejected(said)
-    raise UnknownOutcome(said)
+        raise cf.Rejected(summary)
+    raise UnknownOutcome(summary)
 
 
 def _body(response: httpx.Response) -> Any:
@@ -75,10 +75,6 @@ def _body(response: httpx.Response) -> Any:
         return response.json()
     except (ValueError, RecursionError):
         return quoted(response.content) or None
-
-
-def _as_is(body: Any) -> Any:
-    return body
 
 
 def _next_page(response: httpx.Response) -> str | None:
@@ -91,13 +87,13 @@ def _next_page(response: httpx.Response) -> str | None:
         ) from None
 
 
-def _among_some(items: list[Any], read: Callable[[Any], Any], sign: str) -> list[Any]:
-    """With pages unread, an effect that was found still counts. Absence and refusal don't."""
+def _partial(items: list[Any], read: Callable[[Any], Any], field: str) -> list[Any]:
+    """The effects in a list with unread pages. One that was found counts, but absence and refusal don't."""
     with contextlib.suppress(cf.Rejected):
         if found := effects(items, read):
             return found
     raise UnknownOutcome(
-        f"The lookup's answer has {quoted(sign)!r}, so there are more pages, but no Link header to them. "
+        f"The lookup's answer has {quoted(field)!r}, so there are more pages, but no Link header to them. "
         "Filter it by {op.key}, or write the lookup with @tool.lookup."
     )
 
@@ -152,7 +148,7 @@ class Api:
         route: str,
         *,
         result: Any = Any,
-        read: Callable[[Any], Any] = _as_is,
+        read: Callable[[Any], Any] = lambda body: body,
         rejects: Collection[int] = (),
         timeout: Duration = 30,
         **contract: Any,
@@ -174,7 +170,7 @@ class Api:
                 answer = await self._send(op, parsed, endpoint, body, timeout)
                 return read(_body(outcome(answer, rejects=rejects)))
 
-            stand_for(send, function, returns=result)
+            copy_signature(send, function, returns=result)
             tool = cf.tool(timeout=timeout, **contract)(send)
             self._endpoints[tool] = endpoint
             return tool
@@ -187,7 +183,7 @@ class Api:
         route: str,
         *,
         body: Callable[[cf.Operation], Any] = lambda op: None,
-        read: Callable[[Any], Any] = _as_is,
+        read: Callable[[Any], Any] = lambda body: body,
         already_done: Collection[int] = (),
         rejects: Collection[int] = (),
         timeout: Duration = 30,
@@ -255,8 +251,8 @@ class Api:
                     )
                 found += listed
                 if (following := _next_page(response)) is None:
-                    more = "X-Next-Page" if response.headers.get("X-Next-Page") else sign_of_more(body)
-                    return _among_some(found, endpoint.read, more) if more else effects(found, endpoint.read)
+                    more = "X-Next-Page" if response.headers.get("X-Next-Page") else next_page_field(body)
+                    return _partial(found, endpoint.read, more) if more else effects(found, endpoint.read)
                 url = url.join(following)
                 if (url.scheme, url.netloc) != (self._base.scheme, self._base.netloc):
                     raise UnknownOutcome("The lookup's next page is on another host.")

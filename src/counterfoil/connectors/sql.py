@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 import counterfoil as cf
 from counterfoil._extras import extra
-from counterfoil.connectors._shared import quoted, stand_for
+from counterfoil.connectors._shared import copy_signature, quoted
 from counterfoil.model.values import Duration, seconds
 
 __all__ = ["BARRIER", "Database"]
@@ -52,12 +52,12 @@ class Database:
         """Make a tool of `def f(op, connection, ...)`, with its lookup. The keywords go to `cf.tool`."""
 
         def decorate(function: _Statement) -> cf.Tool:
-            _check(function)
+            _require_statement(function)
 
             def send(op: cf.Operation, **args: Any) -> Any:
                 return self._once(op.key, timeout, lambda connection: function(op, connection, **args))
 
-            stand_for(send, function, hide=1)
+            copy_signature(send, function, hide=1)
             tool = cf.tool(dedupes_for=cf.FOREVER, timeout=timeout, **contract)(send)
             return self._with_lookup(tool, timeout)
 
@@ -69,16 +69,16 @@ class Database:
         """Undo a tool of this database with `def f(op, connection)`, which runs only if the tool did."""
 
         def decorate(function: _Statement) -> cf.Tool:
-            _check(function)
+            _require_statement(function)
 
             def undo(op: cf.Operation) -> Any:
                 def work(connection: sa.Connection) -> Any:
-                    return function(op, connection) if _take_back(connection, op.undoes) else None
+                    return function(op, connection) if _mark_undone(connection, op.undoes) else None
 
                 return self._once(op.key, timeout, work)
 
             returns = typing.get_type_hints(function, include_extras=True).get("return", Any)
-            stand_for(undo, function, hide=1, returns=returns | None)
+            copy_signature(undo, function, hide=1, returns=returns | None)
             compensation = tool.compensation(dedupes_for=cf.FOREVER, timeout=timeout, **contract)(undo)
             return self._with_lookup(compensation, timeout)
 
@@ -88,7 +88,7 @@ class Database:
         def find(op: cf.Operation) -> list[Any]:
             with self._connect(timeout) as connection:
                 # A SELECT would miss a commit that is still on its way. An INSERT waits for it.
-                return [] if _enter(connection, op.key) else [_recorded(connection, op.key)]
+                return [] if _insert_barrier(connection, op.key) else [_recorded(connection, op.key)]
 
         tool.lookup(visible_within=0)(find)
         return tool
@@ -97,9 +97,9 @@ class Database:
         with contextlib.ExitStack() as stack:
             try:
                 connection = stack.enter_context(self._connect(timeout))
-                if not _enter(connection, key):
+                if not _insert_barrier(connection, key):
                     return _recorded(connection, key)
-                with _kept_open(connection):
+                with _forbid_commit(connection):
                     result = work(connection)
                 _record(connection, key, result)
             except (cf.Rejected, cf.NotExecuted):
@@ -148,14 +148,14 @@ class Database:
             yield connection
 
 
-def _check(function: _Statement) -> None:
+def _require_statement(function: _Statement) -> None:
     if inspect.iscoroutinefunction(function) or len(inspect.signature(function).parameters) < 2:
         raise TypeError(
             f"Write {function.__name__} as a plain `def {function.__name__}(op, connection, ...)`."
         )
 
 
-def _enter(connection: sa.Connection, key: str) -> bool:
+def _insert_barrier(connection: sa.Connection, key: str) -> bool:
     """Insert the key's row, waiting for any other transaction that holds it. False if it is there."""
     try:
         connection.execute(BARRIER.insert(), {"operation_key": key, "state": "done"})
@@ -184,7 +184,7 @@ def _recorded(connection: sa.Connection, key: str) -> Any:
     return json.loads(row.result or "null")
 
 
-def _take_back(connection: sa.Connection, op: cf.Operation) -> bool:
+def _mark_undone(connection: sa.Connection, op: cf.Operation) -> bool:
     """Mark an operation as undone. False if there is nothing to undo, and then it can never run."""
     row = BARRIER.c.operation_key == op.key
     if connection.execute(
@@ -207,8 +207,8 @@ def _take_back(connection: sa.Connection, op: cf.Operation) -> bool:
 
 
 @contextlib.contextmanager
-def _kept_open(connection: sa.Connection) -> Iterator[None]:
-    """Stop the user's function from parting its statements from the barrier row."""
+def _forbid_commit(connection: sa.Connection) -> Iterator[None]:
+    """The user's function must not commit or roll back: its statements go with the barrier row."""
     message = "A SQL tool must not commit or roll back. Raise cf.Rejected to give up."
 
     def refuse(connection: sa.Connection) -> None:
@@ -240,8 +240,8 @@ def _sqlstate(error: sa.exc.DBAPIError) -> str:
 def _before_commit(error: Exception) -> Exception:
     # The driver's own words: SQLAlchemy's would add the statement's parameters.
     cause = getattr(error, "orig", None) or error
-    said = f"Rolled back: {type(cause).__name__}: {quoted(cause)}"
-    passing = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError, OSError)
-    if isinstance(error, passing) or getattr(error, "connection_invalidated", False):
-        return cf.NotExecuted(said)
-    return cf.Rejected(said)
+    reason = f"Rolled back: {type(cause).__name__}: {quoted(cause)}"
+    transient = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError, OSError)
+    if isinstance(error, transient) or getattr(error, "connection_invalidated", False):
+        return cf.NotExecuted(reason)
+    return cf.Rejected(reason)

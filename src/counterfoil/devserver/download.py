@@ -54,10 +54,10 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def main(road: str, target: Path) -> int:
+def main(source: str, target: Path) -> int:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        fetch = {"conda": from_conda_forge, "sdk": from_the_sdk}[road]
+        fetch = {"conda": from_conda_forge, "sdk": from_the_sdk}[source]
         asyncio.run(fetch(target)).replace(target)
     except Exception as error:
         print(" ".join(str(error).split()) or type(error).__name__, flush=True)

@@ -102,21 +102,20 @@ class _User:
         self._home = home
         self._ui = ui
         self._file = home / "users" / f"{uuid.uuid4().hex}.lock"
-        self._presence: BaseFileLock | None = None
+        self._user_lock: BaseFileLock | None = None
         self._server: DevServer | None = None
 
     async def join(self) -> DevServer:
-        # Before the lock, since it may mean a download. Joiners need it too, for the day the server dies.
+        # Before the lock, since it may mean a download. Even a joiner may have to restart the server.
         self._program = await temporal_program()
-        async with self._turn():
-            self._presence = try_lock(self._file)
-            shared = self._has_company()
+        async with self._locked():
+            self._user_lock = try_lock(self._file)
+            shared = self._has_other_users()
             server = instance.find(self._home)
             if server and not shared and self._ui and not server.ui_port:
                 await server.stop()
-            self._server = await self._adopt(shared) or await self._start(
-                instance.read_record(self._home), shared
-            )
+            adopted = await self._adopt(shared)
+            self._server = adopted or await self._start(instance.read_record(self._home), shared)
             return self._server
 
     async def watch(self, server: DevServer) -> None:
@@ -126,7 +125,7 @@ class _User:
             if server.running:
                 continue
             try:
-                async with self._turn():
+                async with self._locked():
                     last = instance.Record(server.process.pid, server.port, server.ui_port)
                     self._server = server = await self._adopt(True) or await self._start(last, True)
             except (SetupError, OSError) as error:
@@ -137,7 +136,7 @@ class _User:
                 logger.warning("Temporal's dev server had stopped, and is running again.")
 
     async def leave(self) -> None:
-        if self._presence is None:
+        if self._user_lock is None:
             return
         try:
             if not self._file.exists():
@@ -145,27 +144,27 @@ class _User:
                 if self._server:
                     await self._server.stop()
                 return
-            async with self._turn():
-                # Inside the lock, or two who leave together could each count on the other.
-                self._presence.release()
-                if not self._has_company() and (server := instance.find(self._home)):
+            async with self._locked():
+                # Inside the lock, or two who leave together could each leave the stopping to the other.
+                self._user_lock.release()
+                if not self._has_other_users() and (server := instance.find(self._home)):
                     await server.stop()
         finally:
-            self._presence.release()
+            self._user_lock.release()
 
-    def _turn(self) -> AbstractAsyncContextManager[None]:
+    def _locked(self) -> AbstractAsyncContextManager[None]:
         return locked(self._home / "server.lock", seconds=LOCK_SECONDS)
 
-    def _has_company(self) -> bool:
-        """Whether anyone else uses the server. Clears away the files of those who have gone."""
-        company = False
+    def _has_other_users(self) -> bool:
+        """It also removes the lock files of users that have ended."""
+        found = False
         for file in self._file.parent.glob("*.lock"):
             if lock := try_lock(file):
                 lock.release()
                 file.unlink(missing_ok=True)
             elif file != self._file:
-                company = True
-        return company
+                found = True
+        return found
 
     async def _adopt(self, shared: bool) -> DevServer | None:
         if (server := instance.find(self._home)) is None:

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from counterfoil.devserver.command import DATABASE, HOST, accepts, server_command, server_environment
-from counterfoil.devserver.processes import DETACHED, POLL_SECONDS, family, last_words, running
+from counterfoil.devserver.processes import DETACHED, POLL_SECONDS, log_tail, process_tree, running
 from counterfoil.model.errors import SetupError
 
 RECORD = "server.json"
@@ -63,7 +63,7 @@ class DevServer:
         log = self.home / LOG
         while self.running:
             if (not announced or self._announced()) and await self._answers() and self.running:
-                _creating(self.home).unlink(missing_ok=True)
+                _creation_marker(self.home).unlink(missing_ok=True)
                 return
             if time.monotonic() > deadline:
                 raise SetupError(
@@ -72,13 +72,13 @@ class DevServer:
                 )
             await asyncio.sleep(POLL_SECONDS)
         raise Exited(
-            f"Temporal's dev server stopped as it started: {last_words(log, lines=2)}\n"
+            f"Temporal's dev server stopped as it started: {log_tail(log, lines=2)}\n"
             f"Its log is {log}. If that blames the database, move {self.home / DATABASE}* away: "
             "they hold Temporal's workflows, and not the ledger."
         )
 
     async def stop(self) -> None:
-        members = family(self.process)
+        members = process_tree(self.process)
         for end in (psutil.Process.terminate, psutil.Process.kill):
             for member in members:
                 with suppress(psutil.NoSuchProcess):
@@ -89,9 +89,8 @@ class DevServer:
 
     def _announced(self) -> bool:
         # An answer alone could come from another folder's server, which won a race for the port.
-        return bool(
-            re.search(rb"[Ss]erver\b.{0,20}: +[\w.]+:%d\s" % self.port, (self.home / LOG).read_bytes())
-        )
+        log = (self.home / LOG).read_bytes()
+        return bool(re.search(rb"[Ss]erver\b.{0,20}: +[\w.]+:%d\s" % self.port, log))
 
     async def _answers(self) -> bool:
         if not all(accepts(port) for port in (self.port, self.ui_port) if port):
@@ -112,8 +111,8 @@ class DevServer:
 
 async def start(home: Path, program: Path, port: int, ui_port: int | None) -> DevServer:
     # Temporal makes its tables only in a file that doesn't exist, so one killed midway would never start.
-    if _creating(home).exists() or not (home / DATABASE).exists():
-        _creating(home).touch()
+    if _creation_marker(home).exists() or not (home / DATABASE).exists():
+        _creation_marker(home).touch()
         for suffix in ("", "-wal", "-shm", "-journal"):
             (home / f"{DATABASE}{suffix}").unlink(missing_ok=True)
     with suppress(OSError):
@@ -174,5 +173,5 @@ def _identify(home: Path, pid: int) -> DevServer | None:
         return None
 
 
-def _creating(home: Path) -> Path:
+def _creation_marker(home: Path) -> Path:
     return home / f"{DATABASE}.creating"

@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def ledger_url(home: Path) -> str:
-    """Call it before starting the server, whose record tells a folder that has been run from a new one."""
+    """Call it before starting the server: a server's record is the sign that the folder isn't new."""
     home = home.resolve()
     own = home / "ledger.db"
     # If the folder can't be used, starting the server says so.

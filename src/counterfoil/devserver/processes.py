@@ -67,7 +67,7 @@ def running(process: psutil.Process) -> bool:
         return False
 
 
-def family(process: psutil.Process) -> list[psutil.Process]:
+def process_tree(process: psutil.Process) -> list[psutil.Process]:
     """A process and its descendants. psutil won't signal one whose pid has since been reused."""
     try:
         return [process, *process.children(recursive=True)]
@@ -75,20 +75,19 @@ def family(process: psutil.Process) -> list[psutil.Process]:
         return []
 
 
-def kill_tree(pid: int) -> None:
-    """Kill a child of this process that hasn't been waited for, and whatever it started."""
-    for member in family(psutil.Process(pid)):
+def kill_tree(process: psutil.Process) -> None:
+    for member in process_tree(process):
         with suppress(psutil.NoSuchProcess):
             member.kill()
 
 
-def last_words(log: Path, *, lines: int) -> str:
+def log_tail(log: Path, *, lines: int) -> str:
     """The end of a child's output, fit for an error message."""
     text = ""
     with suppress(OSError), log.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - 16_384))
         text = file.read().decode(errors="replace")
-    said = [line for line in text.splitlines() if line.strip()]
-    errors = [line for line in said if line.startswith(("Error:", "panic:"))]
-    shown = ("".join(filter(str.isprintable, line))[:400] for line in (errors or said)[-lines:])
+    written = [line for line in text.splitlines() if line.strip()]
+    errors = [line for line in written if line.startswith(("Error:", "panic:"))]
+    shown = ("".join(filter(str.isprintable, line))[:400] for line in (errors or written)[-lines:])
     return "\n".join(shown) or "it ended without a message"

@@ -11,8 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+import psutil
 
-from counterfoil.devserver.processes import DETACHED, kill_tree, last_words, locked
+from counterfoil.devserver.processes import DETACHED, kill_tree, locked, log_tail
 from counterfoil.model.errors import SetupError
 
 SETTING = "COUNTERFOIL_TEMPORAL_BIN"
@@ -22,7 +23,7 @@ VERSION_SECONDS = 60.0
 STALL_SECONDS = 60.0
 DOWNLOAD_SECONDS = 1200.0
 
-_ROADS = {"conda": "conda-forge", "sdk": "Temporal's download site"}
+_SOURCES = {"conda": "conda-forge", "sdk": "Temporal's download site"}
 _NAME = "temporal.exe" if os.name == "nt" else "temporal"
 _REMEDY = (
     "Install the Temporal CLI (https://docs.temporal.io/cli) and put it on PATH or name it in "
@@ -34,18 +35,18 @@ async def temporal_program() -> Path:
     """The program named by the setting, else the one on PATH, else our own copy."""
     if setting := os.environ.get(SETTING, "").strip():
         program = Path(shutil.which(os.path.expanduser(setting)) or setting).absolute()
-        if fault := await _fault(program):
+        if problem := await _problem_with(program):
             raise SetupError(
-                f"{SETTING} is {setting!r}, which {fault}. Point it at the `temporal` program, "
+                f"{SETTING} is {setting!r}, which {problem}. Point it at the `temporal` program, "
                 "or unset it and Counterfoil will install one."
             )
         return program
     if found := shutil.which("temporal"):
-        if not (fault := await _fault(Path(found))):
+        if not (problem := await _problem_with(Path(found))):
             return Path(found).absolute()
-        _say(f"Not using {found}, which {fault}.")
+        _say(f"Not using {found}, which {problem}.")
     program = platformdirs.user_cache_path("counterfoil", appauthor=False) / "bin" / _NAME
-    if await _fault(program):
+    if await _problem_with(program):
         try:
             await _install(program)
         except OSError as error:
@@ -53,8 +54,7 @@ async def temporal_program() -> Path:
     return program
 
 
-async def _fault(program: Path) -> str | None:
-    """Why this program won't do, if it won't."""
+async def _problem_with(program: Path) -> str | None:
     if not os.path.isfile(program):
         return "is not a file"
     try:
@@ -81,41 +81,41 @@ async def _install(program: Path) -> None:
     program.parent.mkdir(parents=True, exist_ok=True)
     async with locked(
         program.with_name("install.lock"),
-        seconds=len(_ROADS) * (DOWNLOAD_SECONDS + VERSION_SECONDS),
+        seconds=len(_SOURCES) * (DOWNLOAD_SECONDS + VERSION_SECONDS),
         on_wait=lambda: _say("Waiting for another process to install Temporal."),
     ):
-        if not await _fault(program):
+        if not await _problem_with(program):
             return
         # One fixed name, so that what a killed install left behind is cleared by the next.
         scratch = program.with_name("partial")
         failures = []
-        for road, source in _ROADS.items():
-            _say(f"Installing Temporal's dev server from {source}. This happens once.")
+        for source, title in _SOURCES.items():
+            _say(f"Installing Temporal's dev server from {title}. This happens once.")
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir(exist_ok=True)
             try:
-                failure = await _download(road, scratch)
-                if not failure and (fault := await _fault(scratch / _NAME)):
-                    failure = f"the download {fault}"
+                failure = await _download(source, scratch)
+                if not failure and (problem := await _problem_with(scratch / _NAME)):
+                    failure = f"the download {problem}"
                 if not failure:
                     os.replace(scratch / _NAME, program)
                     _say(f"Installed {program}")
                     return
-                failures.append(f"  {source}: {failure}")
+                failures.append(f"  {title}: {failure}")
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
         raise SetupError("\n".join(["Can't download Temporal's dev server.", *failures, _REMEDY]))
 
 
-async def _download(road: str, scratch: Path) -> str | None:
+async def _download(source: str, scratch: Path) -> str | None:
     """Put the program in `scratch`, or say why not.
 
     Both downloaders are native code that can't be interrupted, so they run in a process that can be killed.
     """
-    log = scratch / "log"
+    script, log = str(Path(__file__).with_name("download.py")), scratch / "log"
     with log.open("wb") as output:
         child = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("download.py")), road, str(scratch / _NAME)],
+            [sys.executable, "-P", script, source, str(scratch / _NAME)],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -137,10 +137,10 @@ async def _download(road: str, scratch: Path) -> str | None:
             if terminal or now - shown > 5:
                 shown = now
                 _say(f"  {size / 1e6:4.0f} MB unpacked, {now - began:.0f} s", end="\r" if terminal else "\n")
-        return last_words(log, lines=1) if child.returncode else None
+        return log_tail(log, lines=1) if child.returncode else None
     finally:
         if child.poll() is None:
-            kill_tree(child.pid)
+            kill_tree(psutil.Process(child.pid))
         child.communicate()
         if terminal:
             _say("")

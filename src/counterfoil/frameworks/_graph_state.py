@@ -1,4 +1,4 @@
-"""What LangGraph's state and checkpoints say of a call: which message made it, and how it stood before.
+"""What LangGraph's state and checkpoints say of a call: its message, and its earlier versions.
 
 LangGraph shows neither to a tool that has a JSON schema, so this takes them from the node's config. Outside a
 graph, or with no `messages` or no checkpointer, it knows less.
@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
-from counterfoil.frameworks._shared import PAUSE, Version, call_id
+from counterfoil.frameworks._shared import PAUSE_FIELDS, CallVersion, call_id
 from counterfoil.model.values import Message, canonical, digest
 
 MOST_EDITS = 50
@@ -32,30 +32,27 @@ class Node:
         self._pauses: list[Message] = []
 
     async def read_checkpoints(self) -> None:
-        """The one that this node runs from; and where `update_state` made that, those that it replaced."""
+        """Read the checkpoint that this node runs from and, if `update_state` made it, those it replaced."""
         saver = self._config.get("__pregel_checkpointer")
         graph = self._config.get("checkpoint_ns", "").rpartition("|")[0]
         checkpoint = self._config.get("checkpoint_map", {}).get(graph)
         if not (isinstance(saver, BaseCheckpointSaver) and checkpoint):
             return
-        place = {
-            "thread_id": self._config.get("thread_id"),
-            "checkpoint_ns": graph,
-            "checkpoint_id": checkpoint,
-        }
+        thread = self._config.get("thread_id")
+        place = {"thread_id": thread, "checkpoint_ns": graph, "checkpoint_id": checkpoint}
         config: RunnableConfig | None = {"configurable": place}
         for _ in range(MOST_EDITS):
             if not (config and (saved := await self._load(saver, config))):
                 return
-            self._take(saved)
+            self._collect(saved)
             config = saved.parent_config if saved.metadata.get("source") in ("update", "fork") else None
 
     def call_id(self, given: str | None) -> str | None:
-        if self._paused_unmarked:
+        if self._paused_by_0_1:
             return given
         turns = self._turns
-        if turns and turns[-1].id and _has(turns[-1], given):
-            return call_id(given, turns[-1].id, reused=any(_has(each, given) for each in turns[:-1]))
+        if turns and turns[-1].id and _has_call_id(turns[-1], given):
+            return call_id(given, turns[-1].id, reused=any(_has_call_id(each, given) for each in turns[:-1]))
         # A task keeps its id when it is run again, though not after `update_state`. With no id at all, the
         # node's own code is calling, and may mean a new try.
         task = self._config.get("__pregel_task_id")
@@ -66,20 +63,20 @@ class Node:
         now = self._turns[-1].tool_calls if self._turns and given is None else []
         return next((each["id"] for each in now if (each["name"], each["args"]) == (tool, args)), given)
 
-    def before(self, tool: str, args: object, given: str | None) -> list[Version]:
-        """The calls that this one replaces. Ids can be empty or shared, so they decide only in part."""
+    def before(self, tool: str, args: object, given: str | None) -> list[CallVersion]:
+        """The calls that this one replaces. Ids can be empty or shared, so they alone can't tell."""
         if given is None:
             # The node's own code is calling, and nothing tells an edit from its next call.
             return []
         now = self._turns[-1].tool_calls if self._turns else []
         earlier = [*self._saved_calls, *now]
         # Middleware edits a call on its way to the tool, and leaves the message as it was.
-        in_message = any(_is(each, tool, args, given) for each in now)
+        in_message = any(_is_call(each, tool, args, given) for each in now)
         if in_message:
             earlier = [each for each in earlier if each not in now]
         ids = {given, *(each["id"] for each in now)}
         found = [
-            Version(each["name"], each["args"])
+            CallVersion(each["name"], each["args"])
             for each in earlier
             if each["id"] == given or (each["id"] not in ids and each["name"] == tool)
         ]
@@ -87,19 +84,19 @@ class Node:
         # channel keeps no values in checkpoints. Its `args` are normalized, so the hash says if they differ.
         unchanged = [args, *(each["args"] for each in now)]
         found += [
-            Version(each["tool"], each["args"])
+            CallVersion(each["tool"], each["args"])
             for each in self._pauses
             if each.get("call") == given and each.get("args_hash") not in [*map(_hash, unchanged)]
         ]
         return [each for at, each in enumerate(found) if each != (tool, args) and each not in found[:at]]
 
     def marked(self, pause: Message, args: object, given: str | None) -> Message:
-        if self._paused_unmarked:
+        if self._paused_by_0_1:
             return pause
         return pause | {"call": given, "args_hash": None if "edit_refused" in pause else _hash(args)}
 
     @property
-    def _paused_unmarked(self) -> bool:
+    def _paused_by_0_1(self) -> bool:
         """Release 0.1 paused with no `call`, and had made this node's calls under the model's own ids."""
         return any("call" not in each for each in self._pauses)
 
@@ -110,7 +107,7 @@ class Node:
                 return await saver.aget_tuple(config)
         return await asyncio.to_thread(saver.get_tuple, config)
 
-    def _take(self, saved: CheckpointTuple) -> None:
+    def _collect(self, saved: CheckpointTuple) -> None:
         messages = saved.checkpoint["channel_values"].get("messages", [])
         if turns := _turns(messages):
             answered = {getattr(each, "tool_call_id", ...) for each in messages[messages.index(turns[-1]) :]}
@@ -118,18 +115,20 @@ class Node:
         for _, channel, written in saved.pending_writes or ():
             if channel == "__interrupt__":
                 values = (each.value for each in written)
-                self._pauses += [each for each in values if isinstance(each, dict) and each.keys() >= PAUSE]
+                self._pauses += [
+                    each for each in values if isinstance(each, dict) and each.keys() >= PAUSE_FIELDS
+                ]
 
 
 def _turns(messages: object) -> list[AIMessage]:
     return [each for each in messages if isinstance(each, AIMessage)] if isinstance(messages, list) else []
 
 
-def _has(turn: AIMessage, given: str | None) -> bool:
+def _has_call_id(turn: AIMessage, given: str | None) -> bool:
     return any(each["id"] == given for each in turn.tool_calls)
 
 
-def _is(call: ToolCall, tool: str, args: object, given: str | None) -> bool:
+def _is_call(call: ToolCall, tool: str, args: object, given: str | None) -> bool:
     return (call["name"], call["args"], call["id"]) == (tool, args, given)
 
 

@@ -30,15 +30,15 @@ def plan_type(tools: Iterable[ToolInfo]) -> type[plan.Plan]:
     # Reading needs only to know where a reference may stand, and not what pydantic will name its schema.
     readers = {each.name: Arguments(each.args_schema, {"$ref": "#"}).read for each in offered}
 
-    def with_plain_args(way: Any) -> Any:
-        if not isinstance(way, dict):
-            return way
-        way = dict(way)
-        if isinstance(way.get("args"), dict) and (read := readers.get(str(way.get("tool")))):
-            way["args"] = read(way["args"])
-        if isinstance(way.get("otherwise"), list):
-            way["otherwise"] = [*map(with_plain_args, way["otherwise"])]
-        return way
+    def with_plain_args(choice: Any) -> Any:
+        if not isinstance(choice, dict):
+            return choice
+        choice = dict(choice)
+        if isinstance(choice.get("args"), dict) and (read := readers.get(str(choice.get("tool")))):
+            choice["args"] = read(choice["args"])
+        if isinstance(choice.get("otherwise"), list):
+            choice["otherwise"] = [*map(with_plain_args, choice["otherwise"])]
+        return choice
 
     class Plan(plan.Plan):
         """Steps that take effect together, or are undone together."""
@@ -68,20 +68,20 @@ def _schema(tools: list[ToolInfo], handler: GetJsonSchemaHandler) -> Message:
         return {name: schema | {"description": model.model_fields[name].description}}
 
     reference = defined("From", _REFERENCE)
-    ways = [
+    choices = [
         {
             "tool": {"type": "string", "enum": [tool.name]},
             "args": defined(f"Args{place}", Arguments(tool.args_schema, reference).schema),
         }
         for place, tool in enumerate(tools)
     ]
-    alternate = {"anyOf": [*map(closed, ways)], "description": plan.Alternate.__doc__}
+    alternate = {"anyOf": [*map(closed, choices)], "description": plan.Alternate.__doc__}
     names = {"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "null"}]}
     rest = field(plan.Step, "after", names)
     rest["otherwise"] = {"type": "array", "items": defined("Alternate", alternate)}
     steps = [
-        closed(field(plan.Step, "id", {"type": "string"}) | way | rest) | {"description": _purpose(tool)}
-        for tool, way in zip(tools, ways, strict=True)
+        closed(field(plan.Step, "id", {"type": "string"}) | choice | rest) | {"description": _purpose(tool)}
+        for tool, choice in zip(tools, choices, strict=True)
     ]
     listed = {"steps": {"type": "array", "items": {"anyOf": steps}}}
     return closed(field(plan.Plan, "goal", {"type": "string"}) | listed)
@@ -89,8 +89,9 @@ def _schema(tools: list[ToolInfo], handler: GetJsonSchemaHandler) -> Message:
 
 def _purpose(tool: ToolInfo) -> str:
     """What a model needs to choose a tool, place it, and take `$from` its result."""
-    said = [tool.description or tool.name]
-    said += ["It can't be undone, so it comes after the steps that can."] * (tool.effect == "irreversible")
+    sentences = [tool.description or tool.name]
+    if tool.effect == "irreversible":
+        sentences.append("It can't be undone, so it comes after the steps that can.")
     if fields := tool.result_schema.get("properties"):
-        said.append(f"Its result has: {', '.join(fields)}.")
-    return " ".join(said)
+        sentences.append(f"Its result has: {', '.join(fields)}.")
+    return " ".join(sentences)

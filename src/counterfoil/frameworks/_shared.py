@@ -9,7 +9,7 @@ from counterfoil.client.blocking import SyncClient, SyncTransaction
 from counterfoil.client.client import Client
 from counterfoil.client.toolbox import Toolbox, description, explained
 from counterfoil.client.transaction import Transaction
-from counterfoil.frameworks._finding import find, is_of
+from counterfoil.frameworks._earlier_calls import find, is_receipt_of
 from counterfoil.model.errors import Refused, SetupError, Unavailable
 from counterfoil.model.excerpts import brief
 from counterfoil.model.reports import Receipt, ToolInfo
@@ -21,7 +21,7 @@ T = TypeVar("T")
 # Providers that make up an id for each call make it at least this long. A shorter one may be a counter.
 UNIQUE_ID_CHARS = 16
 # The fields of a receipt that the host is given at a gate.
-PAUSE = {"gate", "intent", "step", "tool", "args"}
+PAUSE_FIELDS = {"gate", "intent", "step", "tool", "args"}
 
 _IF_REJECTED = (
     " If you are told that a call was denied or rejected, but get no receipt, it may still happen: "
@@ -36,7 +36,7 @@ class Answer(NamedTuple):
     """For the host, if the run should stop at a gate."""
 
 
-class Version(NamedTuple):
+class CallVersion(NamedTuple):
     """A call as it stood before the host edited it."""
 
     tool: str
@@ -54,7 +54,7 @@ def call_id(given: str | None, turn: object, *, reused: bool) -> str:
 
 
 @dataclass(frozen=True)
-class Bound:
+class BoundTool:
     """One tool, tied to the host's intent."""
 
     box: Toolbox
@@ -73,29 +73,29 @@ class Bound:
     def schema(self) -> Message:
         return paging.schema_of(self.info)
 
-    async def call(self, args: object, call_id: str | None, before: Sequence[Version] = ()) -> Answer:
-        """`before` has the other versions of an edited call. If one has been made, it stands."""
+    async def call(self, args: object, call_id: str | None, before: Sequence[CallVersion] = ()) -> Answer:
+        """`before` has earlier versions of an edited call. If one of them is live, the edit is refused."""
         try:
             if not isinstance(args, dict):
                 raise Refused("invalid_args", "The arguments aren't a JSON object.", "Give them by name.")
             args, cursor = paging.split(args)
             if cursor is not None:
                 return Answer(await self.box.page(self.info, cursor))
-            first = await self.first_made(before, call_id)
+            first = await self.earlier_receipt(before, call_id)
             if first and first.current_state not in GONE:
-                # An edit of only what is cosmetic finds its own earlier run.
-                if not await is_of(first, self.box, self.info, args):
+                # If only cosmetic arguments were edited, this is the same call, and may be repeated.
+                if not await is_receipt_of(first, self.box, self.info, args):
                     return self._edit_refused(first)
                 first = None
             receipt = await self.box.call(self.info, args, call_id)
         except (Refused, Unavailable) as error:
             return Answer(explained(error))
-        said = [f"As it was first made:\n{first}"] if first else []
-        said += [f"EDITED. The host changed the arguments to {brief(receipt.args)}."] * bool(before)
-        return Answer("\n".join([*said, paging.told(receipt)]), self._pause(receipt))
+        lines = [f"As it was first made:\n{first}"] if first else []
+        lines += [f"EDITED. The host changed the arguments to {brief(receipt.args)}."] * bool(before)
+        return Answer("\n".join([*lines, paging.told(receipt)]), self._pause(receipt))
 
-    async def first_made(self, versions: Sequence[Version], call_id: str | None) -> Receipt | None:
-        """The receipt of the version that stands, or else of one that failed. It makes no call."""
+    async def earlier_receipt(self, versions: Sequence[CallVersion], call_id: str | None) -> Receipt | None:
+        """The receipt of a version that is live, or else of one that failed. It makes no call."""
         failed = None
         for name, args in versions:
             if name in self.box.tools:
@@ -117,13 +117,13 @@ class Bound:
     def _pause(self, receipt: Receipt) -> Message | None:
         if not (receipt.gate and self.pauses):
             return None
-        return receipt.model_dump(include=PAUSE)
+        return receipt.model_dump(include=PAUSE_FIELDS)
 
 
 class Adapter(Generic[T]):
     """Gives a framework's module its `tools` and `tools_sync`."""
 
-    def __init__(self, native: Callable[[Bound], T]) -> None:
+    def __init__(self, native: Callable[[BoundTool], T]) -> None:
         self._native = native
 
     async def tools(
@@ -156,7 +156,7 @@ class Adapter(Generic[T]):
             raise SetupError(
                 f"{box.client.agent!r} has no tool {missing[0]!r}. It may use: {', '.join(box.tools)}."
             )
-        return [self._native(Bound(box, box.tools[name], pause_at_gate)) for name in dict.fromkeys(names)]
+        return [self._native(BoundTool(box, box.tools[name], pause_at_gate)) for name in dict.fromkeys(names)]
 
     def tools_sync(
         self,

@@ -17,7 +17,7 @@ JSON = "$json"
 DEEPEST = 4
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
-_IN_WORDS = (
+_CONSTRAINTS = (
     *("default", "format", "pattern", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
 )
@@ -85,15 +85,15 @@ class Arguments:
         for name, field in schema.get("properties", {}).items():
             field = field if isinstance(field, dict) else {}
             forms = self._forms(field, depth)
-            words = self._in_words(field)
+            notes = self._describe(field)
             # Where null is itself a value, and not the default, it has to mean that value.
             null_is_a_value = _NULL in forms and field.get("default", ...) is not None
             if name not in schema.get("required", ()) and not null_is_a_value:
                 unset_by_null.add(name)
                 forms.append(_NULL)
-                words.append("Null leaves it out.")
+                notes.append("Null leaves it out.")
             form = _any_of([*forms, self._reference])
-            fields[name] = Form(form.schema | ({"description": " ".join(words)} if words else {}), form.read)
+            fields[name] = Form(form.schema | ({"description": " ".join(notes)} if notes else {}), form.read)
 
         def read(written: Message) -> Message:
             return {
@@ -104,12 +104,12 @@ class Arguments:
 
         return Form(closed({name: form.schema for name, form in fields.items()}), read)
 
-    def _in_words(self, field: Message) -> list[str]:
+    def _describe(self, field: Message) -> list[str]:
         stated: Message = {}
         for each in [*field.get("anyOf", ()), field]:
             if isinstance(each, dict):
                 stated |= (self._target(each["$ref"]) if "$ref" in each else {}) | each
-        rules = [f"{key}: {json.dumps(stated[key])}." for key in _IN_WORDS if stated.get(key) is not None]
+        rules = [f"{key}: {json.dumps(stated[key])}." for key in _CONSTRAINTS if stated.get(key) is not None]
         return [stated["description"], *rules] if stated.get("description") else rules
 
     def _target(self, ref: str) -> Message:
@@ -125,7 +125,7 @@ def _is_open(schema: Message) -> bool:
 
 def _as_text(schema: Message) -> Form:
     shape = {key: value for key, value in schema.items() if key not in ("title", "description", "default")}
-    words = "The value, as JSON text." + (f" Its schema: {json.dumps(shape)}" if shape else "")
+    notes = "The value, as JSON text." + (f" Its schema: {json.dumps(shape)}" if shape else "")
 
     def read(written: Message) -> Any:
         try:
@@ -133,7 +133,7 @@ def _as_text(schema: Message) -> Form:
         except (ValueError, TypeError, RecursionError):
             raise ValueError(f'"{JSON}" must hold JSON as text, such as "{{\\"a\\": 1}}"') from None
 
-    return Form(closed({JSON: {"type": "string", "description": words}}), read)
+    return Form(closed({JSON: {"type": "string", "description": notes}}), read)
 
 
 def _any_of(forms: list[Form]) -> Form:

@@ -6,8 +6,8 @@ from pydantic import PrivateAttr
 
 from counterfoil._extras import extra
 from counterfoil.client.blocking import _wait
-from counterfoil.core.scopes import is_fresh
-from counterfoil.frameworks._shared import Adapter, Answer, Bound
+from counterfoil.client.toolbox import is_fresh
+from counterfoil.frameworks._shared import Adapter, Answer, BoundTool
 
 with extra("langgraph"):
     from langchain_core.tools import BaseTool
@@ -19,7 +19,7 @@ __all__ = ["tools", "tools_sync"]
 
 
 class _Tool(BaseTool):
-    _bound: Bound = PrivateAttr(init=False)
+    _bound: BoundTool = PrivateAttr(init=False)
 
     # With a JSON schema, this is the only place where LangChain shows a tool the id of its call.
     def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
@@ -47,7 +47,7 @@ def _text(answer: Answer) -> str:
     return answer.text
 
 
-def _native(tool: Bound) -> BaseTool:
+def _native(tool: BoundTool) -> BaseTool:
     native = _Tool(name=tool.info.name, description=tool.description, args_schema=tool.schema)
     native._bound = tool
     return native

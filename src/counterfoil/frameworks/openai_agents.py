@@ -5,7 +5,7 @@ import weakref
 from typing import Any
 
 from counterfoil._extras import extra
-from counterfoil.frameworks._shared import UNIQUE_ID_CHARS, Adapter, Answer, Bound, call_id
+from counterfoil.frameworks._shared import UNIQUE_ID_CHARS, Adapter, Answer, BoundTool, call_id
 
 with extra("openai-agents"):
     from agents import FunctionTool, RunContextWrapper, Tool
@@ -23,7 +23,7 @@ def _call_id(context: RunContextWrapper[Any], given: str) -> str:
     return call_id(given, earlier, reused=True) if earlier else given
 
 
-def _native(tool: Bound) -> Tool:
+def _native(tool: BoundTool) -> Tool:
     # Runs can share a tool and an id. A run's `usage` is the one object that both functions below are given.
     answered: dict[tuple[int, str], tuple[object, Answer]] = {}
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from counterfoil._extras import extra
-from counterfoil.frameworks._shared import Adapter, Bound, Version, call_id
+from counterfoil.frameworks._shared import Adapter, BoundTool, CallVersion, call_id
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.values import Message, to_json
 
@@ -51,15 +51,15 @@ class _Call:
             self.id = call_id(given, self._response.timestamp.isoformat(), reused=len(found) > 1)
 
     @property
-    def versions(self) -> list[Version]:
+    def versions(self) -> list[CallVersion]:
         written = [] if self._written is None else [self._written]
-        return [Version(self._tool, args) for args in [*written, *self.note.get("edits", ())]]
+        return [CallVersion(self._tool, args) for args in [*written, *self.note.get("edits", ())]]
 
     def note_pause(self, args: Message) -> None:
         """The history keeps only the model's arguments, so an edit that met a gate is kept here."""
         if self._response:
             edits = [*self.note.get("edits", ())]
-            edits += [to_json(args)] * (Version(self._tool, args) not in self.versions)
+            edits += [to_json(args)] * (CallVersion(self._tool, args) not in self.versions)
             notes = self._notes | {self._given: {"id": self.id, "edits": edits}}
             self._response.metadata = (self._response.metadata or {}) | {NOTES: notes}
 
@@ -68,7 +68,7 @@ class _Call:
         return dict(((self._response and self._response.metadata) or {}).get(NOTES, {}))
 
 
-def _native(tool: Bound) -> Tool[Any]:
+def _native(tool: BoundTool) -> Tool[Any]:
     name = tool.info.name
 
     async def call(context: RunContext[Any], /, **args: Any) -> str:
@@ -92,7 +92,7 @@ def _native(tool: Bound) -> Tool[Any]:
 
     async def outcome(asked: _Call) -> str:
         try:
-            first = await tool.first_made(asked.versions, asked.id)
+            first = await tool.earlier_receipt(asked.versions, asked.id)
         except (Refused, Unavailable):
             first = None
         return str(first or "Make the same call again for its receipt.")

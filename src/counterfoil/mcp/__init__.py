@@ -1,4 +1,8 @@
-"""MCP, both ways: serve the worker's tools, or give contracts to another server's. See docs/mcp.md."""
+"""MCP, both ways: serve the worker's tools, or give contracts to another server's. See docs/mcp.md.
+
+To serve, start at `_server.py`: it turns each MCP request into a client's call, and `_listing.py` words the
+answer. `_upstream.py` is the other way: it makes a `cf.Tool` that calls another server's tool.
+"""
 
 from counterfoil._extras import extra
 

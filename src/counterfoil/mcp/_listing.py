@@ -37,7 +37,7 @@ def offered(tool: ToolInfo) -> types.Tool:
     )
 
 
-def own_tools() -> list[types.Tool]:
+def built_in_tools() -> list[types.Tool]:
     plan = Plan.model_json_schema()
     del plan["properties"]["intent"]
     intent = {"intent": {"type": "string", "description": "The transaction, as an earlier answer named it."}}
@@ -78,7 +78,7 @@ def own_tools() -> list[types.Tool]:
 
 
 def of_receipt(receipt: Receipt, envelope: Envelope) -> types.CallToolResult:
-    # The forecast is that of a trial on its own, not of this call.
+    # The envelope comes from a separate check, so its forecast says nothing of this call.
     terms = envelope.model_dump(mode="json", exclude={"forecast", "reason", "result"})
     data = {"receipt": receipt.model_dump(mode="json"), "envelope": terms | {"step": receipt.step}}
     # A client may refuse an argument that the tool doesn't list.
@@ -86,15 +86,14 @@ def of_receipt(receipt: Receipt, envelope: Envelope) -> types.CallToolResult:
     return result(f"{text}\nIntent: {receipt.intent}", data, failed=receipt.current_state in GONE)
 
 
-def of_report(report: Report, *, wanted: bool = False) -> types.CallToolResult:
-    """`wanted` says that the caller hoped for a commit."""
-    failed = wanted and report.status in (Status.COMPENSATED, Status.REJECTED)
+def of_report(report: Report, *, expects_commit: bool = False) -> types.CallToolResult:
+    failed = expects_commit and report.status in (Status.COMPENSATED, Status.REJECTED)
     cut = [each for each in report.receipts if not fits_brief(each.result)][-BRIEF_STEPS:]
-    ways = [
+    hints = [
         f"For all that {each.step} returned, call {RECEIPTS} with {paging.argument_for(each, 1)}."
         for each in cut
     ]
-    return result("\n".join([str(report), *ways]), {"report": report.model_dump(mode="json")}, failed=failed)
+    return result("\n".join([str(report), *hints]), {"report": report.model_dump(mode="json")}, failed=failed)
 
 
 def of_page(text: str) -> types.CallToolResult:
@@ -108,7 +107,7 @@ def of_error(error: Refused | Unavailable) -> types.CallToolResult:
 
 
 def result(text: str, data: Message, *, failed: bool = False) -> types.CallToolResult:
-    """Clients take an error for proof that nothing stands, so nothing that is still open is one."""
+    """Clients take an error as proof that nothing happened, so an open outcome is never an error."""
     return types.CallToolResult(
         content=[types.TextContent(type="text", text=text)],
         structured_content=data,

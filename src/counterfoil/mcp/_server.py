@@ -24,7 +24,7 @@ from counterfoil.model.reports import Report, ToolInfo
 from counterfoil.model.values import Duration, Message, clean
 
 LATEST = 20
-HOSTS_INTENT = f"{listing.PREFIX}intent"
+INTENT_META = f"{listing.PREFIX}intent"
 
 
 def server(
@@ -42,27 +42,27 @@ def server(
     """
     if intent is not None and scope is not None:
         raise SetupError("Give an intent, for one open transaction, or a scope; not both.")
-    door = _Door(client, intent, scope, duration("wait", wait), duration("expires", expires))
+    handlers = _Handlers(client, intent, scope, duration("wait", wait), duration("expires", expires))
     return Server(
         "counterfoil",
         version=version("counterfoil"),
         instructions=listing.INSTRUCTIONS,
-        on_list_tools=door.list_tools,
-        on_call_tool=door.call_tool,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
     )
 
 
-class _Door:
+class _Handlers:
     def __init__(
         self, client: Client, intent: str | None, scope: str | None, wait: float, expires: float
     ) -> None:
         self._client = client
         self._intent = None if intent is None else checked_scope(intent)
-        self._endless = scope is None
+        self._default_scope = scope is None
         self._scope = self._intent or checked_scope(f"mcp/{client.agent}" if scope is None else scope)
         self._wait = wait
         self._expires = expires
-        self._own = {each.name: each for each in listing.own_tools()}
+        self._built_in = {each.name: each for each in listing.built_in_tools()}
         self._tools: dict[str, ToolInfo] = {}
 
     async def list_tools(self, context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
@@ -70,19 +70,20 @@ class _Door:
             await self._refresh()
         except (Refused, Unavailable) as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-        return types.ListToolsResult(tools=[*map(listing.offered, self._tools.values()), *self._own.values()])
+        offered = map(listing.offered, self._tools.values())
+        return types.ListToolsResult(tools=[*offered, *self._built_in.values()])
 
     async def call_tool(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         name, args = params.name, params.arguments or {}
         try:
-            intent = self._open_intent((context.meta or {}).get(HOSTS_INTENT))
+            intent = self._open_intent((context.meta or {}).get(INTENT_META))
             if name == listing.SUBMIT:
                 return await self._submit(args, intent)
-            if name not in self._own:
+            if name not in self._built_in:
                 return await self._call(name, args, intent)
-            if unknown := args.keys() - self._own[name].input_schema["properties"].keys():
+            if unknown := args.keys() - self._built_in[name].input_schema["properties"].keys():
                 message = f"{clean(min(unknown), 64)!r} is not an argument of {name}."
                 raise Refused("invalid_args", message, "Leave it out.")
             if name == listing.COMMIT:
@@ -96,19 +97,19 @@ class _Door:
             return listing.of_error(error)
 
     def _open_intent(self, given: object) -> str | None:
-        """The host writes a request's `_meta`, and the model doesn't. Even so, it stays under the scope."""
+        """The host writes a request's `_meta`, and the model doesn't. Even so, it is kept under the scope."""
         if given is None:
             return self._intent
         if self._intent:
             message = f"This server is bound to the transaction {self._intent!r}."
-            raise Refused("not_allowed", message, f"Send no {HOSTS_INTENT} in _meta.")
+            raise Refused("not_allowed", message, f"Send no {INTENT_META} in _meta.")
         return checked_scope(f"{self._scope}/{checked_name('intent', given)}")
 
     async def _call(self, name: str, args: Message, intent: str | None) -> types.CallToolResult:
         if name not in self._tools:
             await self._refresh()
         if (tool := self._tools.get(name)) is None:
-            remedy = f"Use one of: {', '.join([*self._tools, *self._own][:40])}."
+            remedy = f"Use one of: {', '.join([*self._tools, *self._built_in][:40])}."
             raise Refused("unknown_tool", f"There is no tool {clean(name, 100)!r} for this agent.", remedy)
         args, cursor = paging.split(args)
         if cursor is not None:
@@ -124,7 +125,7 @@ class _Door:
             raise Refused("prohibited", message, "Call its tools one at a time.")
         await self._refresh()
         tx = await self._toolbox(None, None).submit(plan)
-        return listing.of_report(await self._at_rest(tx), wanted=True)
+        return listing.of_report(await self._wait_for_report(tx), expects_commit=True)
 
     async def _commit(self, intent: str | None, despite: Any) -> types.CallToolResult:
         if intent is None:
@@ -135,7 +136,7 @@ class _Door:
             )
         tx = await self._client.get(intent)
         await tx.commit(0, despite=None if despite == "" else despite)
-        return listing.of_report(await self._at_rest(tx), wanted=True)
+        return listing.of_report(await self._wait_for_report(tx), expects_commit=True)
 
     async def _abort(self, named: str | None, intent: str | None) -> types.CallToolResult:
         if named is None:
@@ -166,7 +167,7 @@ class _Door:
         text = "\n".join([*lines, "Give an intent for its receipts."]) if lines else "No transactions yet."
         return listing.result(text, {"transactions": [each.model_dump(mode="json") for each in ours]})
 
-    async def _at_rest(self, tx: Transaction) -> Report:
+    async def _wait_for_report(self, tx: Transaction) -> Report:
         """Its report once it has ended or needs a person, or when the wait runs out."""
         with suppress(TimeoutError):
             async with asyncio.timeout(self._wait):
@@ -176,12 +177,14 @@ class _Door:
         return await tx.report()
 
     def _toolbox(self, intent: str | None, tx: Transaction | None) -> Toolbox:
-        period = f"{datetime.now(UTC):%Y-%m-%dT%H}" if self._endless else ""
+        period = f"{datetime.now(UTC):%Y-%m-%dT%H}" if self._default_scope else ""
         scope = intent or self._scope
         return Toolbox(self._client, self._tools.values(), scope, tx, self._wait, period)
 
     async def _refresh(self) -> None:
-        self._tools = {each.name: each for each in await self._client.tools() if each.name not in self._own}
+        self._tools = {
+            each.name: each for each in await self._client.tools() if each.name not in self._built_in
+        }
 
 
 def _is_under(intent: str, scope: str) -> bool:

@@ -36,8 +36,8 @@ _SDK_CODES = (
     types.METHOD_NOT_FOUND,
     types.INTERNAL_ERROR,
 )
-# It also words two as INVALID_PARAMS, for a tool that raised a ValidationError or asked a question midway.
-_SDK_WORDS = ("Invalid request parameters", "Elicitation mode ")
+# And these, with the code INVALID_PARAMS, for a tool that raised a ValidationError or asked for input midway.
+_SDK_MESSAGES = ("Invalid request parameters", "Elicitation mode ")
 
 Pattern = str | re.Pattern[str] | None
 
@@ -65,7 +65,7 @@ class Upstream:
             target = server if isinstance(server, str) else _command(server, env)
             # A result that doesn't fit its schema still happened.
             self._make = lambda: Client(_transport(target), cache=None, validate_tool_results=False)
-        self._link: _Link | None = None
+        self._connection: _Connection | None = None
 
     def tool(
         self,
@@ -91,7 +91,7 @@ class Upstream:
         if unknown := hidden - found.input_schema.get("properties", {}).keys():
             raise SetupError(f"{upstream_name} has no argument {min(unknown)!r}. Correct fixed= or key_arg=.")
         taken = parameters(found.input_schema, hidden)
-        refused, idle = _compiled(rejected), _compiled(not_executed)
+        rejected, not_executed = _compiled(rejected), _compiled(not_executed)
 
         async def send(op: Operation, /, **given: Any) -> Any:
             args = {
@@ -100,7 +100,7 @@ class Upstream:
                 if given[each.name] is not None or each.default is not None
             }
             args |= {**(fixed or {}), **({key_arg: op.key} if key_arg else {})}
-            return await self.call(op, upstream_name, args, rejected=refused, not_executed=idle)
+            return await self.call(op, upstream_name, args, rejected=rejected, not_executed=not_executed)
 
         first = inspect.Parameter("op", inspect.Parameter.POSITIONAL_ONLY)
         vars(send)["__signature__"] = inspect.Signature([first, *taken.values()])
@@ -133,7 +133,7 @@ class Upstream:
         try:
             result = await client.call_tool(name, dict(args or {}), meta=meta)
         except MCPError as error:
-            if error.code in _SDK_CODES or error.message.startswith(_SDK_WORDS):
+            if error.code in _SDK_CODES or error.message.startswith(_SDK_MESSAGES):
                 raise UpstreamError(error.message) from None
             text = error.message
         else:
@@ -149,22 +149,22 @@ class Upstream:
 
     async def close(self) -> None:
         """End the connection, and the server if it is a command. A later call starts it again."""
-        if link := self._link:
-            self._link = None
-            await link.close()
+        if connection := self._connection:
+            self._connection = None
+            await connection.close()
 
     async def _connected(self) -> Client:
-        link = self._link
-        if link and link.task.get_loop() is asyncio.get_running_loop() and not link.task.done():
+        last = self._connection
+        if last and last.task.get_loop() is asyncio.get_running_loop() and not last.task.done():
             # A server that has died since the last call would make this one unknown for nothing.
             with suppress(Exception):
-                client = await link.client()
+                client = await last.client()
                 await client.list_tools(cache_mode="bypass")
                 return client
-            link.task.cancel()
-        if self._link is link or self._link is None:
-            self._link = _Link(self._make)
-        return await self._link.client()
+            last.task.cancel()
+        if self._connection is last or self._connection is None:
+            self._connection = _Connection(self._make)
+        return await self._connection.client()
 
     @cached_property
     def _offered(self) -> dict[str, types.Tool]:
@@ -189,7 +189,7 @@ class Upstream:
                 ) from None
 
 
-class _Link:
+class _Connection:
     """A connection in a task of its own: the SDK's must be closed by the task that opened it."""
 
     def __init__(self, make: Callable[[], Client]) -> None:

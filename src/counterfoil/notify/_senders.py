@@ -1,4 +1,4 @@
-"""Each sends once, and raises if it wasn't taken: the runtime does the retrying."""
+"""Notifiers for Slack and for signed webhooks."""
 
 import html
 import json
@@ -13,7 +13,7 @@ from counterfoil._spelling import safe
 from counterfoil.model.errors import SetupError
 from counterfoil.model.reports import Case, Gate
 from counterfoil.model.values import Message, clean
-from counterfoil.notify._standard import key_of, signature
+from counterfoil.notify._signature import key_of, signature
 from counterfoil.views.phrases import money, total
 
 Notifier = Callable[[Gate | Case], Awaitable[None]]
@@ -49,12 +49,9 @@ def webhook(url: str, *, secret: str, review_url: str | None = None) -> Notifier
 
     async def notify_webhook(item: Gate | Case) -> None:
         raised = item.raised if isinstance(item, Case) else 1
+        case_event = "case.raised" if raised > 1 else "case.opened"
         event = {
-            "type": "gate.opened"
-            if isinstance(item, Gate)
-            else "case.raised"
-            if raised > 1
-            else "case.opened",
+            "type": "gate.opened" if isinstance(item, Gate) else case_event,
             "timestamp": item.opened_at.isoformat(),
             "link": page and _link(page, item),
             "data": item.model_dump(mode="json"),

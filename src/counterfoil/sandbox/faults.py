@@ -39,7 +39,7 @@ class Rule:
     times: int | None
     match: Json
     rate: float
-    dice: random.Random
+    rng: random.Random
 
 
 class Faults:
@@ -61,12 +61,12 @@ class Faults:
         for index, rule in enumerate(self._rules):
             if rule.action not in ("*", action) or not matches(fields, rule.match):
                 continue
-            fitting = [fault for fault in rule.faults if (fault.kind in _ON_READS) == read]
-            if not fitting or rule.dice.random() >= rule.rate:
+            applicable = [fault for fault in rule.faults if (fault.kind in _ON_READS) == read]
+            if not applicable or rule.rng.random() >= rule.rate:
                 continue
             if rule.times is not None:
                 rule.times -= 1
                 if rule.times == 0:
                     del self._rules[index]
-            return rule.dice.choice(fitting)
+            return rule.rng.choice(applicable)
         return None

@@ -8,20 +8,12 @@ from collections.abc import Sequence
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from counterfoil.sandbox.faults import DELAYS
+
 Record = dict[str, Any]
 
 _TIMEOUT = 60
-_SURVIVABLE = (
-    "lose_request",
-    "lose_response",
-    "land_late",
-    "slow",
-    "error_before",
-    "error_after",
-    "rate_limit",
-    "lookup_down",
-    "lookup_lag",
-)
+_SURVIVABLE = tuple(kind for kind in DELAYS if kind not in ("decline", "wrong_data"))
 
 
 class SandboxError(Exception):

@@ -1,4 +1,12 @@
-"""The HTTP side: routing, and acting out a fault on the wire."""
+"""The HTTP side: routing, and acting out a fault on the wire. `Sandbox` calls the routes under `/control`.
+
+POST /charges             make one; the body is any JSON object, the key is `Idempotency-Key`
+POST /refunds             undo one: {"of": "ch_1"}
+GET  /charges?key=KEY     every charge that carries the key, undone or not
+GET  /charges/ch_1        one of them; so is /charges?id=ch_1
+GET  /parties/ABC         a customer or vendor, by any of its names
+GET  /orders/ORD-1001     an order
+"""
 
 import json
 import math

@@ -1,4 +1,8 @@
-"""Whether there is telemetry. Until something asks for it, OpenTelemetry isn't even imported."""
+"""Traces, metrics and logs. Until something asks for them, OpenTelemetry isn't even imported.
+
+Start here: each signal uses the application's provider, or else one that `export.py` makes from `OTEL_*`.
+`spans.py` and `metrics.py` are probes on the engine, and `context.py` carries a trace through Temporal.
+"""
 
 import logging
 import os
@@ -51,9 +55,9 @@ def configure_worker(config: "WorkerConfig") -> None:
 
 def watch(engine: "Engine", *, stats: bool) -> None:
     traces, metrics = _provider("traces"), _provider("metrics")
-    # An application that exports logs has its own handler, which ours reach.
-    if _theirs("logs") is None:
-        _ours("logs")
+    # An application that exports logs has its own handler, which our records reach.
+    if _app_provider("logs") is None:
+        _env_provider("logs")
     if traces:
         from counterfoil.telemetry.spans import Spans
 
@@ -69,12 +73,12 @@ def watch(engine: "Engine", *, stats: bool) -> None:
 def share() -> None:
     """Make our providers the global ones, for tools to use. Only for a process that is ours."""
     for signal, (module, name) in APIS.items():
-        if _theirs(signal) is None and (ours := _ours(signal)):
+        if _app_provider(signal) is None and (ours := _env_provider(signal)):
             getattr(sys.modules[module], f"set_{name}")(ours)
 
 
 def _provider(signal: Signal) -> Any:
-    found = _theirs(signal) or _ours(signal)
+    found = _app_provider(signal) or _env_provider(signal)
     return found if found and _is_installed() else None
 
 
@@ -84,36 +88,37 @@ def _is_installed() -> bool:
     try:
         import_module("opentelemetry.sdk.logs")
     except ImportError:
-        _warn(_NO_EXTRA)
+        _warn_once(_NO_EXTRA)
         return False
     return True
 
 
-def _theirs(signal: Signal) -> Any:
+def _app_provider(signal: Signal) -> Any:
     module, name = APIS[signal]
     found = getattr(sys.modules[module], f"get_{name}")() if module in sys.modules else None
     return None if type(found).__name__.lstrip("_").startswith(("Proxy", "NoOp")) else found
 
 
-def _ours(signal: Signal) -> Any:
+def _env_provider(signal: Signal) -> Any:
     named = setting(f"{signal}_exporter").lower() or ("otlp" if otlp_setting(signal, "endpoint") else "none")
-    return None if named == "none" or setting("sdk_disabled").lower() == "true" else _made(signal, named)
+    is_off = named == "none" or setting("sdk_disabled").lower() == "true"
+    return None if is_off else _make_provider(signal, named)
 
 
 @cache
-def _made(signal: Signal, exporters: str) -> Any:
-    # Payments shouldn't stop because they can't be watched.
+def _make_provider(signal: Signal, exporters: str) -> Any:
+    # Broken telemetry must not stop the worker.
     try:
         from counterfoil.telemetry.export import provider
 
         return provider(signal, [name.strip() for name in exporters.split(",") if name.strip()])
     except ImportError:
-        _warn(_NO_EXTRA)
+        _warn_once(_NO_EXTRA)
     except Exception as error:
-        _warn(f"No {signal} are sent: {error}. Check the OTEL_* settings.")
+        _warn_once(f"No {signal} are sent: {error}. Check the OTEL_* settings.")
     return None
 
 
 @cache
-def _warn(once: str) -> None:
-    logging.getLogger("counterfoil").warning(once)
+def _warn_once(message: str) -> None:
+    logging.getLogger("counterfoil").warning(message)

@@ -35,12 +35,12 @@ def announce(step: str) -> None:
 
 def interceptors(present: Sequence[object], provider: TracerProvider) -> list[Any]:
     """Those to add after the ones present. A second tracing interceptor would double each span."""
-    lacking: list[Any] = []
+    missing: list[Any] = []
     if not any(isinstance(each, sdk.TracingInterceptor | sdk.OpenTelemetryInterceptor) for each in present):
-        lacking.append(_Tracing(provider.get_tracer("counterfoil")))
-    if not any(isinstance(each, _Steps) for each in present):
-        lacking.append(_Steps())
-    return lacking
+        missing.append(_Tracing(provider.get_tracer("counterfoil")))
+    if not any(isinstance(each, _StepTraces) for each in present):
+        missing.append(_StepTraces())
+    return missing
 
 
 def with_interceptors(given: client.Client, provider: TracerProvider) -> client.Client:
@@ -68,48 +68,48 @@ class _Tracing(sdk.TracingInterceptor):
         return super().intercept_activity(next) if wanted else next
 
 
-class _Steps(client.Interceptor, worker.Interceptor):
+class _StepTraces(client.Interceptor, worker.Interceptor):
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
-        return _Collecting(next)
+        return _ActivityInbound(next)
 
     def intercept_client(self, next: client.OutboundInterceptor) -> client.OutboundInterceptor:
-        return _Announcing(next)
+        return _ClientOutbound(next)
 
     def workflow_interceptor_class(
         self, input: worker.WorkflowInterceptorClassInput
     ) -> type[worker.WorkflowInboundInterceptor]:
-        return _Remembering
+        return _WorkflowInbound
 
 
-class _Collecting(worker.ActivityInboundInterceptor):
+class _ActivityInbound(worker.ActivityInboundInterceptor):
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
         _announced.set({})
         return await super().execute_activity(input)
 
 
-class _Announcing(client.OutboundInterceptor):
+class _ClientOutbound(client.OutboundInterceptor):
     async def start_workflow(self, input: client.StartWorkflowInput) -> client.WorkflowHandle[Any, Any]:
-        input.headers = _with(input.headers, _announced.get({}))
+        input.headers = _add_header(input.headers, _announced.get({}))
         return await super().start_workflow(input)
 
 
-class _Remembering(worker.WorkflowInboundInterceptor):
+class _WorkflowInbound(worker.WorkflowInboundInterceptor):
     def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
         self._steps: Traces = {}
-        super().init(_Recalling(outbound, self._steps))
+        super().init(_WorkflowOutbound(outbound, self._steps))
 
     async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
-        self._steps |= _from(input.headers)
+        self._steps |= _read_header(input.headers)
         return await super().execute_workflow(input)
 
     async def handle_signal(self, input: worker.HandleSignalInput) -> None:
-        self._steps |= _from(input.headers)
+        self._steps |= _read_header(input.headers)
         await super().handle_signal(input)
 
 
-class _Recalling(worker.WorkflowOutboundInterceptor):
+class _WorkflowOutbound(worker.WorkflowOutboundInterceptor):
     def __init__(self, next: worker.WorkflowOutboundInterceptor, steps: Traces) -> None:
         super().__init__(next)
         self._steps = steps
@@ -123,7 +123,7 @@ class _Recalling(worker.WorkflowOutboundInterceptor):
             return super().start_local_activity(input)
 
     def continue_as_new(self, input: worker.ContinueAsNewInput) -> NoReturn:
-        input.headers = _with(input.headers, dict([*self._steps.items()][-STEPS_CARRIED:]))
+        input.headers = _add_header(input.headers, dict([*self._steps.items()][-STEPS_CARRIED:]))
         super().continue_as_new(input)
 
     @contextmanager
@@ -138,9 +138,9 @@ class _Recalling(worker.WorkflowOutboundInterceptor):
                 context.detach(token)
 
 
-def _with(headers: Mapping[str, Payload], steps: Traces) -> Mapping[str, Payload]:
+def _add_header(headers: Mapping[str, Payload], steps: Traces) -> Mapping[str, Payload]:
     return {**headers, HEADER: PayloadConverter.default.to_payload(steps)} if steps else headers
 
 
-def _from(headers: Mapping[str, Payload]) -> Traces:
+def _read_header(headers: Mapping[str, Payload]) -> Traces:
     return dict(PayloadConverter.default.from_payload(headers[HEADER])) if HEADER in headers else {}

@@ -51,14 +51,14 @@ def provider(signal: Signal, names: list[str]) -> Any:
 
 
 def _exporter(signal: Signal, name: str) -> Any:
-    point = name
+    entry_point = name
     if name == "otlp":
         usual = "grpc" if urlsplit(otlp_setting(signal, "endpoint")).port == GRPC_PORT else "http/protobuf"
         protocol = otlp_setting(signal, "protocol").lower() or usual
         if protocol not in _PROTOCOLS:
             raise ValueError(f"the protocol is {protocol!r}, and must be {' or '.join(_PROTOCOLS)}")
-        point = _PROTOCOLS[protocol]
-    for found in entry_points(group=f"opentelemetry_{signal}_exporter", name=point):
+        entry_point = _PROTOCOLS[protocol]
+    for found in entry_points(group=f"opentelemetry_{signal}_exporter", name=entry_point):
         return found.load()()
     raise ImportError if name == "otlp" else ValueError(f"no exporter named {name!r} is installed")
 
@@ -67,10 +67,10 @@ def _exporter(signal: Signal, name: str) -> Any:
 def _resource() -> Resource:
     given = Resource.create()
     # Without an id of its own, one worker's counters would be taken for another's.
-    lacking = {"service.instance.id": given.attributes.get("service.instance.id") or str(uuid.uuid4())}
+    missing = {"service.instance.id": given.attributes.get("service.instance.id") or str(uuid.uuid4())}
     if str(given.attributes["service.name"]).startswith("unknown_service"):
-        lacking["service.name"] = "counterfoil"
-    return given.merge(Resource(lacking))
+        missing["service.name"] = "counterfoil"
+    return given.merge(Resource(missing))
 
 
 class _Bridge(logging.Handler):

@@ -1,4 +1,8 @@
-"""Test tools and plans with no server, under virtual time and scripted faults. See docs/testing.md."""
+"""Test tools and plans with no server, under virtual time and scripted faults. See docs/testing.md.
+
+Start at `_harness.py`. It runs the real engine on `_cluster.py`, which stands in for Temporal, and on the
+event loop of `_loop.py`. `crash/` is the other kind of test, with a real server and real kills.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -11,6 +11,7 @@ from counterfoil.model.errors import NotExecuted, Rejected
 from counterfoil.model.operation import Operation
 from counterfoil.testing._loop import VirtualLoop
 
+Proceed = Callable[[], Awaitable[Any]]
 Fault = Literal["lose_request", "lose_response", "land_late", "decline", "rate_limit", "lookup_down"]
 
 
@@ -29,8 +30,8 @@ class Script(Probe):
         self._loop = loop
         self._late: set[asyncio.Task[None]] = set()
 
-    async def around(self, call: Call, proceed: Callable[[], Awaitable[Any]]) -> Any:
-        rule, contract = self._draw(call), call.handler.contract
+    async def around(self, call: Call, proceed: Proceed) -> Any:
+        rule, contract = self._next_rule(call), call.handler.contract
         if rule is None:
             return await self._deliver(call, proceed)
         if rule.fault == "decline":
@@ -40,15 +41,15 @@ class Script(Probe):
         if rule.fault == "lookup_down":
             raise ConnectionError("the lookup is down by a scripted fault")
         if rule.fault == "lose_response":
-            await self._unheard(call, proceed, 0)
+            await self._deliver_unanswered(call, proceed, 0)
         elif rule.fault == "land_late":
             # Unless told otherwise, it stays within what the contract promises.
             after = contract.timeout + (contract.lag if contract.lag is not None else 2.0) / 2
             after = after if rule.seconds is None else rule.seconds
-            self._late.add(self._loop.create_task(self._unheard(call, proceed, after)))
+            self._late.add(self._loop.create_task(self._deliver_unanswered(call, proceed, after)))
         await asyncio.Event().wait()
 
-    def _draw(self, call: Call) -> Rule | None:
+    def _next_rule(self, call: Call) -> Rule | None:
         for rule in self.rules:
             hook = "lookup" if rule.fault == "lookup_down" else "send"
             if (rule.name, hook) == (call.handler.contract.name, call.hook) and rule.times != 0:
@@ -56,7 +57,7 @@ class Script(Probe):
                 return rule
         return None
 
-    async def _deliver(self, call: Call, proceed: Callable[[], Awaitable[Any]]) -> Any:
+    async def _deliver(self, call: Call, proceed: Proceed) -> Any:
         if call.hook == "send":
             self.delivered.append((call.handler.contract.name, call.op))
         self._loop.calls += 1
@@ -65,7 +66,7 @@ class Script(Probe):
         finally:
             self._loop.calls -= 1
 
-    async def _unheard(self, call: Call, proceed: Callable[[], Awaitable[Any]], after: float) -> None:
+    async def _deliver_unanswered(self, call: Call, proceed: Proceed, after: float) -> None:
         await asyncio.sleep(after)
         with suppress(Exception):
             await self._deliver(call, proceed)

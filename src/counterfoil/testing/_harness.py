@@ -24,7 +24,7 @@ from counterfoil.testing._loop import VirtualLoop, close
 T = TypeVar("T")
 
 LONGEST_WAIT = 7 * 86400.0
-_RESTING = ("open", "awaiting_approval", "needs_review")
+_WAITING = ("open", "awaiting_approval", "needs_review")
 
 
 class Harness:
@@ -94,7 +94,7 @@ class Harness:
 
     def close(self) -> None:
         if not self._loop.is_closed():
-            _apart(close, self._loop)
+            _outside_loop(close, self._loop)
             self._cluster.ledger.close()
 
     def _name(self, tool: str | Tool) -> str:
@@ -114,8 +114,8 @@ class Harness:
                     # Time passes only once everything that can run now has.
                     await asyncio.sleep(0.001)
                     run = cluster.running(workflow)
-                    word = run.driver.current if run else None
-                    if word is None or (word.get("status") in _RESTING and not word.get("actions")):
+                    current = run.driver.current if run else None
+                    if current is None or (current.get("status") in _WAITING and not current.get("actions")):
                         break
                     await cluster.moved.wait()
         return await tx._report()
@@ -132,8 +132,8 @@ class Harness:
             "Use harness.settle(intent), which stops at a gate or a case."
         )
 
-    async def _until_an_error(self, work: Coroutine[Any, Any, T]) -> T | None:
-        """The workflow would try again for as long as time is let pass."""
+    async def _stopping_at_error(self, work: Coroutine[Any, Any, T]) -> T | None:
+        """Stop at the engine's first error, which the workflow would otherwise retry for ever."""
         self._cluster.failed.clear()
         working, failed = asyncio.create_task(work), asyncio.create_task(self._cluster.failed.wait())
         await asyncio.wait([working, failed], return_when=asyncio.FIRST_COMPLETED)
@@ -155,7 +155,7 @@ class Harness:
         if self._loop.is_running():
             return asyncio.run_coroutine_threadsafe(work, self._loop).result()
         try:
-            return _apart(self._loop.run_until_complete, self._until_an_error(work))  # type: ignore[no-any-return]
+            return _outside_loop(self._loop.run_until_complete, self._stopping_at_error(work))  # type: ignore[no-any-return]
         finally:
             if self._cluster.errors:
                 first, self._cluster.errors = self._cluster.errors[0], []
@@ -169,7 +169,7 @@ def _current_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-def _apart(function: Any, argument: Any) -> Any:
+def _outside_loop(function: Any, argument: Any) -> Any:
     """A thread can run only one event loop, and an async test has one already."""
     if _current_loop() is None:
         return function(argument)

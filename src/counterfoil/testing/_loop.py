@@ -36,27 +36,27 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def _job_done(self, _: object) -> None:
         self._jobs -= 1
 
-    def _select(self, really: Callable[[float | None], list[Any]], timeout: float | None) -> list[Any]:
+    def _select(self, real_select: Callable[[float | None], list[Any]], timeout: float | None) -> list[Any]:
         # The loop has one socket of its own, by which other threads wake it.
         has_sockets = len(self._sockets.get_map()) > 1
         if timeout is None or self._jobs or (has_sockets and self.calls):
             began = super().time()
-            ready = really(timeout)
+            ready = real_select(timeout)
             self._now += min(super().time() - began, timeout or 0.0)
             return ready
-        ready = really(0) if has_sockets else []
+        ready = real_select(0) if has_sockets else []
         if not ready:
             self._now += timeout
         return ready
 
 
 class _Selector(selectors.DefaultSelector):
-    def __init__(self, instead: Callable[..., list[Any]]) -> None:
+    def __init__(self, select_with: Callable[..., list[Any]]) -> None:
         super().__init__()
-        self._instead = instead
+        self._select_with = select_with
 
     def select(self, timeout: float | None = None) -> list[Any]:
-        return self._instead(super().select, timeout)
+        return self._select_with(super().select, timeout)
 
 
 def close(loop: asyncio.AbstractEventLoop) -> None:

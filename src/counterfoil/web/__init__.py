@@ -1,4 +1,8 @@
-"""The service: a review page, an HTTP API, and a door for providers' webhooks."""
+"""The HTTP service: a review page, an API, and an endpoint for providers' webhooks. See docs/serve.md.
+
+Start at `_service.py`. `_app.py` joins the routes of `_api.py`, `_pages.py`, `_login.py` and `_webhooks.py`.
+`_auth.py` finds out who sent a request, and the route then calls the client under that name.
+"""
 
 from counterfoil._extras import extra
 
@@ -7,7 +11,7 @@ with extra("web"):
     import jinja2  # noqa: F401
     import uvicorn  # noqa: F401
 
-from counterfoil.web._people import Agent, Reviewer, SingleSignOn
+from counterfoil.web._callers import Agent, Reviewer, SingleSignOn
 from counterfoil.web._service import Service, Site
 from counterfoil.web._signatures import Webhook
 

@@ -1,4 +1,4 @@
-"""The HTTP API. No body names an agent or a person: the token does."""
+"""The HTTP API. The token says who is asking. No request body can."""
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
@@ -14,10 +14,10 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.plan import Plan
 from counterfoil.model.states import Status
 from counterfoil.web import _bodies
+from counterfoil.web._callers import Agent, Reviewer
 from counterfoil.web._context import context
-from counterfoil.web._people import Agent, Reviewer
 from counterfoil.web._problems import MEDIA_TYPE
-from counterfoil.web._reviewing import Desk
+from counterfoil.web._reviewing import ReviewerClient
 
 LONGEST_WAIT = 60
 
@@ -90,14 +90,14 @@ class Undo(Note):
     step: str | None = None
 
 
-class _Checked(Request):
+class _ReadRequest(Request):
     """A request whose body has been read already."""
 
-    given: bytes
+    raw: bytes
     value: Any
 
     async def body(self) -> bytes:
-        return self.given
+        return self.raw
 
     async def json(self) -> Any:
         return self.value
@@ -110,16 +110,16 @@ class _Route(APIRoute):
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            request.state.caller = context(request).doorkeeper.bearer(request)
-            checked = _Checked(request.scope, request.receive)
-            checked.given = await _bodies.read(request)
-            if checked.given:
+            request.state.caller = context(request).auth.bearer(request)
+            read = _ReadRequest(request.scope, request.receive)
+            read.raw = await _bodies.read(request)
+            if read.raw:
                 if not request.headers.get("content-type", "").lower().startswith("application/json"):
                     raise Refused(
                         "not_json", "The body isn't marked as JSON.", "Send it as application/json."
                     )
-                checked.value = _bodies.parsed(checked.given)
-            return await handle(checked)
+                read.value = _bodies.parsed(read.raw)
+            return await handle(read)
 
         return guarded
 
@@ -130,14 +130,14 @@ async def _agent(request: Request) -> Client:
     return context(request).client.acting_as(caller.name, caller.tenant)
 
 
-async def _reviewer(request: Request) -> Desk:
+async def _reviewer(request: Request) -> ReviewerClient:
     if not isinstance(caller := request.state.caller, Reviewer):
         raise Refused("not_allowed", "An agent's token can't review or decide.", "Leave this to a person.")
-    return Desk(context(request).client, caller)
+    return ReviewerClient(context(request).client, caller)
 
 
 AsAgent = Annotated[Client, Depends(_agent)]
-AsReviewer = Annotated[Desk, Depends(_reviewer)]
+AsReviewer = Annotated[ReviewerClient, Depends(_reviewer)]
 
 _PROBLEM = {"content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}}
 router = APIRouter(
@@ -219,56 +219,56 @@ async def report(
 
 
 @router.get("/inbox", tags=["reviewers"])
-async def inbox(desk: AsReviewer, limit: Rows = 100, after: After = None) -> reports.Inbox:
+async def inbox(reviewer: AsReviewer, limit: Rows = 100, after: After = None) -> reports.Inbox:
     """Open gates and cases, the earliest deadline first."""
-    return await desk.client.inbox(limit=limit, after=after)
+    return await reviewer.client.inbox(limit=limit, after=after)
 
 
 @router.get("/transactions", tags=["reviewers"])
 async def transactions(
-    desk: AsReviewer,
+    reviewer: AsReviewer,
     status: Status | None = None,
     agent: str | None = None,
     limit: Rows = 100,
     after: After = None,
 ) -> reports.TransactionPage:
     """Transactions, the newest first."""
-    return await desk.client.list(status=status, agent=agent, limit=limit, after=after)
+    return await reviewer.client.list(status=status, agent=agent, limit=limit, after=after)
 
 
 @router.get("/unmatched", tags=["reviewers"])
-async def unmatched(desk: AsReviewer, limit: Rows = 100, after: After = None) -> reports.Unmatched:
+async def unmatched(reviewer: AsReviewer, limit: Rows = 100, after: After = None) -> reports.Unmatched:
     """Evidence that matches no operation yet, the oldest first."""
-    return await desk.client.unmatched(limit=limit, after=after)
+    return await reviewer.client.unmatched(limit=limit, after=after)
 
 
 @router.post("/gates/{gate}/approve", tags=["reviewers"])
-async def approve(desk: AsReviewer, gate: str, body: Note | None = None) -> reports.Decided:
+async def approve(reviewer: AsReviewer, gate: str, body: Note | None = None) -> reports.Decided:
     """Let exactly what the gate shows be sent."""
-    return await desk.decide(gate, "approve", body.note if body else "")
+    return await reviewer.decide(gate, "approve", body.note if body else "")
 
 
 @router.post("/gates/{gate}/deny", tags=["reviewers"])
-async def deny(desk: AsReviewer, gate: str, body: Note | None = None) -> reports.Decided:
+async def deny(reviewer: AsReviewer, gate: str, body: Note | None = None) -> reports.Decided:
     """Refuse what the gate shows."""
-    return await desk.decide(gate, "deny", body.note if body else "")
+    return await reviewer.decide(gate, "deny", body.note if body else "")
 
 
 @router.post("/cases/{case}/resolve", tags=["reviewers"])
-async def resolve(desk: AsReviewer, case: str, body: Resolve) -> reports.Decided:
+async def resolve(reviewer: AsReviewer, case: str, body: Resolve) -> reports.Decided:
     """Settle a case, with one of its `choices`."""
-    return await desk.resolve(case, body.choice, body.note, body.result)
+    return await reviewer.resolve(case, body.choice, body.note, body.result)
 
 
 @router.get("/undo", tags=["reviewers"])
 async def preview_undo(
-    desk: AsReviewer, intent: str, tenant: str | None = None, step: str | None = None
+    reviewer: AsReviewer, intent: str, tenant: str | None = None, step: str | None = None
 ) -> reports.UndoPreview:
     """What undoing a finished transaction would do, and what it would leave."""
-    return await desk.within(tenant).preview_undo(intent, step=step)
+    return await reviewer.within(tenant).preview_undo(intent, step=step)
 
 
 @router.post("/undo", tags=["reviewers"])
-async def undo(desk: AsReviewer, body: Undo) -> reports.Report:
+async def undo(reviewer: AsReviewer, body: Undo) -> reports.Report:
     """Compensate a finished transaction, or one step and those after it."""
-    return await desk.undo(body.intent, body.tenant, body.step, body.note, body.transaction, body.preview)
+    return await reviewer.undo(body.intent, body.tenant, body.step, body.note, body.transaction, body.preview)

@@ -1,4 +1,4 @@
-"""The parts, put together."""
+"""The ASGI app: its routes, error handlers and security headers."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +12,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from counterfoil.model.errors import Refused, Unavailable
-from counterfoil.web import _api, _pages, _signing_in, _webhooks
+from counterfoil.web import _api, _login, _pages, _webhooks
 from counterfoil.web._context import Context
 from counterfoil.web._problems import Problem, problem_of
 from counterfoil.web._visit import error_page
@@ -26,7 +26,7 @@ HEADERS = {
     "referrer-policy": "same-origin",
     "cross-origin-opener-policy": "same-origin",
 }
-_FOR_PROGRAMS = ("/v1/", "/webhooks/", "/openapi.json")
+_API_PATHS = ("/v1/", "/webhooks/", "/openapi.json")
 
 
 def build(context: Context) -> ASGIApp:
@@ -34,16 +34,16 @@ def build(context: Context) -> ASGIApp:
         title="Counterfoil", version=version("counterfoil"), openapi_url=None, redirect_slashes=False
     )
     app.state.context = context
-    for module in (_api, _webhooks, _signing_in, _pages):
+    for module in (_api, _webhooks, _login, _pages):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (Refused, Unavailable, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _error_response)
 
     @app.get("/openapi.json", include_in_schema=False)
     async def description(request: Request) -> Response:
-        if context.doorkeeper.session(request) is None:
-            context.doorkeeper.bearer(request)
+        if context.auth.session(request) is None:
+            context.auth.bearer(request)
         described = app.openapi()
         described["components"]["schemas"]["Problem"] = Problem.model_json_schema()
         return JSONResponse(described)
@@ -55,13 +55,10 @@ def build(context: Context) -> ASGIApp:
     return _with_headers(app)
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     problem = problem_of(error)
-    response = (
-        problem.response()
-        if request.scope["path"].startswith(_FOR_PROGRAMS)
-        else error_page(request, problem)
-    )
+    is_api = request.scope["path"].startswith(_API_PATHS)
+    response = problem.response() if is_api else error_page(request, problem)
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from starlette.requests import Request
 
 from counterfoil.model.errors import Refused, SetupError
-from counterfoil.model.identifiers import same_name
-from counterfoil.web._people import Agent, Reviewer, SingleSignOn
+from counterfoil.web._callers import Agent, Reviewer, SingleSignOn
 
 COOKIE = "counterfoil_session"
 PROXY_SECRET = "x-counterfoil-proxy-secret"
@@ -24,7 +23,7 @@ class Session(NamedTuple):
     by_proxy: bool = False
 
 
-class Doorkeeper:
+class Authenticator:
     def __init__(
         self, agents: Sequence[Agent], reviewers: Sequence[Reviewer], proxy: SingleSignOn | None
     ) -> None:
@@ -36,13 +35,13 @@ class Doorkeeper:
         self._links: dict[str, tuple[Reviewer, float]] = {}
         self._own_key = secrets.token_hex(32)
 
-    def holder(self, token: str) -> Agent | Reviewer | None:
+    def token_owner(self, token: str) -> Agent | Reviewer | None:
         return self._by_token.get(_hash(token.strip()))
 
     def bearer(self, request: Request) -> Agent | Reviewer:
-        """The API takes neither cookies nor the proxy's word: a browser sends those unasked."""
+        """The API takes neither cookies nor the proxy's headers, which a browser's request gets by itself."""
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or (found := self.holder(token)) is None:
+        if scheme.lower() != "bearer" or (found := self.token_owner(token)) is None:
             remedy = "Send the header 'Authorization: Bearer TOKEN'."
             raise Refused("unauthenticated", "The token is missing or unknown.", remedy)
         return found
@@ -60,19 +59,19 @@ class Doorkeeper:
 
     def cookie(self, reviewer: Reviewer) -> str:
         claim = f"{_hash(reviewer.name)[:16]}.{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(8)}"
-        return f"{claim}.{self._seal(reviewer, 'session', claim)}"
+        return f"{claim}.{self._sign(reviewer, 'session', claim)}"
 
     def session(self, request: Request) -> Session | None:
-        if self._proxy and same(request.headers.get(PROXY_SECRET, ""), self._proxy.secret):
-            return self._vouched_for(request, self._proxy)
-        claim, _, seal = request.cookies.get(COOKIE, "").rpartition(".")
+        if self._proxy and constant_time_equal(request.headers.get(PROXY_SECRET, ""), self._proxy.secret):
+            return self._proxy_session(request, self._proxy)
+        claim, _, signature = request.cookies.get(COOKIE, "").rpartition(".")
         reviewer = self._reviewers.get(claim.partition(".")[0])
-        if reviewer is None or not same(seal, self._seal(reviewer, "session", claim)):
+        if reviewer is None or not constant_time_equal(signature, self._sign(reviewer, "session", claim)):
             return None
         is_live = time.time() < int(claim.split(".")[1])
-        return Session(reviewer, self._seal(reviewer, "csrf", claim)) if is_live else None
+        return Session(reviewer, self._sign(reviewer, "csrf", claim)) if is_live else None
 
-    def _vouched_for(self, request: Request, proxy: SingleSignOn) -> Session:
+    def _proxy_session(self, request: Request, proxy: SingleSignOn) -> Session:
         # Two of them mean that the proxy added its header to one that the browser sent.
         names = request.headers.getlist(proxy.header)
         if len(names) != 1:
@@ -86,12 +85,12 @@ class Doorkeeper:
     def _named(self, name: str) -> Reviewer | None:
         return next((each for each in self._reviewers.values() if same_name(each.name, name)), None)
 
-    def _seal(self, reviewer: Reviewer, purpose: str, claim: str) -> str:
+    def _sign(self, reviewer: Reviewer, purpose: str, claim: str) -> str:
         # Keyed by the token: a session holds on every replica, and ends when the token is replaced.
         return _mac(reviewer.token or self._own_key, f"{purpose}.{claim}")
 
 
-def same(one: str, other: str) -> bool:
+def constant_time_equal(one: str, other: str) -> bool:
     return hmac.compare_digest(_hash(one), _hash(other))
 
 

@@ -39,7 +39,7 @@ async def read(request: Request) -> bytes:
 
 def parsed(text: bytes | str, what: str = "body") -> Any:
     try:
-        value = json.loads(text, object_pairs_hook=without_repeats, parse_int=_whole, parse_float=_fraction)
+        value = json.loads(text, object_pairs_hook=without_repeats, parse_int=_integer, parse_float=_fraction)
     except RecursionError:
         message = f"The {what} is nested more than {limits.NESTING} deep."
         raise Refused("limit", message, "Pass large data by reference.") from None
@@ -56,7 +56,7 @@ async def form(request: Request) -> dict[str, str]:
     return {name: value.replace("\r\n", "\n") for name, value in fields}
 
 
-def _whole(text: str) -> int:
+def _integer(text: str) -> int:
     if len(text) > MOST_DIGITS:
         # Python's own error advises changing a setting of the interpreter.
         raise ValueError(f"a number has more than {MOST_DIGITS:,} digits")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from starlette.requests import Request
 
 from counterfoil.client.client import Client
-from counterfoil.web._auth import Doorkeeper
+from counterfoil.web._auth import Authenticator
 from counterfoil.web._polling import SharedReads
 from counterfoil.web._signatures import Webhook
 
@@ -14,7 +14,7 @@ from counterfoil.web._signatures import Webhook
 @dataclass(frozen=True)
 class Context:
     client: Client
-    doorkeeper: Doorkeeper
+    auth: Authenticator
     webhooks: Mapping[str, Webhook]
     https: bool
     workflows_url: str | None

@@ -13,8 +13,8 @@ from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.reports import Report
 from counterfoil.web import _bodies
 from counterfoil.web._problems import Problem, problem_of
+from counterfoil.web._rendering import link
 from counterfoil.web._reviewing import Kind
-from counterfoil.web._templates import link
 from counterfoil.web._visit import Visit, visit
 
 router = APIRouter(include_in_schema=False)
@@ -41,7 +41,7 @@ async def inbox(here: Here, after: str | None = None) -> Response:
 @router.get("/transactions")
 async def transactions(here: Here, status: str | None = None, after: str | None = None) -> Response:
     read = partial(here.desk.client.list, status=status, limit=LIST_ROWS, after=after)
-    return here.page("transactions", listing=await here.read(("list", status, after), read), status=status)
+    return here.page("listing", listing=await here.read(("list", status, after), read), status=status)
 
 
 @router.get("/evidence")
@@ -61,7 +61,7 @@ async def transaction(here: Here, intent: str, tenant: str | None = None) -> Res
 
 @router.get("/gates/{name}")
 async def gate(here: Here, name: str) -> Response:
-    return await _awaited(here, "gate", name, None, {})
+    return await _decision_page(here, "gate", name, None, {})
 
 
 @router.post("/gates/{name}")
@@ -71,12 +71,12 @@ async def decide(here: Here, name: str) -> Response:
             raise Refused("invalid_args", "Nothing was chosen.", "Approve or deny.")
         await here.desk.decide(name, "approve" if form["verb"] == "approve" else "deny", form.get("note", ""))
 
-    return await _post(here, act, link("gates", name), partial(_awaited, here, "gate", name))
+    return await _post(here, act, link("gates", name), partial(_decision_page, here, "gate", name))
 
 
 @router.get("/cases/{name}")
 async def case(here: Here, name: str) -> Response:
-    return await _awaited(here, "case", name, None, {})
+    return await _decision_page(here, "case", name, None, {})
 
 
 @router.post("/cases/{name}")
@@ -85,7 +85,7 @@ async def resolve(here: Here, name: str) -> Response:
         result = _bodies.parsed(form["result"], "result") if form.get("result", "").strip() else None
         await here.desk.resolve(name, form.get("choice", ""), form.get("note", ""), result)
 
-    return await _post(here, act, link("cases", name), partial(_awaited, here, "case", name))
+    return await _post(here, act, link("cases", name), partial(_decision_page, here, "case", name))
 
 
 @router.get("/undo")
@@ -99,14 +99,14 @@ async def undo(here: Here, intent: str, tenant: str | None = None, step: str | N
         shown = form.get("transaction", ""), form.get("preview")
         await here.desk.undo(intent, tenant, step or None, form.get("note", ""), *shown)
 
-    onward = link("transaction", intent=intent, tenant=tenant)
-    return await _post(here, act, onward, partial(_preview, here, intent, tenant, step))
+    target = link("transaction", intent=intent, tenant=tenant)
+    return await _post(here, act, target, partial(_preview, here, intent, tenant, step))
 
 
 async def _post(
     here: Visit,
     act: Callable[[Form], Awaitable[None]],
-    onward: str,
+    target: str,
     show: Callable[[Problem, Form], Awaitable[Response]],
 ) -> Response:
     """A refusal comes back on the same page, with what the reviewer had typed."""
@@ -117,12 +117,11 @@ async def _post(
         return await show(problem_of(refused), form)
     except Unavailable as error:
         return here.page("error", problem_of(error), decided=True, form=form)
-    return RedirectResponse(onward, 303)
+    return RedirectResponse(target, 303)
 
 
-async def _awaited(here: Visit, kind: Kind, name: str, problem: Problem | None, form: Form) -> Response:
-    found = await here.read((kind, name), partial(here.desk.awaited, kind, name))
-    item, decision = found.item, found.decision
+async def _decision_page(here: Visit, kind: Kind, name: str, problem: Problem | None, form: Form) -> Response:
+    item, decision = await here.read((kind, name), partial(here.desk.gate_or_case, kind, name))
     report = await _report(here, item.intent, item.tenant)
     return here.page(kind, problem, item=item, decision=decision, report=report, form=form)
 

@@ -7,14 +7,14 @@ from counterfoil.model.reports import Receipt, Report
 
 WIDTH, NARROW, HEIGHT, GAP = 300, 168, 56, 24
 # Past these, the boxes would be too small or too many to read, and the page shows a square for each step.
-MOST_STEPS, MOST_ABREAST = 30, 4
+MOST_STEPS, MOST_PER_ROW = 30, 4
 
 
 class Box(NamedTuple):
     x: float
     y: int
     receipt: Receipt
-    sequel: Receipt | None
+    follow_up: Receipt | None
     """Its latest compensation or confirm."""
 
 
@@ -31,7 +31,7 @@ class Picture(NamedTuple):
 
 
 def steps_of(report: Report) -> list[Receipt]:
-    """For each step, the way that was tried last."""
+    """For each step, the receipt of its last alternate that was tried, or else its own."""
     return list({each.step: each for each in report.receipts if not (each.undoes or each.confirms)}.values())
 
 
@@ -40,31 +40,32 @@ def picture(report: Report) -> Picture | None:
     if not 0 < len(steps) <= MOST_STEPS:
         return None
     rows: dict[str, int] = {}
-    above: dict[str, set[str]] = {}
+    ancestors: dict[str, set[str]] = {}
     # Receipts come in an order in which each step follows those that it needs.
     for name, step in steps.items():
         before = [each for each in step.after if each in rows]
         rows[name] = 1 + max((rows[each] for each in before), default=-1)
-        above[name] = set(before).union(*(above[each] for each in before))
-    abreast = Counter(rows.values())
-    if (widest := max(abreast.values())) > MOST_ABREAST:
+        ancestors[name] = set(before).union(*(ancestors[each] for each in before))
+    per_row = Counter(rows.values())
+    if (widest := max(per_row.values())) > MOST_PER_ROW:
         return None
 
     width = WIDTH if widest == 1 else NARROW
-    sequels = {each.undoes or each.confirms: each for each in report.receipts}
+    follow_ups = {each.undoes or each.confirms: each for each in report.receipts}
     placed: Counter[int] = Counter()
     boxes = {}
     for name, step in steps.items():
         row = rows[name]
-        column = placed[row] + (widest - abreast[row]) / 2
+        column = placed[row] + (widest - per_row[row]) / 2
         placed[row] += 1
-        boxes[name] = Box(column * (width + GAP), row * (HEIGHT + GAP), step, sequels.get(step.operation_id))
+        follow_up = follow_ups.get(step.operation_id)
+        boxes[name] = Box(column * (width + GAP), row * (HEIGHT + GAP), step, follow_up)
     arrows = [
         _arrow(boxes[before], boxes[name], width)
         for name in steps
-        for before in sorted(above[name].difference(*(above[each] for each in above[name])))
+        for before in sorted(ancestors[name].difference(*(ancestors[each] for each in ancestors[name])))
     ]
-    height = len(abreast) * (HEIGHT + GAP) - GAP
+    height = len(per_row) * (HEIGHT + GAP) - GAP
     return Picture(widest * (width + GAP) - GAP, height, width, [*boxes.values()], arrows)
 
 

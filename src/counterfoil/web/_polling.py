@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-LEAST_SECONDS = 2.0
-MOST_SECONDS = 20.0
-# A read rests this many times as long as it took, so polling eases off when the workers are busy.
-REST = 4
+MIN_SECONDS = 2.0
+MAX_SECONDS = 20.0
+# An answer is kept this many times as long as its read took, so polling eases off when workers are busy.
+CACHE_FACTOR = 4
 
 
 @dataclass
@@ -26,7 +26,7 @@ class SharedReads:
         self._reads: dict[Hashable, _Read] = {}
 
     async def get(
-        self, key: Hashable, read: Callable[[], Awaitable[T]], *, fresh: bool, least: float = LEAST_SECONDS
+        self, key: Hashable, read: Callable[[], Awaitable[T]], *, fresh: bool, at_least: float = MIN_SECONDS
     ) -> T:
         """`key` must hold everything that the answer depends on, the tenant above all."""
         began = time.monotonic()
@@ -34,11 +34,12 @@ class SharedReads:
         if fresh or key not in self._reads:
             new = self._reads[key] = _Read(asyncio.ensure_future(read()))
 
-            def rest(task: asyncio.Future[Any]) -> None:
+            def set_expiry(task: asyncio.Future[Any]) -> None:
                 now, failed = time.monotonic(), task.cancelled() or task.exception()
-                new.good_until = now if failed else now + min(max(least, REST * (now - began)), MOST_SECONDS)
+                kept = min(max(at_least, CACHE_FACTOR * (now - began)), MAX_SECONDS)
+                new.good_until = now if failed else now + kept
 
-            new.task.add_done_callback(rest)
+            new.task.add_done_callback(set_expiry)
         # One reader's leaving must not cancel it for the others.
         answer: T = await asyncio.shield(self._reads[key].task)
         return answer

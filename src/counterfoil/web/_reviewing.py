@@ -1,52 +1,52 @@
 """What one reviewer may see and decide. The page and the API both go through here."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from counterfoil.client.client import Client
 from counterfoil.model.errors import Refused
-from counterfoil.model.protocol.answers import GateOrCase
-from counterfoil.model.protocol.verbs import GetAwaited
-from counterfoil.model.reports import Decided, Report
-from counterfoil.web._people import Reviewer
+from counterfoil.model.reports import Case, Decided, Gate, Report
+from counterfoil.model.values import Frozen
+from counterfoil.web._callers import Reviewer
 
 Kind = Literal["gate", "case"]
 
 
-class Desk:
+class Decision(Frozen):
+    choice: str
+    by: str | None
+    note: str
+    at: datetime
+
+
+class ReviewerClient:
     def __init__(self, client: Client, reviewer: Reviewer) -> None:
-        self.reviewer = reviewer
-        self.client = client.acting_as(reviewer.name, reviewer.tenant)._for_person(reviewer.roles)
+        self._service, self._reviewer = client, reviewer
+        self.client = self.within(None)
 
     def within(self, tenant: str | None) -> Client:
         """A client for one tenant's transactions."""
-        own = self.reviewer.tenant
+        name, own = self._reviewer.name, self._reviewer.tenant
         if own is not None and tenant and tenant != own:
-            raise Refused(
-                "not_allowed", f"You review only for {own!r}.", "Ask one of that tenant's reviewers."
-            )
-        return self.client.acting_as(self.reviewer.name, own or tenant or None)._for_person(
-            self.reviewer.roles
-        )
+            remedy = "Ask one of that tenant's reviewers."
+            raise Refused("not_allowed", f"You review only for {own!r}.", remedy)
+        return self._service.acting_as(name, own or tenant or None)._for_person(self._reviewer.roles)
 
-    async def awaited(self, kind: Kind, name: str) -> GateOrCase:
-        return await self.client._sender.ask(GetAwaited(kind=kind, name=name))
+    async def gate_or_case(self, kind: Kind, name: str) -> tuple[Gate | Case, Decision | None]:
+        found = await self.client._line.ask("awaited", kind=kind, name=name)
+        item = Gate.model_validate(found["item"]) if kind == "gate" else Case.model_validate(found["item"])
+        return item, found["decision"] and Decision.model_validate(found["decision"])
 
     async def decide(self, gate: str, verb: Literal["approve", "deny"], note: str) -> Decided:
         decide = self.client.approve if verb == "approve" else self.client.deny
-        return await decide(gate, by=self.reviewer.name, note=note, signing_key=self.reviewer.signing_key)
+        return await decide(gate, by=self._reviewer.name, note=note, signing_key=self._reviewer.signing_key)
 
     async def resolve(self, case: str, choice: str, note: str, result: Any) -> Decided:
-        return await self.client.resolve(
-            case,
-            choice,
-            by=self.reviewer.name,
-            note=note,
-            result=result,
-            signing_key=self.reviewer.signing_key,
-        )
+        name, key = self._reviewer.name, self._reviewer.signing_key
+        return await self.client.resolve(case, choice, by=name, note=note, result=result, signing_key=key)
 
     async def undo(
         self, intent: str, tenant: str | None, step: str | None, note: str, run: str, preview: str | None
     ) -> Report:
-        name, key = self.reviewer.name, self.reviewer.signing_key
+        name, key = self._reviewer.name, self._reviewer.signing_key
         return await (await self.within(tenant)._undo(intent, run, step, preview, name, note, key)).report()

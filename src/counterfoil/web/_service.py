@@ -1,4 +1,4 @@
-"""`Service`: who may come in, and a server to let them."""
+"""`Service`: who may use it, and the server that runs it."""
 
 import asyncio
 import re
@@ -15,9 +15,9 @@ from counterfoil.client.client import Client
 from counterfoil.client.transport import TemporalTransport
 from counterfoil.model.errors import SetupError
 from counterfoil.web._app import build
-from counterfoil.web._auth import Doorkeeper
+from counterfoil.web._auth import Authenticator
+from counterfoil.web._callers import Agent, Reviewer, SingleSignOn
 from counterfoil.web._context import Context
-from counterfoil.web._people import Agent, Reviewer, SingleSignOn
 from counterfoil.web._signatures import Webhook
 
 DRAIN_SECONDS = 5
@@ -28,11 +28,11 @@ class Site:
     """A service that is running."""
 
     url: str
-    _doorkeeper: Doorkeeper = field(repr=False)
+    _auth: Authenticator = field(repr=False)
 
     def login_link(self, reviewer: str) -> str:
         """A link that signs this reviewer in, once."""
-        return f"{self.url}/login?code={self._doorkeeper.new_code(reviewer)}"
+        return f"{self.url}/login?code={self._auth.new_code(reviewer)}"
 
 
 @dataclass(kw_only=True)
@@ -54,8 +54,8 @@ class Service:
         names = Counter(each.name.casefold() for each in self.reviewers)
         if twice := [name for name, count in names.items() if count > 1]:
             raise SetupError(f"The reviewer {twice[0]!r} is listed twice. List each once.")
-        if odd := [name for name in self.webhooks if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)]:
-            raise SetupError(f"The webhook {odd[0]!r} needs a name of letters, digits, '-' and '_'.")
+        if invalid := [name for name in self.webhooks if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)]:
+            raise SetupError(f"The webhook {invalid[0]!r} needs a name of letters, digits, '-' and '_'.")
         if self.url is not None and not re.fullmatch(r"https?://[^/\s?#]+/?", self.url):
             raise SetupError("The service's url must be like https://review.example.com, with no path.")
         if self.temporal_ui is not None and not re.fullmatch(r"https?://\S+", self.temporal_ui):
@@ -64,9 +64,9 @@ class Service:
     @asynccontextmanager
     async def running(self, client: Client, *, host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[Site]:
         """Serve on this event loop until the block ends. Port 0 takes any that is free."""
-        doorkeeper = Doorkeeper(self.agents, self.reviewers, self.single_sign_on)
+        auth = Authenticator(self.agents, self.reviewers, self.single_sign_on)
         https = (self.url or "").startswith("https:")
-        app = build(Context(client, doorkeeper, self.webhooks, https, self._workflows_url(client)))
+        app = build(Context(client, auth, self.webhooks, https, self._workflows_url(client)))
         # No access log: a login link's code is in its address.
         config = uvicorn.Config(
             app,
@@ -82,7 +82,7 @@ class Service:
             server = _Server(config)
             serving = asyncio.create_task(server.serve([listener]))
             try:
-                yield Site(url.rstrip("/"), doorkeeper)
+                yield Site(url.rstrip("/"), auth)
             finally:
                 server.should_exit = True
                 await serving

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from counterfoil.model.errors import Refused, SetupError
-from counterfoil.notify._standard import key_of, signature
+from counterfoil.notify._signature import key_of, signature
 
 TOLERANCE_SECONDS = 300
 
@@ -39,15 +39,16 @@ class Webhook:
     def _verify(self, headers: Mapping[str, str], body: bytes) -> None:
         if self.scheme == "stripe":
             parts = [each.strip().partition("=") for each in headers.get("stripe-signature", "").split(",")]
-            sent = next((value for name, _, value in parts if name == "t"), "")
+            sent_at = next((value for name, _, value in parts if name == "t"), "")
             given = [value for name, _, value in parts if name == "v1"]
-            fitting = [hmac.digest(key, f"{sent}.".encode() + body, "sha256").hex() for key in self._keys]
+            expected = [hmac.digest(key, f"{sent_at}.".encode() + body, "sha256").hex() for key in self._keys]
         else:
-            sent, given = headers.get("webhook-timestamp", ""), headers.get("webhook-signature", "").split()
-            fitting = [signature(key, headers.get("webhook-id", ""), sent, body) for key in self._keys]
-        if not any(hmac.compare_digest(one.encode(), other.encode()) for one in given for other in fitting):
+            sent_at = headers.get("webhook-timestamp", "")
+            given = headers.get("webhook-signature", "").split()
+            expected = [signature(key, headers.get("webhook-id", ""), sent_at, body) for key in self._keys]
+        if not any(hmac.compare_digest(one.encode(), other.encode()) for one in given for other in expected):
             remedy = f"Check the secret, and that the provider signs by the scheme {self.scheme!r}."
             raise Refused("bad_signature", "The signature is missing or doesn't fit the body.", remedy)
-        if not re.fullmatch("[0-9]{1,12}", sent) or abs(time.time() - int(sent)) > TOLERANCE_SECONDS:
+        if not re.fullmatch("[0-9]{1,12}", sent_at) or abs(time.time() - int(sent_at)) > TOLERANCE_SECONDS:
             message = f"The timestamp is more than {TOLERANCE_SECONDS} seconds from this server's clock."
             raise Refused("bad_signature", message, "Check both clocks, and send it again.")

@@ -9,12 +9,12 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.web import _bodies
-from counterfoil.web._auth import Session, same
+from counterfoil.web._auth import Session, constant_time_equal
 from counterfoil.web._context import context
-from counterfoil.web._polling import LEAST_SECONDS
+from counterfoil.web._polling import MIN_SECONDS
 from counterfoil.web._problems import Problem
-from counterfoil.web._reviewing import Desk
-from counterfoil.web._templates import templates
+from counterfoil.web._rendering import templates
+from counterfoil.web._reviewing import ReviewerClient
 
 T = TypeVar("T")
 
@@ -26,19 +26,19 @@ class Visit:
         self.request = request
         self.context = context(request)
         self.session = session
-        self.desk = Desk(self.context.client, session.reviewer)
+        self.desk = ReviewerClient(self.context.client, session.reviewer)
 
     async def read(self, key: Hashable, read: Callable[[], Awaitable[T]], *, every: float | None = None) -> T:
-        """A poll may be given a recent answer. So may any request, for what is read only `every` so often."""
+        """A poll may get a cached answer. With `every`, any request may get one of about that age."""
         reads, fresh = self.context.reads, POLL not in self.request.headers
         if not await reads.get("worker", self.context.client._sender.transport.has_worker, fresh=fresh):
             raise Unavailable("No worker is running. Start one with `counterfoil worker`.")
         key = (self.session.reviewer.tenant, key)
-        return await reads.get(key, read, fresh=fresh and every is None, least=every or LEAST_SECONDS)
+        return await reads.get(key, read, fresh=fresh and every is None, at_least=every or MIN_SECONDS)
 
     async def form(self) -> dict[str, str]:
-        fields = await own_form(self.request)
-        if not same(fields.get("csrf", ""), self.session.csrf):
+        fields = await same_origin_form(self.request)
+        if not constant_time_equal(fields.get("csrf", ""), self.session.csrf):
             raise Refused("not_allowed", "That form is not from this session.", "Load the page again.")
         return fields
 
@@ -47,13 +47,13 @@ class Visit:
 
 
 async def visit(request: Request) -> Visit:
-    if (session := context(request).doorkeeper.session(request)) is None:
+    if (session := context(request).auth.session(request)) is None:
         raise Refused("unauthenticated", "You are not signed in.", "Sign in, and try again.")
     request.state.session = session
     return Visit(request, session)
 
 
-async def own_form(request: Request) -> dict[str, str]:
+async def same_origin_form(request: Request) -> dict[str, str]:
     if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
         raise Refused("not_allowed", "That form was sent from another site.", "Use this site's own page.")
     return await _bodies.form(request)

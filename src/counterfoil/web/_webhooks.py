@@ -25,7 +25,7 @@ _Name = Annotated[str, Field(min_length=1, max_length=limits.REFERENCE_CHARS, pa
 
 
 class _Evidence(BaseModel):
-    """Checked here, since nobody would be left to hear the worker's refusal."""
+    """Checked here, since the provider has had its answer by the time that a worker could refuse it."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
 
@@ -68,7 +68,7 @@ async def _evidence(name: str, webhook: Webhook, event: Any) -> list[Message]:
         pieces = [_Evidence.model_validate(each).model_dump(exclude_none=True) for each in listed]
         return [plain(each, "evidence", limits.RESULT_BYTES) for each in pieces]
     except Exception as error:
-        # Not a 2xx, so the provider sends it again, by when the function may have been mended.
+        # Not a 2xx, so the provider sends it again, by when the function may have been fixed.
         logger.exception("The webhook %r couldn't turn a signed event into evidence", name)
         message = f"The event couldn't be turned into evidence ({type(error).__name__})."
         raise Refused("unreadable", message, "See the service's log, and send it again.") from None

@@ -39,7 +39,7 @@ STATUSES = {
     "closed": Label("Closed", "back"),
 }
 
-# The tone also says which queue a case is in: "doubt" for its outcome, "bad" for its undoing.
+# The tone also says which queue a case is in: "doubt" for unknown outcomes, "bad" for failed undos.
 CASES = {
     "unknown": Label("Outcome unknown", "doubt"),
     "unverified": Label("Couldn't be checked", "doubt"),

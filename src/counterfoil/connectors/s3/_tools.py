@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 import counterfoil as cf
 from counterfoil.connectors._shared import quoted
@@ -13,7 +13,7 @@ from counterfoil.connectors.s3._api import MAX_VERSIONS, Api, reading
 from counterfoil.model.values import Duration, seconds
 
 # AWS refuses a request this long after it was signed.
-SIGNATURES_LAST = timedelta(minutes=15)
+SIGNATURE_LIFETIME = timedelta(minutes=15)
 
 _KEY, _REPLACES = "counterfoil-key", "counterfoil-replaces"
 
@@ -29,20 +29,16 @@ Version = Annotated[str, Field(pattern=r"^[!-~]{1,1024}$", description="The obje
 ContentType = Annotated[str, Field(pattern=r"^[!-~][ -~]{0,254}$")]
 
 
-class Stat(BaseModel):
+class Stat(BaseModel, frozen=True):
     """`version` is the version id, or on an unversioned bucket the ETag."""
-
-    model_config = ConfigDict(frozen=True)
 
     path: str
     version: str
     size: int
 
 
-class Change(BaseModel):
+class Change(BaseModel, frozen=True):
     """`id` is the version or delete marker that was added, and `replaces` the version that it hides."""
-
-    model_config = ConfigDict(frozen=True)
 
     id: str
     path: str
@@ -62,7 +58,7 @@ class Bucket:
         prefix: str = "",
         versioned: bool = True,
         timeout: Duration = 30,
-        visible_within: Duration = SIGNATURES_LAST,
+        visible_within: Duration = SIGNATURE_LIFETIME,
         session: Any = None,
         **client: Any,
     ) -> None:
@@ -70,7 +66,7 @@ class Bucket:
         self._name, self._versioned = name, versioned
         self._timeout, self._visible_within = timeout, visible_within
         # Long enough for an empty lookup to count, before a person is asked.
-        self._sending: dict[str, Any] = {"timeout": timeout, "resolve_within": 2 * SIGNATURES_LAST}
+        self._sending: dict[str, Any] = {"timeout": timeout, "resolve_within": 2 * SIGNATURE_LIFETIME}
 
     def stat(self, name: str = "stat_object", **contract: Any) -> cf.Tool:
         """A read-only tool that gives the version which a delete must name."""
@@ -168,10 +164,8 @@ class Bucket:
                         f"The earlier version of {change.path} is gone, so it can't come back. "
                         "Restore it from a backup, and check the bucket's lifecycle rules."
                     )
-                history = {
-                    entry["VersionId"]
-                    for entry in self._api.history(change.path, "Versions", "DeleteMarkers")
-                }
+                entries = self._api.history(change.path, "Versions", "DeleteMarkers")
+                history = {entry["VersionId"] for entry in entries}
                 if change.id not in history and len(history) < MAX_VERSIONS:
                     return change
             # "null" is the id of whatever was last written while versioning was off.
@@ -199,7 +193,7 @@ class Bucket:
                 found.append(
                     Change(id=entry["VersionId"], path=op.args.path, replaces=metadata.get(_REPLACES))
                 )
-        return found or self._none_among(op.args.path)
+        return found or self._not_found(op.args.path)
 
     def _markers(self, op: cf.Operation) -> list[Change]:
         """A delete marker can't carry a key. Ours is the one that lies directly on the version named."""
@@ -210,9 +204,9 @@ class Bucket:
             raise LookupError(
                 f"Version {op.args.version} of {op.args.path} is gone, which hides whether this deleted it."
             )
-        return self._none_among(op.args.path)
+        return self._not_found(op.args.path)
 
-    def _none_among(self, path: str) -> list[Change]:
+    def _not_found(self, path: str) -> list[Change]:
         if len(self._api.history(path, "Versions", "DeleteMarkers")) >= MAX_VERSIONS:
             raise LookupError(f"{path} has over {MAX_VERSIONS} versions, and only the newest were searched.")
         return []

@@ -37,20 +37,20 @@ class Api:
             raise
         except stripe.StripeError as error:
             headers = {name.lower(): value for name, value in (error.headers or {}).items()}
-            said = f"Stripe said {error.http_status} {error.code or ''}: {quoted(error.user_message)}"
+            reason = f"Stripe said {error.http_status} {error.code or ''}: {quoted(error.user_message)}"
             # A known key with other parameters, or one in use: an earlier request may have done it.
             if isinstance(error, stripe.IdempotencyError) or error.code == "idempotency_key_in_use":
                 raise
             if error.http_status == 429 or isinstance(error, stripe.RateLimitError):
-                raise cf.NotExecuted(said, retry_after=retry_after(headers.get("retry-after"))) from error
+                raise cf.NotExecuted(reason, retry_after=retry_after(headers.get("retry-after"))) from error
             if error.http_status not in (400, 401, 402, 403, 404) or error.error is None:
                 raise
             if headers.get("stripe-should-retry") == "true":
-                raise cf.NotExecuted(said) from error
-            raise cf.Rejected(said) from error
+                raise cf.NotExecuted(reason) from error
+            raise cf.Rejected(reason) from error
 
     def get(self, path: str, **params: Any) -> Json:
-        """Errors pass through unsorted: the refusal of a lookup is no refusal of the effect."""
+        """Errors pass through as they are: the refusal of a lookup is no refusal of the effect."""
         return self._request("get", path, **params)
 
     def find(self, path: str) -> Json | None:
@@ -63,7 +63,7 @@ class Api:
                 return None
             raise
 
-    def carrying(self, key: str, path: str, **filters: str) -> list[Json]:
+    def list_by_key(self, key: str, path: str, **filters: str) -> list[Json]:
         """Every listed object with the key. Lists are current, whereas search can lag by an hour."""
         found: list[Json] = []
         for _ in range(MAX_PAGES):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 import counterfoil as cf
 from counterfoil.connectors._shared import quoted
@@ -21,10 +21,8 @@ _DECIMALS = {
 }
 
 
-class Payment(BaseModel):
+class Payment(BaseModel, frozen=True):
     """A PaymentIntent, without its client secret. `amount` is in the currency's minor unit."""
-
-    model_config = ConfigDict(frozen=True)
 
     id: str
     amount: int
@@ -32,9 +30,7 @@ class Payment(BaseModel):
     status: str
 
 
-class Refund(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Refund(BaseModel, frozen=True):
     id: str
     amount: int
     currency: str
@@ -66,7 +62,7 @@ def paid(intent: Json, asked: int) -> Payment:
 
 
 def held(intent: Json, asked: int) -> Payment:
-    """A cancelled one needs its `latest_charge` as an object, since nothing else shows a decline for good."""
+    """If it is cancelled, expand `latest_charge` first: only that tells a released hold from a decline."""
     # A hold that has since been captured or cancelled still happened.
     released = intent["status"] == "canceled" and (intent.get("latest_charge") or {}).get("paid")
     if released or intent["status"] in ("requires_capture", "succeeded"):

@@ -22,7 +22,7 @@ from counterfoil.connectors.stripe._objects import (
 )
 from counterfoil.model.values import Duration, seconds
 
-KEYS_LAST = timedelta(hours=24)
+KEY_LIFETIME = timedelta(hours=24)
 # Visa's window for a payment made without the customer present. The other brands give seven days.
 SHORTEST_HOLD = timedelta(days=4, hours=18)
 REFUND_RESIDUE = "The charge and its refund may both show on the statement, and Stripe keeps its fee"
@@ -54,14 +54,13 @@ class Stripe:
         visible_within: Duration = cf.FOREVER,
     ) -> None:
         self._api = Api(api_key, account, base_url, seconds(timeout))
-        self._sending: dict[str, Any] = {"dedupes_for": KEYS_LAST, "timeout": timeout}
+        self._sending: dict[str, Any] = {"dedupes_for": KEY_LIFETIME, "timeout": timeout}
         self._visible_within = visible_within
 
     def charge(self, name: str = "charge", **contract: Any) -> cf.Tool:
         """A tool that charges a saved payment method, and is undone by a refund."""
-        tool = self._payment(
-            name, "Charge a customer's saved payment method for one order.", paid, {}, contract
-        )
+        description = "Charge a customer's saved payment method for one order."
+        tool = self._payment(name, description, paid, {}, contract)
         self._undo_by_refund(tool, name)
         return tool
 
@@ -171,7 +170,7 @@ class Stripe:
             return read(intent, amount)
 
         def find(op: cf.Operation) -> list[Payment]:
-            intents = self._api.carrying(op.key, "/v1/payment_intents", customer=op.args.customer)
+            intents = self._api.list_by_key(op.key, "/v1/payment_intents", customer=op.args.customer)
             return effects(intents, lambda intent: read(intent, op.args.amount))
 
         pay.__doc__ = doc
@@ -199,12 +198,11 @@ class Stripe:
 
     def _refund(self, op: cf.Operation, payment: str, **params: int) -> Refund:
         metadata = {METADATA_KEY: op.key}
-        return refunded(
-            self._api.post(op, "/v1/refunds", payment_intent=payment, metadata=metadata, **params)
-        )
+        refund = self._api.post(op, "/v1/refunds", payment_intent=payment, metadata=metadata, **params)
+        return refunded(refund)
 
     def _refunds(self, op: cf.Operation, payment: str) -> list[Refund]:
-        return effects(self._api.carrying(op.key, "/v1/refunds", payment_intent=payment), refunded)
+        return effects(self._api.list_by_key(op.key, "/v1/refunds", payment_intent=payment), refunded)
 
 
 def _payment_id(op: cf.Operation) -> str:

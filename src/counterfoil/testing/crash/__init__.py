@@ -1,5 +1,6 @@
 """Kill a plan's worker at every boundary, and check what the providers hold. See docs/crashtest.md.
 
-The tester's process runs `matrix`, `trial`, `lab`, `judge` and `checks`. It starts a `nursery`, which
-starts each worker: `child`, with `traps` and `examine`. Only those workers ever have a trap in them.
+Start at `matrix.py`, which runs a `trial` for each step and boundary, and has `judge` and `checks` give the
+verdict. `supervisor` starts each `worker` through the `fork_server`, and hears from it over a `link`. Inside
+a worker, the `injector` causes the kill or the fault, and `examine` asks the providers afterwards.
 """

@@ -22,8 +22,8 @@ FAULTS = {
     "repeat_response": "the response is repeated",
 }
 BOUNDARIES = KILLS | FAULTS
-# Each is a fault, and then a cancel. The compensation is given what a lookup, a resend or a late answer
-# said, which may not be what the tool returns. A kill that loses an answer leaves it the same choices.
+# Each is a fault, and then a cancel. The compensation then gets its input from a lookup, a resend or a late
+# answer, which may differ from what the tool returns. A kill that loses an answer adds no other case.
 THEN_UNDO = {f"{fault}+undo": fault for fault in ("lose_response", "delay_request", "delay_response")}
 UNDOING = ("compensation", *THEN_UNDO)
 

@@ -12,35 +12,35 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op
 from counterfoil.model.states import UNSENT, State
 from counterfoil.model.values import Message, digest
+from counterfoil.testing.crash.injector import Injector, name_of
 from counterfoil.testing.crash.link import Link
-from counterfoil.testing.crash.traps import Trap, name_of
 
 POLL_SECONDS = 0.15
-# What only the provider's own time can settle gets this long, and this many lookups.
+# An outcome that waits on the provider gets this long, and this many lookups, before it counts as stuck.
 GRACE_SECONDS = 5.0
 GRACE_LOOKS = 3
 FAILING_SECONDS = 30.0
 
 
-async def watch(trap: Trap, link: Link, orders: Message) -> AsyncIterator[Message]:
-    """Yields each time that it comes to rest, since another queue's worker can move it on again."""
-    told: Message = {}
-    examined, engine = None, trap.engine
+async def watch(injector: Injector, link: Link, config: Message) -> AsyncIterator[Message]:
+    """Yields each time that the transaction comes to rest: another queue's worker can move it on again."""
+    reported: Message = {}
+    examined, engine = None, injector.engine
     while True:
         await asyncio.sleep(POLL_SECONDS)
         try:
-            state = await trap.read(_state)
+            state = await injector.read(_state)
         except Refused:
             continue
-        if state != told:
-            link.tell("state", **(told := state))
+        if state != reported:
+            link.send("state", **(reported := state))
         if state["resting"] and not engine.tasks and state["stage"] != examined:
-            await trap.deliver()
-            ops = await trap.read(lambda f: [(name_of(f, op), op) for op in f.ops.values()])
+            await injector.deliver()
+            ops = await injector.read(lambda f: [(name_of(f, op), op) for op in f.ops.values()])
             own = [
-                _look(trap, name, op)
+                _look_up(injector, name, op)
                 for name, op in ops
-                if (engine.rules.catalog[op.tool].queue or orders["main"]) == orders["queue"]
+                if (engine.rules.catalog[op.tool].queue or config["main"]) == config["queue"]
             ]
             yield {"stage": (examined := state["stage"]), "ops": await asyncio.gather(*own)}
 
@@ -56,26 +56,26 @@ def _state(f: Facts) -> Message:
 
 
 def _is_stuck(f: Facts) -> bool:
-    """Whether all that is left needs a person, or word from a provider."""
+    """Whether all that is left needs a person, or evidence from a provider."""
     live = f.live_ops()
-    doubted = [op for op in live if op.in_doubt]
-    if not (doubted or f.open_cases) or not all(_is_beyond_us(f, op) for op in doubted):
+    in_doubt = [op for op in live if op.in_doubt]
+    if not (in_doubt or f.open_cases) or not all(_needs_outside_help(f, op) for op in in_doubt):
         return False
     # A step that was never sent may be waiting for the very thing that is stuck.
     return not any(
         op.state in (State.DISPATCHED, State.COMMITTING)
-        or (op.state in UNSENT and (op.role != "step" or not _is_held_up(f, op)))
+        or (op.state in UNSENT and (op.role != "step" or not _is_blocked(f, op)))
         for op in live
     )
 
 
-def _is_held_up(f: Facts, op: Op) -> bool:
+def _is_blocked(f: Facts, op: Op) -> bool:
     return f.stopped or (
         op.state is State.PREPARED and op.contract.effect == "irreversible" and bool(op.binding.bound_at)
     )
 
 
-def _is_beyond_us(f: Facts, op: Op) -> bool:
+def _needs_outside_help(f: Facts, op: Op) -> bool:
     contract, reviewed = f.contract(op), op.state is State.MANUAL_REVIEW
     if not reviewed and (may_resend(f, op) or (op.doubt.resolve_by or 0) < f.now + GRACE_SECONDS):
         return False
@@ -86,7 +86,7 @@ def _is_beyond_us(f: Facts, op: Op) -> bool:
     return waited and (op.doubt.pending or contract.lag is None or failing)
 
 
-async def _look(trap: Trap, name: str, op: Op) -> Message:
+async def _look_up(injector: Injector, name: str, op: Op) -> Message:
     contract = op.contract
     seen: Message = {"name": name, "op": op.to_row()}
     if op.is_read or not op.attempts.count or not contract.has_lookup:
@@ -97,12 +97,12 @@ async def _look(trap: Trap, name: str, op: Op) -> Message:
         await asyncio.sleep(shows_by - time.time())
     began, tries = time.time(), 0
     while True:
-        call = await trap.read(lambda f: call_of(trap.plain, f, f.ops[op.id], "lookup"))
+        call = await injector.read(lambda f: call_of(injector.plain, f, f.ops[op.id], "lookup"))
         if not any(each.outcome == "pending" for each in op.outcome.evidence):
             # As after a lost answer, which is when a lookup is needed.
             call = call._replace(op=replace(call.op, reference=None, result=None))
         asked, tries = time.time(), tries + 1
-        findings = findings_of(call.handler, await call_hook(trap.plain, call))
+        findings = findings_of(call.handler, await call_hook(injector.plain, call))
         failed = bool(findings) and findings[0].outcome == "unknown"
         again = (tries < GRACE_LOOKS or asked < began + FAILING_SECONDS) and failed
         if not (again or (not findings and op.stands and asked < shows_by)):

@@ -1,4 +1,4 @@
-"""The built-in invariants. They set the ledger against the lookups, and against every answer given.
+"""The built-in invariants. They compare the ledger with the lookups, and with every answer given.
 
 A lookup can't see what a tool did without `op.key`, and may lag more than its contract says. The answers
 that the provider gave, to workers that were killed before they could store them, show both.
@@ -24,7 +24,7 @@ _EFFECTS = ("executed", "partial")
 
 
 @dataclass
-class Seen:
+class Observed:
     """One operation, as the ledger, its lookup and the wire had it."""
 
     name: str
@@ -35,32 +35,32 @@ class Seen:
     """The reference in each answer that said that it happened, or is pending."""
     first_sent: float | None = None
     error: str | None = None
-    """What its function raised when last called, unless a step was refused. A trap's faults don't count."""
+    """What its function last raised, unless a step was refused. Injected faults don't count."""
 
     @property
     def effects(self) -> list[str | None]:
         return [each.effect.reference for each in self.found or () if each.outcome in _EFFECTS]
 
 
-def breaches(report: Report, ops: Sequence[Seen], approvals: Mapping[str, float]) -> list[Breach]:
+def breaches(report: Report, ops: Sequence[Observed], approvals: Mapping[str, float]) -> list[Breach]:
     """`approvals` has the time at which the tester began to approve each gate."""
     undone = report.status in (Status.COMPENSATED, Status.REJECTED)
     found = [
         Breach(invariant=invariant, detail=f"{seen.name}: {detail}")
         for seen in ops
         if not seen.op.is_read
-        for invariant, detail in (*_once(seen), *_agree(seen, undone), *_approved(seen, approvals))
+        for invariant, detail in (*_one_effect(seen), *_agreement(seen, undone), *_approval(seen, approvals))
     ]
     if not found:
-        strays = [each for each in report.cases if each.kind in ("duplicate", "late_effect")]
-        found = [Breach(invariant=ONE_EFFECT, detail=f"{each.step}: {each.summary}") for each in strays]
+        surplus = [each for each in report.cases if each.kind in ("duplicate", "late_effect")]
+        found = [Breach(invariant=ONE_EFFECT, detail=f"{each.step}: {each.summary}") for each in surplus]
     return found
 
 
 def failures(
-    report: Report, ops: Sequence[Seen], rehearsed: Sequence[Seen], target: str | None
+    report: Report, ops: Sequence[Observed], rehearsed: Sequence[Observed], target: str | None
 ) -> list[Breach]:
-    """What failed by itself. The runtime contains such a failure, so every other invariant can hold."""
+    """Calls that failed for no injected reason. The runtime copes, so no other invariant would notice."""
     worked = {
         each.name
         for each in rehearsed
@@ -75,14 +75,14 @@ def failures(
             continue
         elif op.role != "step":
             detail = f"{op.name} didn't succeed: {why}"
-        # A step may be refused by design. A refusal of the target comes before its fault, and not of it.
+        # A step may be refused by design. If the target was, that came before the injected fault.
         elif seen.name in worked and (seen.name != target or op.outcome.failed):
             detail = f"{op.name} worked in the rehearsal, but not here: {why}"
         else:
             continue
         detail = f"{seen.name}: {detail.rstrip('.')}. {_remedy(seen, ops)}"
         found.append(Breach(invariant=SUCCEEDS, detail=detail))
-    # A compensation that was tried is judged above, since a trap's fault may have used up its attempts.
+    # A compensation that was tried is judged above, since an injected fault may have used up its attempts.
     tried = {each.op.step for each in ops if each.op.role == "undo"}
     # A slow restart can leave a step unverified too, with a postcondition that never failed.
     stalled = {each.op.step for each in ops if each.op.attempts.hook_failures}
@@ -94,7 +94,7 @@ def failures(
     ]
 
 
-def traceless(ops: Sequence[Seen]) -> list[Breach]:
+def without_evidence(ops: Sequence[Observed]) -> list[Breach]:
     """Compensations and confirms that returned, and of which nothing at the provider gives any sign."""
     by_id, found = {each.op.id: each for each in ops}, []
     for seen in ops:
@@ -111,7 +111,7 @@ def traceless(ops: Sequence[Seen]) -> list[Breach]:
     return found
 
 
-def untried_undos(ops: Sequence[Seen]) -> Iterator[str]:
+def untried_undos(ops: Sequence[Observed]) -> Iterator[str]:
     """`ops` are those of every run."""
     ran = {each.op.name for each in ops if each.op.role == "undo" and each.op.attempts.count}
     for op in (
@@ -121,7 +121,7 @@ def untried_undos(ops: Sequence[Seen]) -> Iterator[str]:
             yield f"{undo.name} never ran, so nothing shows that it can undo {op.name}."
 
 
-def blind_spots(ops: Sequence[Seen]) -> Iterator[str]:
+def blind_spots(ops: Sequence[Observed]) -> Iterator[str]:
     """What the built-in invariants had to take on trust."""
     for seen in ops:
         op = seen.op
@@ -133,7 +133,7 @@ def blind_spots(ops: Sequence[Seen]) -> Iterator[str]:
             yield f"The lookup of {op.name} didn't find its effect, which visible_within=FOREVER allows."
 
 
-def _fault_in_code(seen: Seen) -> str | None:
+def _fault_in_code(seen: Observed) -> str | None:
     """Why it failed, if its tool or a hook raised until the runtime gave up."""
     op = seen.op
     if op.outcome.confirmed_at is not None or op.doubt.pending or op.doubt.refused:
@@ -162,14 +162,14 @@ def _refusal(op: Op) -> str | None:
     return op.outcome.reason if op.state is State.REJECTED and stopped else None
 
 
-def _remedy(seen: Seen, ops: Sequence[Seen]) -> str:
+def _remedy(seen: Observed, ops: Sequence[Observed]) -> str:
     for op in (each.op for each in ops if each.op.seq <= seen.op.seq and each.op.role != "undo"):
         if op.outcome.method == "lookup" and op.outcome.confirmed_at is not None:
             return f"Check that the lookup of {op.name} returns every field that the tool does."
     return "Check its code, and that the test provider takes it in every run."
 
 
-def _is_unchanged(seen: Seen) -> bool:
+def _is_unchanged(seen: Observed) -> bool:
     """Whether its lookup finds it as it was recorded. Either may have fields that the other lacks."""
     if not seen.effects or not seen.found:
         return False
@@ -179,7 +179,7 @@ def _is_unchanged(seen: Seen) -> bool:
     return bool(before == now)
 
 
-def _once(seen: Seen) -> Iterator[tuple[str, str]]:
+def _one_effect(seen: Observed) -> Iterator[tuple[str, str]]:
     op, named = seen.op, [*dict.fromkeys(filter(None, seen.answers))]
     if len(seen.effects) > 1:
         yield ONE_EFFECT, f"the lookup of {op.name} finds {_listed(seen.effects)}. {_why_twice(seen)}"
@@ -187,7 +187,7 @@ def _once(seen: Seen) -> Iterator[tuple[str, str]]:
         yield ONE_EFFECT, f"the provider answered {op.name} with {_listed(seen.answers)}. {_why_twice(seen)}"
 
 
-def _why_twice(seen: Seen) -> str:
+def _why_twice(seen: Observed) -> str:
     contract = seen.op.contract
     if contract.dedupes_for is not None:
         return "Check that the tool sends op.key, and that the provider honours it as dedupes_for says."
@@ -196,11 +196,11 @@ def _why_twice(seen: Seen) -> str:
     return "Check that the tool sends once, and raises NotExecuted only when nothing happened."
 
 
-def _agree(seen: Seen, undone: bool) -> Iterator[tuple[str, str]]:
+def _agreement(seen: Observed, undone: bool) -> Iterator[tuple[str, str]]:
     op, contract = seen.op, seen.op.contract
-    said = seen.found[0] if seen.found else None
-    if said and said.outcome == "unknown":
-        yield AGREE, f"the lookup of {op.name} keeps failing: {said.reason}"
+    finding = seen.found[0] if seen.found else None
+    if finding and finding.outcome == "unknown":
+        yield AGREE, f"the lookup of {op.name} keeps failing: {finding.reason}"
     elif op.state is State.REJECTED or op.state in UNSENT:
         if effects := seen.effects or seen.answers:
             detail = f"the ledger says that {op.name} didn't happen, but it made {_listed(effects)}."
@@ -209,8 +209,8 @@ def _agree(seen: Seen, undone: bool) -> Iterator[tuple[str, str]]:
         return
     elif undone and op.role != "undo" and op.undo:
         yield NO_ORPHAN, f"the transaction turned back, and {op.name} still stands."
-    elif said and said.outcome not in _EFFECTS:
-        yield AGREE, f"the ledger says that {op.name} happened, and its lookup that it is {said.outcome}."
+    elif finding and finding.outcome not in _EFFECTS:
+        yield AGREE, f"the ledger says that {op.name} happened, and its lookup that it is {finding.outcome}."
     elif seen.found == [] and contract.lag is not None:
         detail = (
             f"the ledger says that {op.name} happened, but its lookup finds nothing {span(contract.lag)} "
@@ -221,7 +221,7 @@ def _agree(seen: Seen, undone: bool) -> Iterator[tuple[str, str]]:
         yield AGREE, f"the ledger has {op.outcome.reference}, but the lookup finds {_listed(seen.effects)}."
 
 
-def _approved(seen: Seen, approvals: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+def _approval(seen: Observed, approvals: Mapping[str, float]) -> Iterator[tuple[str, str]]:
     op = seen.op
     if op.contract.effect != "irreversible" or op.role != "step" or seen.first_sent is None:
         return

@@ -1,4 +1,4 @@
-"""A worker's line to the tester: JSON, a message a line. The worker ends when the line does."""
+"""A worker's connection to the tester: one JSON message a line. The worker ends when it closes."""
 
 import asyncio
 import json
@@ -18,21 +18,21 @@ class Link:
         self._lock = threading.Lock()
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
-        self.tell("hello", token=token, pid=os.getpid())
+        self.send("hello", token=token, pid=os.getpid())
 
-    def tell(self, kind: str, **fields: Any) -> None:
-        """It blocks, so that what is said just before a kill is not lost with the process."""
+    def send(self, kind: str, **fields: Any) -> None:
+        """It blocks, so that what is sent just before a kill is not lost with the process."""
         line = json.dumps({"kind": kind, "at": time.time(), **fields}, default=str)
         with self._lock:
             self._socket.sendall(f"{line}\n".encode())
 
     async def ask(self, kind: str, **fields: Any) -> None:
         """Wait until the tester has done something."""
-        self.tell(kind, **fields)
+        self.send(kind, **fields)
         await asyncio.to_thread(self._replies.get)
 
     def die(self, where: str, **fields: Any) -> NoReturn:
-        self.tell("dying", text=f"SIGKILL {where}", **fields)
+        self.send("dying", text=f"SIGKILL {where}", **fields)
         # On Windows, any other signal is as abrupt.
         os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         raise AssertionError("a killed process carried on")

@@ -19,9 +19,9 @@ from counterfoil.model.states import State
 from counterfoil.model.values import Message
 from counterfoil.testing.crash import checks, judge
 from counterfoil.testing.crash.boundaries import BOUNDARIES, THEN_UNDO, UNDOING, impossible
-from counterfoil.testing.crash.lab import laboratory
 from counterfoil.testing.crash.results import Cell, Matrix
-from counterfoil.testing.crash.trial import Subject, Trial
+from counterfoil.testing.crash.supervisor import supervising
+from counterfoil.testing.crash.trial import Setup, Trial
 
 # A run mostly waits: for a dead worker to be missed, and for an empty lookup to become proof.
 JOBS = 4
@@ -32,14 +32,14 @@ _PLACEHOLDER = re.compile(r"\$run\b")
 
 
 class _Row(NamedTuple):
-    """Something that the plan sends."""
+    """One operation that the plan sends."""
 
     name: str
     impossible: dict[str, str]
     unsent: bool
     accepted: bool
     refuse: list[str]
-    """The ways before it, which must fail for it to be taken."""
+    """For an alternate: the step and earlier alternates, which must fail for it to run."""
 
 
 async def crashtest(
@@ -72,31 +72,31 @@ async def crashtest(
     for name, count, most in (("times", times, MOST_TIMES), ("jobs", 1 if jobs is None else jobs, MOST_JOBS)):
         if not 1 <= count <= most:
             raise SetupError(f"{name} is {count}. Give a number from 1 to {most}.")
-    written = _normal(plan)
+    written = _normalized(plan)
     for step in [steps] if isinstance(steps, str) else steps:
         _chosen("step", [step.partition(".")[0]], [each["id"] for each in written["steps"]])
     own = checks.Checks(_functions(invariants, os.fspath(worker)))
-    subject = Subject(os.fspath(worker), own, checked_name("agent", agent), tenant, local, env or {})
-    seen: list[judge.Seen] = []
+    setup = Setup(os.fspath(worker), own, checked_name("agent", agent), tenant, local, env or {})
+    seen: list[judge.Observed] = []
 
     async def fresh() -> tuple[str, Message]:
         run = str(10**11 + secrets.randbelow(9 * 10**11))
         filled = json.loads(_PLACEHOLDER.sub(run, json.dumps(written)))
-        prepared = _normal(await own.prepare(filled, run))
+        prepared = _normalized(await own.prepare(filled, run))
         # Workflow ids are shared by all runs.
         intent = prepared["intent"]
         return run, prepared | {"intent": intent if run in intent else f"{intent[:180]}-{run}"}
 
-    async def run_of(trial: Trial, rehearsed: Sequence[judge.Seen] = ()) -> Cell:
+    async def run_of(trial: Trial, rehearsed: Sequence[judge.Observed] = ()) -> Cell:
         cell = await trial.run(rehearsed)
         seen.extend(trial.seen)
         return cell
 
-    async with laboratory() as lab:
+    async with supervising() as supervisor:
         run, first = await fresh()
-        rehearsed = Trial(lab, subject, run, first)
+        rehearsed = Trial(supervisor, setup, run, first)
         rehearsal = await run_of(rehearsed)
-        # What is breached with no fault would be in every cell, each time with real effects.
+        # A breach in the rehearsal would only recur in every cell, each time with real effects.
         rows = {} if rehearsal.breaches else {row.name: row for row in _rows(rehearsed.seen)}
         names = _chosen("step", steps, [*rows]) if rows else []
         wanted = [(rows[name], boundary) for _ in range(times) for name in names for boundary in boundaries]
@@ -107,16 +107,15 @@ async def crashtest(
         async def attempt(row: _Row, boundary: str) -> Cell:
             trial = None
             try:
-                trial = Trial(lab, subject, *await fresh(), row.name, boundary, row.refuse)
-                return _unless_spoilt(await run_of(trial, rehearsed.seen), row, trial.seen)
+                trial = Trial(supervisor, setup, *await fresh(), row.name, boundary, row.refuse)
+                return _discount_if_refused(await run_of(trial, rehearsed.seen), row, trial.seen)
             except Exception as error:
-                so_far = (
-                    trial.cell("error") if trial else Cell(step=row.name, boundary=boundary, verdict="error")
-                )
+                not_started = Cell(step=row.name, boundary=boundary, verdict="error")
+                so_far = trial.cell("error") if trial else not_started
                 return so_far.model_copy(update={"reason": checks.described(error)})
 
         async def fill(row: _Row, boundary: str) -> Cell:
-            if not (cell := _foregone(row, boundary)):
+            if not (cell := _verdict_without_run(row, boundary)):
                 async with slots:
                     cell = await attempt(row, boundary)
             finished.append(cell)
@@ -147,7 +146,7 @@ async def crashtest(
     )
 
 
-def _normal(plan: Any) -> Message:
+def _normalized(plan: Any) -> Message:
     parsed = parse(plan, limits.STEPS)
     return parsed.model_dump(mode="json", exclude_defaults=True) | {"intent": parsed.intent or "plan"}
 
@@ -167,7 +166,7 @@ def _chosen(what: str, given: Sequence[str], offered: list[str]) -> list[str]:
     return [name for name in offered if name in given or not given]
 
 
-def _rows(rehearsed: Sequence[judge.Seen]) -> Iterator[_Row]:
+def _rows(rehearsed: Sequence[judge.Observed]) -> Iterator[_Row]:
     for seen in rehearsed:
         op, lacks = seen.op, impossible(seen.op.contract)
         before = [
@@ -184,7 +183,7 @@ def _rows(rehearsed: Sequence[judge.Seen]) -> Iterator[_Row]:
         yield _Row(seen.name, lacks, not (op.attempts.count or forced), bool(seen.answers), refuse)
 
 
-def _unless_spoilt(cell: Cell, row: _Row, ops: Sequence[judge.Seen]) -> Cell:
+def _discount_if_refused(cell: Cell, row: _Row, ops: Sequence[judge.Observed]) -> Cell:
     """A kill around a refusal says nothing of a kill around the effect that the rehearsal had."""
     refused = any(each.name == row.name and each.op.doubt.refused and not each.answers for each in ops)
     if row.accepted and refused and not cell.breaches:
@@ -193,7 +192,7 @@ def _unless_spoilt(cell: Cell, row: _Row, ops: Sequence[judge.Seen]) -> Cell:
     return cell
 
 
-def _foregone(row: _Row, boundary: str) -> Cell | None:
+def _verdict_without_run(row: _Row, boundary: str) -> Cell | None:
     if reason := row.impossible.get(boundary):
         return Cell(step=row.name, boundary=boundary, verdict="not_applicable", reason=reason)
     if row.unsent:

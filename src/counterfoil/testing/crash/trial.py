@@ -1,4 +1,4 @@
-"""One run of the plan: start its workers, play the agent and the approver, restart the dead, and judge."""
+"""One run of the plan: start and restart its workers, play the agent and the approver, and judge."""
 
 import asyncio
 import time
@@ -25,8 +25,8 @@ from counterfoil.temporal import sweeper
 from counterfoil.testing.crash import judge
 from counterfoil.testing.crash.boundaries import THEN_UNDO
 from counterfoil.testing.crash.checks import Checks, Run
-from counterfoil.testing.crash.lab import Lab, Process
 from counterfoil.testing.crash.results import Breach, Cell, Moment, Verdict
+from counterfoil.testing.crash.supervisor import Inbox, Process, Supervisor
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ PATIENCE_SECONDS = 180.0
 
 
 @dataclass(frozen=True)
-class Subject:
+class Setup:
     """What every trial of one crash test has in common."""
 
     worker: str
@@ -56,26 +56,26 @@ class _Stuck(Exception):
 class Trial:
     def __init__(
         self,
-        lab: Lab,
-        subject: Subject,
+        supervisor: Supervisor,
+        setup: Setup,
         run: str,
         plan: Message,
         step: str | None = None,
         boundary: str | None = None,
         refuse: Sequence[str] = (),
     ) -> None:
-        self._lab, self._subject, self._run, self._plan = lab, subject, run, plan
+        self._supervisor, self._setup, self._run, self._plan = supervisor, setup, run, plan
         self._queue = f"crashtest-{run}"
-        self._ledger = lab.folder / f"{run}.db"
-        self._orders: Message = {
-            "worker": subject.worker,
-            "local": subject.local,
+        self._ledger = supervisor.folder / f"{run}.db"
+        self._config: Message = {
+            "worker": setup.worker,
+            "local": setup.local,
             "tester": TESTER,
-            "public_key": public_key(subject.key),
-            "address": lab.address,
+            "public_key": public_key(setup.key),
+            "address": supervisor.address,
             "ledger": sqlite_url(self._ledger),
             "main": self._queue,
-            "workflow": workflow_id(subject.tenant, plan["intent"]),
+            "workflow": workflow_id(setup.tenant, plan["intent"]),
             "step": step,
             "boundary": boundary,
             "refuse": [*refuse],
@@ -83,12 +83,12 @@ class Trial:
             "reached": False,
             "held": None,
         }
-        self._inbox: asyncio.Queue[tuple[Process, Message]] = asyncio.Queue()
+        self._inbox: Inbox = asyncio.Queue()
         self._workers: dict[Process, str] = {}
         self._ready: set[str] = set()
         self._dying: set[Process] = set()
         self._examined: dict[str, Message] = {}
-        self._errands: set[asyncio.Task[Any]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._agent: asyncio.Task[Transaction] | None = None
         self._decided: dict[str, float] = {}
         self._sent: dict[str, float] = {}
@@ -96,26 +96,26 @@ class Trial:
         self._moments: list[tuple[float, str]] = []
         self._patience = PATIENCE_SECONDS
         self._began = time.time()
-        self.seen: list[judge.Seen] = []
+        self.seen: list[judge.Observed] = []
 
-    async def run(self, rehearsed: Sequence[judge.Seen] = ()) -> Cell:
+    async def run(self, rehearsed: Sequence[judge.Observed] = ()) -> Cell:
         report = None
-        self._client = await self._connect(self._lab.temporal)
+        self._client = await self._connect(self._supervisor.temporal)
         try:
             self._start(self._queue)
             report = await self._follow()
             self.seen = sorted(self._seen(), key=lambda each: each.op.seq)
             breaches = judge.breaches(report, self.seen, self._decided)
-            comparable = [each for each in rehearsed if each.name not in self._orders["refuse"]]
-            breaches += judge.failures(report, self.seen, comparable, self._orders["step"])
+            comparable = [each for each in rehearsed if each.name not in self._config["refuse"]]
+            breaches += judge.failures(report, self.seen, comparable, self._config["step"])
             # The user's own invariants can see what the built-in ones can't.
-            if not breaches and not self._subject.checks.invariants:
-                breaches += judge.traceless(self.seen)
-            breaches += await self._subject.checks.breaches(Run(self._run, self._plan, report))
+            if not breaches and not self._setup.checks.invariants:
+                breaches += judge.without_evidence(self.seen)
+            breaches += await self._setup.checks.breaches(Run(self._run, self._plan, report))
         except _Stuck as stuck:
             breaches = [Breach(invariant=AT_REST, detail=str(stuck))]
         finally:
-            await self._clear_away()
+            await self._clean_up()
         cell = self.cell("breach") if breaches or not report else self.cell(*self._verdict(report))
         return cell.model_copy(
             update={"status": report.status.value if report else None, "breaches": breaches}
@@ -124,12 +124,12 @@ class Trial:
     def cell(self, verdict: Verdict, reason: str = "") -> Cell:
         """The run so far."""
         return Cell(
-            step=self._orders["step"],
-            boundary=self._orders["boundary"],
+            step=self._config["step"],
+            boundary=self._config["boundary"],
             verdict=verdict,
             reason=reason,
             run=self._run,
-            kills=self._orders["kills"],
+            kills=self._config["kills"],
             seconds=round(time.time() - self._began, 2),
             timeline=[
                 Moment(seconds=round(at - self._began, 2), text=text.strip())
@@ -142,23 +142,23 @@ class Trial:
             arrival = asyncio.ensure_future(self._inbox.get())
             try:
                 done, _ = await asyncio.wait(
-                    {arrival, *self._errands}, timeout=self._patience, return_when=asyncio.FIRST_COMPLETED
+                    {arrival, *self._tasks}, timeout=self._patience, return_when=asyncio.FIRST_COMPLETED
                 )
             finally:
                 arrival.cancel()
             if not done:
                 raise _Stuck(f"Nothing happened for {span(self._patience)}.")
-            for errand in done & self._errands:
-                self._errands.remove(errand)
-                if not errand.cancelled():
-                    errand.result()
+            for task in done & self._tasks:
+                self._tasks.remove(task)
+                if not task.cancelled():
+                    task.result()
             if arrival in done:
-                self._hear(*arrival.result())
+                self._handle(*arrival.result())
         try:
             async with asyncio.timeout(self._patience):
                 assert self._agent
                 tx = await self._agent
-                report = await _record_patiently(tx.report)
+                report = await _retrying(tx.report)
                 # The agent must hear of the ending too, by way of the workflow.
                 return await tx.result() if report.ended and not report.cases else report
         except TimeoutError:
@@ -168,9 +168,9 @@ class Trial:
         stages = {self._examined.get(queue, {}).get("stage") for queue in self._workers.values()}
         return len(stages) == 1 and None not in stages
 
-    def _hear(self, worker: Process, message: Message) -> None:
+    def _handle(self, worker: Process, message: Message) -> None:
         queue, at = self._workers[worker], message["at"]
-        self._orders["reached"] |= message.get("reached", False)
+        self._config["reached"] |= message.get("reached", False)
         if "text" in message:
             self._moments.append((at, message["text"]))
         match message["kind"]:
@@ -194,27 +194,27 @@ class Trial:
                 self._decide(message["allow"], partial(self._client.resolve, choice="compensate"))
             case "examined":
                 self._examined[queue] = message
-                self._lab.preload += message["libraries"]
+                self._supervisor.preload += message["libraries"]
             case "cancel" | "handoff" | "evidence":
-                self._errands.add(asyncio.create_task(self._oblige(worker, message)))
+                self._tasks.add(asyncio.create_task(self._serve_request(worker, message)))
             case "dying":
                 self._dying.add(worker)
-                self._orders |= {"kills": self._orders["kills"] + 1, "held": message.get("held")}
+                self._config |= {"kills": self._config["kills"] + 1, "held": message.get("held")}
             case "gone":
-                self._replace(worker, at)
+                self._restart(worker, at)
 
     def _start(self, queue: str) -> None:
-        env = {**self._subject.env, "TEMPORAL_ADDRESS": self._lab.address}
-        env |= {"COUNTERFOIL_LEDGER": self._orders["ledger"], "COUNTERFOIL_TASK_QUEUE": self._queue}
-        orders = self._orders | {"queue": queue}
-        self._workers[self._lab.start(f"{__package__}.child", orders, env, self._inbox)] = queue
+        env = {**self._setup.env, "TEMPORAL_ADDRESS": self._supervisor.address}
+        env |= {"COUNTERFOIL_LEDGER": self._config["ledger"], "COUNTERFOIL_TASK_QUEUE": self._queue}
+        config = self._config | {"queue": queue}
+        self._workers[self._supervisor.start(f"{__package__}.worker", config, env, self._inbox)] = queue
 
-    def _replace(self, worker: Process, at: float) -> None:
+    def _restart(self, worker: Process, at: float) -> None:
         if worker not in self._dying:
-            problem = f"The worker ended by itself: {worker.last_words()}"
+            problem = f"The worker ended by itself: {worker.log_tail()}"
             raise _Stuck(problem) if self._agent else SetupError(problem)
         queue = self._workers.pop(worker)
-        self._lab.end(worker)
+        self._supervisor.end(worker)
         self._examined.pop(queue, None)
         self._moments.append((at, "a new worker starts"))
         self._start(queue)
@@ -222,45 +222,43 @@ class Trial:
     def _submit(self, client: Client) -> None:
         if self._agent:
             self._agent.cancel()
-        self._agent = asyncio.create_task(_record_patiently(partial(client.submit, self._plan)))
-        self._errands.add(self._agent)
+        self._agent = asyncio.create_task(_retrying(partial(client.submit, self._plan)))
+        self._tasks.add(self._agent)
 
     def _decide(self, awaited: list[str], how: Callable[..., Awaitable[Any]]) -> None:
         async def decide(name: str) -> None:
             try:
-                await _record_patiently(partial(how, name, by=TESTER, signing_key=self._subject.key))
+                await _retrying(partial(how, name, by=TESTER, signing_key=self._setup.key))
             except Refused as refused:
                 # It may have been withdrawn, or decided by a request whose answer a kill took.
                 self._moments.append((time.time(), f"{TESTER}: {refused.message}"))
 
         for name in {*awaited} - self._decided.keys():
             self._decided[name] = time.time()
-            self._errands.add(asyncio.create_task(decide(name)))
+            self._tasks.add(asyncio.create_task(decide(name)))
 
-    async def _oblige(self, worker: Process, message: Message) -> None:
-        """Do what a worker is holding still for."""
+    async def _serve_request(self, worker: Process, message: Message) -> None:
+        """Do what a worker has asked for, and let it go on."""
         if message["kind"] == "cancel":
             with suppress(Refused):
-                await _record_patiently(partial(self._client.cancel, self._plan["intent"]))
+                await _retrying(partial(self._client.cancel, self._plan["intent"]))
         elif message["kind"] == "evidence":
             for _ in range(2):
-                await _record_patiently(
-                    partial(self._client.evidence, **message["evidence"], source="crashtest")
-                )
+                await _retrying(partial(self._client.evidence, **message["evidence"], source="crashtest"))
         else:
-            other = await self._connect(await temporalio.client.Client.connect(self._lab.address))
-            tx = await _record_patiently(partial(other.get, self._plan["intent"]))
-            status = (await _record_patiently(tx.report)).status
+            other = await self._connect(await temporalio.client.Client.connect(self._supervisor.address))
+            tx = await _retrying(partial(other.get, self._plan["intent"]))
+            status = (await _retrying(tx.report)).status
             text = f"another client finds it {status}, and submits the same plan"
             self._moments.append((time.time(), text))
             self._submit(other)
         worker.reply()
 
     async def _connect(self, temporal: temporalio.client.Client) -> Client:
-        subject = self._subject
-        return await connect(subject.agent, subject.tenant, temporal=temporal, task_queue=self._queue)
+        setup = self._setup
+        return await connect(setup.agent, setup.tenant, temporal=temporal, task_queue=self._queue)
 
-    def _seen(self) -> list[judge.Seen]:
+    def _seen(self) -> list[judge.Observed]:
         seen = []
         for each in (each for examined in self._examined.values() for each in examined["ops"]):
             op = Op.from_row(each["op"])
@@ -272,15 +270,15 @@ class Trial:
             failed = ("unknown", "not_executed", *(["rejected"] if op.role != "step" else []))
             raised = calls and calls[-1]["outcome"] in failed
             error = masked(calls[-1]["reason"], op.terms.secrets) if raised else None
-            seen.append(judge.Seen(each["name"], op, found, answers, self._sent.get(op.id), error))
+            seen.append(judge.Observed(each["name"], op, found, answers, self._sent.get(op.id), error))
         return seen
 
     def _verdict(self, report: Report) -> tuple[Verdict, str]:
-        if self._orders["boundary"] and not self._orders["reached"]:
+        if self._config["boundary"] and not self._config["reached"]:
             return "not_reached", f"the transaction was {report.status} without passing it"
-        undo = f"{self._orders['step']}.undo"
+        undo = f"{self._config['step']}.undo"
         undone = any(each.name == undo and each.op.attempts.count for each in self.seen)
-        if self._orders["boundary"] in THEN_UNDO and not undone:
+        if self._config["boundary"] in THEN_UNDO and not undone:
             return "not_reached", f"the transaction was {report.status} without undoing it"
         unknown = [each.op for each in self.seen if each.op.in_doubt and not each.op.doubt.pending]
         if unknown:
@@ -289,23 +287,23 @@ class Trial:
             return "needs_person", f"{report.cases[0].tool} has a case: {report.cases[0].kind}"
         return ("passed", "") if report.ended else ("pending", "the provider has not decided yet")
 
-    async def _clear_away(self) -> None:
+    async def _clean_up(self) -> None:
         for worker in self._workers:
-            self._lab.end(worker)
-        for file in self._lab.folder.glob(f"{self._ledger.name}*"):
+            self._supervisor.end(worker)
+        for file in self._supervisor.folder.glob(f"{self._ledger.name}*"):
             with suppress(OSError):
                 file.unlink()
-        for errand in self._errands:
-            errand.cancel()
-        await asyncio.gather(*self._errands, return_exceptions=True)
-        temporal = self._lab.temporal
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        temporal = self._supervisor.temporal
         with suppress(RPCError):
             await temporal.get_schedule_handle(sweeper.schedule_id(self._queue)).delete()
         with suppress(RPCError):
-            await temporal.get_workflow_handle(self._orders["workflow"]).terminate()
+            await temporal.get_workflow_handle(self._config["workflow"]).terminate()
 
 
-async def _record_patiently(request: Callable[[], Awaitable[T]]) -> T:
+async def _retrying(request: Callable[[], Awaitable[T]]) -> T:
     """A client has no worker to answer it between a kill and the restart."""
     while True:
         with suppress(Unavailable):

@@ -1,4 +1,4 @@
-"""A worker under test: the user's own runtime, with a trap, on a ledger and task queues of the trial's."""
+"""A worker under test: the user's runtime, with an injector, on the trial's own ledger and task queues."""
 
 import asyncio
 import sys
@@ -14,8 +14,8 @@ from counterfoil.temporal import worker
 from counterfoil.temporal.loading import load_runtime
 from counterfoil.temporal.runtime import Runtime
 from counterfoil.testing.crash.examine import watch
+from counterfoil.testing.crash.injector import Injector
 from counterfoil.testing.crash.link import Link
-from counterfoil.testing.crash.traps import Trap
 
 # Slow to import, and safe to fork afterwards, since importing them starts and opens nothing.
 _LIBRARIES = {"alembic", "pydantic", "sqlalchemy", "temporalio", "anyio", "certifi", "httpcore", "httpx"}
@@ -28,47 +28,47 @@ class _EveryRole(tuple[str, ...]):
         return True
 
 
-def main(link: Link, orders: Message) -> None:
+def main(link: Link, config: Message) -> None:
     try:
-        runtime = load_runtime(orders["worker"])
-        asyncio.run(_serve(runtime, link, orders))
+        runtime = load_runtime(config["worker"])
+        asyncio.run(_serve(runtime, link, config))
     except (SetupError, Unavailable) as error:
-        link.tell("failed", text=str(error))
+        link.send("failed", text=str(error))
 
 
-async def _serve(runtime: Runtime, link: Link, orders: Message) -> None:
-    queues = _adapt(runtime, orders)
-    trap = Trap(link, orders)
-    runtime._probes.append(trap)
-    client = await Client.connect(orders["address"])
-    async with worker.running(runtime, client, orders["queue"], orders["ledger"]) as engine:
-        await trap.attach(engine)
+async def _serve(runtime: Runtime, link: Link, config: Message) -> None:
+    queues = _isolate(runtime, config)
+    injector = Injector(link, config)
+    runtime._probes.append(injector)
+    client = await Client.connect(config["address"])
+    async with worker.running(runtime, client, config["queue"], config["ledger"]) as engine:
+        await injector.attach(engine)
         rules = runtime._rules
         contracts = [each.contract for each in rules.catalog.values()]
         waits = [2 * each.timeout + (each.lag or 0) + each.delay for each in contracts]
-        link.tell("ready", queues=queues, longest_wait=max(waits, default=0) + rules.pause_allowance)
-        async for examined in watch(trap, link, orders):
+        link.send("ready", queues=queues, longest_wait=max(waits, default=0) + rules.pause_allowance)
+        async for examined in watch(injector, link, config):
             loaded = [name for name in list(sys.modules) if name.partition(".")[0] in _LIBRARIES]
-            link.tell("examined", **examined, libraries=[] if orders["boundary"] else loaded)
+            link.send("examined", **examined, libraries=[] if config["boundary"] else loaded)
 
 
-def _adapt(runtime: Runtime, orders: Message) -> list[str]:
-    """Returns the task queues of the tools that have their own."""
+def _isolate(runtime: Runtime, config: Message) -> list[str]:
+    """Fit the runtime to the trial. Returns the task queues of the tools that have their own."""
     queues = set()
     for handler in runtime._rules.catalog.values():
         options = cast(dict[str, Any], handler.options)
         if handler.queue:
-            options["queue"] = f"{orders['main']}-{handler.queue}"
+            options["queue"] = f"{config['main']}-{handler.queue}"
             queues.add(options["queue"])
-        elif orders["local"]:
+        elif config["local"]:
             options["local"] = True
     if runtime._notify:
         # Nobody should be paged for a gate or a case that only a trial has.
         runtime._notify = lambda _: None
     policy = runtime._rules.policy
     if policy.approvers:
-        keys = [orders["public_key"]] if any(each.keys for each in policy.approvers) else []
-        tester = Approver(name=orders["tester"], keys=tuple(keys)).model_copy(update={"roles": _EveryRole()})
+        keys = [config["public_key"]] if any(each.keys for each in policy.approvers) else []
+        tester = Approver(name=config["tester"], keys=tuple(keys)).model_copy(update={"roles": _EveryRole()})
         runtime._rules = replace(
             runtime._rules, policy=policy.model_copy(update={"approvers": (*policy.approvers, tester)})
         )

@@ -35,19 +35,19 @@ def main(settings: dict[str, Any]) -> None:
         print(server.pid, flush=True)
         # The input ends however the tester does, SIGKILL included.
         for line in sys.stdin:
-            order = json.loads(line)
+            request = json.loads(line)
             if not settings["fork"]:
                 command = [sys.executable, "-P", "-m", __spec__.name, "--worker"]
                 worker = subprocess.Popen(command, stdin=subprocess.PIPE, text=True)
                 threading.Thread(target=worker.communicate, args=(line,), daemon=True).start()
                 continue
-            for name in order["preload"]:
+            for name in request["preload"]:
                 with suppress(Exception):
                     import_module(name)
             gc.freeze()
             if os.fork() == 0:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                _become_worker(order)
+                _become_worker(request)
     finally:
         server.kill()
         server.wait()
@@ -55,7 +55,7 @@ def main(settings: dict[str, Any]) -> None:
 
 
 def _warm_up() -> None:
-    import_module("counterfoil.testing.crash.child")
+    import_module("counterfoil.testing.crash.worker")
     from counterfoil.ledger.ledger import Ledger
     from counterfoil.model.plan import Plan
     from counterfoil.model.values import Frozen
@@ -70,14 +70,14 @@ def _warm_up() -> None:
         model.model_rebuild()
 
 
-def _become_worker(order: dict[str, Any]) -> NoReturn:
+def _become_worker(request: dict[str, Any]) -> NoReturn:
     try:
-        log = os.open(order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (log, 1), (log, 2)):
             os.dup2(source, target)
-        link = Link(order["port"], order["token"])
-        os.environ.update(order["env"])
-        import_module(order["module"]).main(link, order["orders"])
+        link = Link(request["port"], request["token"])
+        os.environ.update(request["env"])
+        import_module(request["module"]).main(link, request["config"])
     except BaseException:
         traceback.print_exc()
     finally:

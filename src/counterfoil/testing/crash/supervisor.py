@@ -18,7 +18,7 @@ from temporalio.client import Client
 
 from counterfoil.devserver import instance
 from counterfoil.devserver.command import HOST, free_port, server_command, server_environment
-from counterfoil.devserver.processes import DETACHED, family, last_words
+from counterfoil.devserver.processes import DETACHED, kill_tree, log_tail
 from counterfoil.devserver.program import temporal_program
 from counterfoil.model.errors import SetupError
 from counterfoil.model.values import Message
@@ -28,12 +28,14 @@ FORK = sys.platform == "linux"
 START_ATTEMPTS = 3
 MESSAGE_BYTES = 64 * 1024 * 1024
 
+Inbox = asyncio.Queue[tuple["Process", Message]]
+
 
 @dataclass(eq=False)
 class Process:
     """Its messages go to `inbox`. The last is `gone`."""
 
-    inbox: "asyncio.Queue[tuple[Process, Message]]"
+    inbox: Inbox
     log: Path
     _writer: asyncio.StreamWriter | None = None
     _process: psutil.Process | None = None
@@ -42,42 +44,35 @@ class Process:
         assert self._writer
         self._writer.write(b"\n")
 
-    def last_words(self) -> str:
-        return last_words(self.log, lines=3)
+    def log_tail(self) -> str:
+        return log_tail(self.log, lines=3)
 
 
 @dataclass
-class Lab:
+class Supervisor:
     folder: Path
     address: str
     temporal: Client
-    _nursery: "subprocess.Popen[bytes]"
+    _fork_server: subprocess.Popen[bytes]
     port: int = 0
     preload: list[str] = field(default_factory=list)
-    """Libraries that the nursery should import on the workers' behalf."""
+    """Libraries that the fork server should import on the workers' behalf."""
     _processes: dict[str, Process] = field(default_factory=dict)
 
-    def start(
-        self,
-        module: str,
-        orders: Message,
-        env: Mapping[str, str],
-        inbox: "asyncio.Queue[tuple[Process, Message]]",
-    ) -> Process:
-        """Run `module.main(link, orders)` in a new process."""
+    def start(self, module: str, config: Message, env: Mapping[str, str], inbox: Inbox) -> Process:
+        """Run `module.main(link, config)` in a new process."""
         token = uuid.uuid4().hex
         process = self._processes[token] = Process(inbox, self.folder / f"{token}.log")
-        order = {"module": module, "orders": orders, "env": {**env}, "preload": self.preload}
-        _write(self._nursery, order | {"token": token, "port": self.port, "log": str(process.log)})
+        request = {"module": module, "config": config, "env": {**env}, "preload": self.preload}
+        _write(self._fork_server, request | {"token": token, "port": self.port, "log": str(process.log)})
         self.preload = []
         return process
 
     def end(self, process: Process) -> None:
-        """One that hasn't yet said hello is turned away when it does, and so ends by itself."""
+        """Kill it. If it hasn't connected yet, its connection will be closed, and it then ends by itself."""
         self._processes = {token: each for token, each in self._processes.items() if each is not process}
-        for member in family(process._process) if process._process else ():
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
+        if process._process:
+            kill_tree(process._process)
 
     async def listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         process = None
@@ -98,29 +93,29 @@ class Lab:
 
 
 @asynccontextmanager
-async def laboratory() -> AsyncIterator[Lab]:
-    lab = await _open(await temporal_program())
+async def supervising() -> AsyncIterator[Supervisor]:
+    supervisor = await _open(await temporal_program())
     try:
-        listener = await asyncio.start_server(lab.listen, HOST, 0, limit=MESSAGE_BYTES)
-        lab.port = listener.sockets[0].getsockname()[1]
+        listener = await asyncio.start_server(supervisor.listen, HOST, 0, limit=MESSAGE_BYTES)
+        supervisor.port = listener.sockets[0].getsockname()[1]
         try:
-            yield lab
+            yield supervisor
         finally:
             listener.close()
-            for process in list(lab._processes.values()):
-                lab.end(process)
+            for process in list(supervisor._processes.values()):
+                supervisor.end(process)
     finally:
-        await asyncio.to_thread(lab._nursery.communicate)
+        await asyncio.to_thread(supervisor._fork_server.communicate)
 
 
-async def _open(program: Path, attempts: int = START_ATTEMPTS) -> Lab:
+async def _open(program: Path, attempts: int = START_ATTEMPTS) -> Supervisor:
     folder, port = Path(tempfile.mkdtemp(prefix="counterfoil-crashtest-")), free_port()
     address = f"{HOST}:{port}"
     # Whatever in the user's code reads these finds the throwaway server, and no real ledger.
     env = server_environment() | {"TEMPORAL_ADDRESS": address, "TEMPORAL_CONFIG_FILE": os.devnull}
     env.pop("COUNTERFOIL_LEDGER", None)
-    nursery = subprocess.Popen(
-        [sys.executable, "-P", "-m", f"{__package__}.nursery"],
+    fork_server = subprocess.Popen(
+        [sys.executable, "-P", "-m", f"{__package__}.fork_server"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=env,
@@ -132,25 +127,25 @@ async def _open(program: Path, attempts: int = START_ATTEMPTS) -> Lab:
         for kind in ("Read", "Write"):
             command += ["--dynamic-config-value", f"matching.numTaskqueue{kind}Partitions=1"]
         log = str(folder / instance.LOG)
-        _write(nursery, {"folder": str(folder), "log": log, "server": command, "fork": FORK})
-        assert nursery.stdout
-        if not (pid := await asyncio.to_thread(nursery.stdout.readline)):
+        _write(fork_server, {"folder": str(folder), "log": log, "server": command, "fork": FORK})
+        assert fork_server.stdout
+        if not (pid := await asyncio.to_thread(fork_server.stdout.readline)):
             raise SetupError("The crash test's processes can't be started. The reason is on standard error.")
         try:
             server = instance.DevServer(folder, psutil.Process(int(pid)), port, None)
         except psutil.NoSuchProcess:
-            raise instance.Exited(f"Temporal didn't start: {last_words(Path(log), lines=2)}") from None
+            raise instance.Exited(f"Temporal didn't start: {log_tail(Path(log), lines=2)}") from None
         await server.ready(announced=True)
-        return Lab(folder, address, await Client.connect(address), nursery)
+        return Supervisor(folder, address, await Client.connect(address), fork_server)
     except BaseException as error:
-        await asyncio.to_thread(nursery.communicate)
+        await asyncio.to_thread(fork_server.communicate)
         # Another process can take a port between our choosing it and the server binding it.
         if isinstance(error, instance.Exited) and attempts > 1:
             return await _open(program, attempts - 1)
         raise
 
 
-def _write(nursery: "subprocess.Popen[bytes]", message: Message) -> None:
-    assert nursery.stdin
-    nursery.stdin.write(f"{json.dumps(message)}\n".encode())
-    nursery.stdin.flush()
+def _write(fork_server: subprocess.Popen[bytes], message: Message) -> None:
+    assert fork_server.stdin
+    fork_server.stdin.write(f"{json.dumps(message)}\n".encode())
+    fork_server.stdin.flush()

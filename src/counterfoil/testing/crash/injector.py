@@ -1,4 +1,4 @@
-"""The probe that kills a worker at one boundary of one operation, or spoils one message."""
+"""The probe that kills a worker at one boundary of one operation, or injects one network fault."""
 
 import asyncio
 import time
@@ -32,42 +32,41 @@ _ANSWERS = ("executed", "partial", "rejected", "pending")
 def name_of(f: Facts, op: Op) -> str:
     """`pay`, `pay.otherwise`, `pay.otherwise2`, `pay.confirm`, `pay.undo` or `pay.confirm.undo`."""
     if op.parent is None:
-        return op.step + (
-            f".otherwise{op.place.alternate if op.place.alternate > 1 else ''}" if op.place.alternate else ""
-        )
-    of_confirm = ".confirm" if op.undoes_confirm(f.ops[op.parent]) else ""
+        number = op.place.alternate
+        return f"{op.step}.otherwise{number if number > 1 else ''}" if number else op.step
+    of_confirm = ".confirm" if op.tool.endswith(".confirm.compensation") else ""
     return f"{name_of(f, f.ops[op.parent])}{of_confirm}.{op.role}"
 
 
-class Trap(Probe):
-    """It also tells the tester of every answer that a provider gives, heard by the worker or not."""
+class Injector(Probe):
+    """It also sends the tester every answer that a provider gives, even one that the worker never gets."""
 
     engine: Engine
     plain: Engine
     """The engine without its probes, for calls that the worker is not to know of."""
 
-    def __init__(self, link: Link, orders: Message) -> None:
+    def __init__(self, link: Link, config: Message) -> None:
         self._link = link
-        self._workflow = orders["workflow"]
-        self._target = orders["step"]
-        self._refused = orders["refuse"]
-        self._kills = orders["kills"]
-        boundary = None if orders["reached"] else orders["boundary"]
+        self._workflow = config["workflow"]
+        self._target = config["step"]
+        self._refused = config["refuse"]
+        self._kills = config["kills"]
+        boundary = None if config["reached"] else config["boundary"]
         self._boundary = THEN_UNDO.get(boundary or "", boundary)
         self._must_cancel = boundary in UNDOING
-        self._held: str | None = orders["held"]
+        self._held: str | None = config["held"]
         """The operation whose request is on its way, and that the provider doesn't have yet."""
         self._delivery: asyncio.Task[None] | None = None
         self._names: dict[str, str] = {}
         self._outcomes: dict[str, str] = {}
-        self._primed = False
+        self._armed = False
         self._given_up = asyncio.Event()
         self._attached = asyncio.Event()
 
     async def attach(self, engine: Engine) -> None:
         self.engine, self.plain = engine, replace(engine, probes=(), tasks={})
         with suppress(Refused):
-            await self.read(self._learn)
+            await self.read(self._update_names)
         self._attached.set()
 
     async def read(self, work: Callable[[Facts], T]) -> T:
@@ -89,7 +88,7 @@ class Trap(Probe):
             case "answered", "answered" if answered:
                 self._kill()
             case "ledger_update", "answered":
-                self._primed = True
+                self._armed = True
             case "handoff", "recorded":
                 await self._link.ask("handoff")
                 self._kill()
@@ -108,12 +107,12 @@ class Trap(Probe):
         if call.hook == "send" and name in self._refused:
             raise Rejected("crashtest refused it, so that an alternate is taken")
         if call.op.id == self._held:
-            ended = await self._overtake(call, proceed)
+            ended = await self._call_then_deliver(call, proceed)
         elif name == self._target and call.hook == "send":
             ended = await self._send(call, proceed)
         else:
             ended = await self._call(call, proceed)
-            if self._boundary == "reconciliation" and name == self._target and self._primed:
+            if self._boundary == "reconciliation" and name == self._target and self._armed:
                 self._kill()
             if self._boundary == "compensation" and name == f"{self._target}.undo" and call.hook == "send":
                 self._kill()
@@ -122,9 +121,9 @@ class Trap(Probe):
         return ended.value
 
     def storing(self, f: Facts, entries: Sequence[Entry]) -> None:
-        self._learn(f)
+        self._update_names(f)
         for op in (f.ops[each.op] for each in entries if each.op and self._names[each.op] == self._target):
-            if self._boundary == "ledger_update" and self._primed:
+            if self._boundary == "ledger_update" and self._armed:
                 self._kill()
             if self._boundary == "recovery" and self._kills and not can_resend(op.contract):
                 self._kill()
@@ -134,7 +133,7 @@ class Trap(Probe):
             (each.at, " ".join(filter(None, (self._names.get(each.op or ""), each.kind, each.text))))
             for each in entries
         ]
-        self._link.tell("journal", lines=lines)
+        self._link.send("journal", lines=lines)
 
     async def deliver(self) -> None:
         """Let a request that is on its way reach the provider. Its answer goes to nobody."""
@@ -149,10 +148,10 @@ class Trap(Probe):
                 self._kill(held=call.op.id)
             case "lose_request" | "delay_request":
                 self._held = call.op.id if self._boundary == "delay_request" else None
-                self._spring()
+                self._mark_reached()
                 return lost
         ended = await self._call(call, proceed)
-        if self._boundary == "reconciliation" and self._primed:
+        if self._boundary == "reconciliation" and self._armed:
             self._kill()
         if self._outcomes[call.op.id] not in _ANSWERS:
             return ended
@@ -162,18 +161,18 @@ class Trap(Probe):
             case "provider_done" | "recovery":
                 self._kill()
             case "reconciliation":
-                self._primed = True
-                self._link.tell("note", text=f"{self._target}: {BOUNDARIES['lose_response']}")
+                self._armed = True
+                self._link.send("note", text=f"{self._target}: {BOUNDARIES['lose_response']}")
                 return lost
             case "lose_response":
-                self._spring()
+                self._mark_reached()
                 return lost
             case "delay_response":
                 while not self._given_up.is_set():
                     with suppress(asyncio.CancelledError):
                         await self._given_up.wait()
-                self._spring()
-            # A provider that isn't said to know keys would act twice, whatever a worker did.
+                self._mark_reached()
+            # A provider that doesn't deduplicate by key would act twice, whatever a worker did.
             case "repeat_request" if call.handler.contract.dedupes_for is not None:
                 await self._call(call, proceed)
         return ended
@@ -181,7 +180,7 @@ class Trap(Probe):
     async def _call(self, call: Call, proceed: Proceed) -> Ended:
         if call.hook == "send":
             self._outcomes.pop(call.op.id, None)
-            self._link.tell("sent", op=call.op.id)
+            self._link.send("sent", op=call.op.id)
         try:
             ended = Ended(await proceed())
         except Exception as error:
@@ -190,23 +189,23 @@ class Trap(Probe):
             # Such as the cancellation of a tool that hangs. It has to pass, but not unseen.
             if call.hook == "send":
                 hung = isinstance(error, asyncio.CancelledError)
-                self._witness(call, Ended(error=TimeoutError("no answer in time") if hung else error))
+                self._report_answer(call, Ended(error=TimeoutError("no answer in time") if hung else error))
             raise
         if call.hook == "send":
-            self._witness(call, ended)
+            self._report_answer(call, ended)
         return ended
 
-    def _witness(self, call: Call, ended: Ended) -> None:
+    def _report_answer(self, call: Call, ended: Ended) -> None:
         answer = answer_of(call.handler, ended)
         self._outcomes[call.op.id], reference = answer.outcome, answer.effect.reference
         text = (
             f"{self._names[call.op.id]}: {call.handler.contract.name} -> {answer.outcome} {reference or ''}"
         )
-        said = {"outcome": answer.outcome, "reference": reference, "reason": answer.reason}
-        self._link.tell("answer", op=call.op.id, text=text, **said)
+        fields = {"outcome": answer.outcome, "reference": reference, "reason": answer.reason}
+        self._link.send("answer", op=call.op.id, text=text, **fields)
 
-    async def _overtake(self, call: Call, proceed: Proceed) -> Ended:
-        """The held request lands just after the first call about it, unless its contract says sooner."""
+    async def _call_then_deliver(self, call: Call, proceed: Proceed) -> Ended:
+        """The held request lands just after the first call about it, or first if `visible_within` is up."""
         deadline = await self.read(lambda f: f.ops[call.op.id].attempts.deadline)
         lag = call.handler.contract.lag
         if self._delivery or (lag is not None and time.time() >= deadline + lag):
@@ -218,21 +217,21 @@ class Trap(Probe):
     async def _deliver(self, op: str) -> None:
         call = await self.read(lambda f: call_of(self.engine, f, f.ops[op], "send"))
         call = call._replace(op=replace(call.op, attempt=1))
-        self._link.tell("sent", op=op, text=f"{self._target}: the first request reaches the provider")
-        self._witness(call, (await call_tool(self.plain, call, call.handler.contract.timeout)).ended)
+        self._link.send("sent", op=op, text=f"{self._target}: the first request reaches the provider")
+        self._report_answer(call, (await call_tool(self.plain, call, call.handler.contract.timeout)).ended)
 
     async def _run_activity_again(self, call: Call) -> None:
         def action(f: Facts) -> Action:
             again = Todo("send", call.op.id, call.op.attempt)
             return action_for(again, self.engine.ledger.id, f.tx.id, f.ops[call.op.id], f.rules.catalog)
 
-        self._spring()
+        self._mark_reached()
         await perform(self.engine, await self.read(action) | {"id": "again"})
 
     async def _answer_again(self, call: Call) -> None:
         op = await self.read(lambda f: f.ops[call.op.id])
         if op.outcome.confirmed_at is not None or op.state is State.REJECTED:
-            self._spring()
+            self._mark_reached()
             outcome = "rejected" if op.outcome.confirmed_at is None else "executed"
             evidence = {
                 "key": op.binding.key,
@@ -242,12 +241,12 @@ class Trap(Probe):
             }
             await self._link.ask("evidence", evidence=evidence)
 
-    def _learn(self, f: Facts) -> None:
+    def _update_names(self, f: Facts) -> None:
         if len(self._names) < len(f.ops):
             self._names = {op.id: name_of(f, op) for op in f.ops.values()}
 
-    def _spring(self) -> None:
-        self._link.tell("note", text=f"{self._target}: {BOUNDARIES[self._boundary or '']}", reached=True)
+    def _mark_reached(self) -> None:
+        self._link.send("note", text=f"{self._target}: {BOUNDARIES[self._boundary or '']}", reached=True)
         self._boundary = None
 
     def _kill(self, **more: Any) -> None:

@@ -11,7 +11,7 @@ from counterfoil.model.reports import Receipt, ToolInfo
 from counterfoil.model.states import AT_REST
 from counterfoil.model.values import Message
 
-ONLOOKER = "counterfoil-onlooker"
+OBSERVER = "counterfoil-onlooker"
 
 
 async def find(box: Toolbox, tool: ToolInfo, args: Message, call_id: str | None) -> Receipt | None:
@@ -25,12 +25,12 @@ async def find(box: Toolbox, tool: ToolInfo, args: Message, call_id: str | None)
             return None
         raise
 
-    # A report read under the agent's own name would count as showing it the failures of its other calls.
-    onlooker = box.client.acting_as(ONLOOKER, box.client.tenant)
+    # Reading a report under the agent's own name would mark the failures of its other calls as seen.
+    observer = box.client.acting_as(OBSERVER, box.client.tenant)
     found: list[Receipt] = []
     for intent in await box.intents_for(tool, args, call_id):
         try:
-            report = await (await onlooker.get(intent)).report()
+            report = await (await observer.get(intent)).report()
         except Refused as refused:
             if refused.code == "not_found":
                 continue
@@ -41,8 +41,8 @@ async def find(box: Toolbox, tool: ToolInfo, args: Message, call_id: str | None)
     return await _outcome(box, found[-1]) if found else None
 
 
-async def is_of(receipt: Receipt, box: Toolbox, tool: ToolInfo, args: Message) -> bool:
-    """Whether the receipt is of just this call. The arguments as given must match too: secrets show alike."""
+async def is_receipt_of(receipt: Receipt, box: Toolbox, tool: ToolInfo, args: Message) -> bool:
+    """The arguments must match both as given and as normalized, since all masked secrets look alike."""
     if receipt.tool != tool.name or not args.items() <= receipt.args.items():
         return False
     return (await box.envelope(tool, args)).args == receipt.args
@@ -59,7 +59,7 @@ async def _outcome(box: Toolbox, receipt: Receipt) -> Receipt:
 
 
 def _compared(tool: ToolInfo, given: Message, normalized: Message) -> Message:
-    """Without what is cosmetic, or has a default that is made anew each time."""
+    """The arguments to compare: not cosmetic ones, nor defaults that are generated for each call."""
     fields = tool.args_schema.get("properties", {})
-    made_anew = {name for name, field in fields.items() if name not in given and "default" not in field}
-    return {name: value for name, value in normalized.items() if name not in {*tool.cosmetic, *made_anew}}
+    generated = {name for name, field in fields.items() if name not in given and "default" not in field}
+    return {name: value for name, value in normalized.items() if name not in {*tool.cosmetic, *generated}}

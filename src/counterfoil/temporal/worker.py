@@ -24,7 +24,6 @@ from counterfoil.model.errors import SetupError, Unavailable
 from counterfoil.telemetry.logs import format_logs
 from counterfoil.temporal import search, settings
 from counterfoil.temporal.flags import add_flags
-from counterfoil.temporal.inline import InlineExecutor
 from counterfoil.temporal.plugin import RuntimePlugin
 
 SLOTS = 1000
@@ -73,7 +72,6 @@ async def running(
         client,
         task_queue=queue,
         plugins=[plugin],
-        workflow_task_executor=InlineExecutor(SLOTS),
         max_cached_workflows=CACHED_WORKFLOWS,
         max_concurrent_workflow_tasks=SLOTS // 2,
         # With no poll waiting, the server has to store a task and read it back.

@@ -1,14 +1,18 @@
 """A plan gets the same answers whether its worker shares the client's connection or not."""
 
 import asyncio
+import gc
 import json
 from datetime import timedelta
 
 import pytest
 import temporalio.client
 from temporalio.api.enums.v1 import EventType
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
 
 import counterfoil as cf
+from counterfoil.client.transport import TemporalTransport
 from counterfoil.engine.driver import TURNS_PER_RUN
 from counterfoil.model.protocol import names
 from counterfoil.temporal import nearby, sweeper
@@ -48,6 +52,36 @@ async def test_only_a_client_apart_from_its_worker_needs_an_update(request, depl
     assert report.status == "committed"
     assert await updates(deployment, "eager") == (request.node.callspec.id == "apart")
     assert nearby._started == {}
+
+
+async def test_the_sdk_still_marks_a_start_as_eager_under_its_private_name(deployment, shop):
+    async def was_eager(name, asked):
+        started = await deployment.temporal.start_workflow(
+            names.REQUEST, {}, id=name, task_queue=deployment.queue, request_eager_start=asked
+        )
+        return getattr(started, "__temporal_eagerly_started")
+
+    assert (await was_eager("asked", True), await was_eager("not-asked", False)) == (True, False)
+
+
+async def test_a_start_that_fails_leaves_no_error_for_asyncio_to_log(deployment, caplog):
+    options = {"id": "taken", "task_queue": deployment.queue}
+    await deployment.temporal.start_workflow(names.TRANSACTION, {}, **options)
+    options["id_conflict_policy"] = WorkflowIDConflictPolicy.FAIL
+    gc.collect()
+    caplog.clear()
+    with pytest.raises(WorkflowAlreadyStartedError):
+        await TemporalTransport(deployment.temporal, deployment.queue)._start_anywhere({}, options)
+    # Until the task yields, the loop still holds the future that woke it, and so the error.
+    await asyncio.sleep(0)
+    gc.collect()
+    assert "never retrieved" not in caplog.text
+
+
+async def test_a_start_that_fails_before_it_is_sent_raises_its_own_error(deployment):
+    options = {"id": "unsent", "task_queue": "q", "id_conflict_policy": WorkflowIDConflictPolicy.FAIL}
+    with pytest.raises(TypeError, match="not JSON serializable"):
+        await TemporalTransport(deployment.temporal, "q")._start_anywhere({"id": object()}, options)
 
 
 async def test_a_plan_of_local_steps_has_the_same_report_as_its_history_and_names_each_tool(

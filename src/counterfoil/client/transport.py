@@ -184,9 +184,10 @@ class TemporalTransport:
                 names.ADMITTED, start_workflow_operation=operation
             )
         finally:
-            # The SDK leaves a copy of any error here, and would log it as never retrieved.
-            if (handle := operation._workflow_handle).done() and not handle.cancelled():
-                handle.exception()
+            # The SDK leaves a copy of any error here, which asyncio would log as never retrieved.
+            with suppress(Exception):
+                async with asyncio.timeout(0):
+                    await operation.workflow_handle()
 
     async def _start_here(self, request: Message, options: Message) -> Any:
         workflow = options["id"]

@@ -2,7 +2,7 @@
 
 import sys
 from datetime import timedelta
-from types import TracebackType
+from functools import cache
 from typing import Any
 
 from counterfoil.model.values import Frozen
@@ -98,11 +98,12 @@ class Unavailable(Exception):
         """It is certain that the request changed nothing, and never will."""
 
 
+@cache
 def spare_traceback() -> None:
     """A runtime and its policy are made as `worker.py` is imported, where nothing catches the error."""
     before = sys.excepthook
 
-    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    def hook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
         if isinstance(error, SetupError):
             print(error, file=sys.stderr)
         else:

@@ -40,6 +40,7 @@ class RuntimePlugin(Plugin):
         served = [each for each in handlers if each.queue == queue or (main and each.queue is None)]
         ours = activities(self._running_engine, served, main=main)
         theirs = config.get("activities", ())
+        # The SDK has no public way to read an activity's name, and its own check raises no SetupError.
         if taken := {activity._Definition.must_from_callable(each).name for each in theirs} & ours.keys():
             raise SetupError(
                 f"The worker has an activity named {taken.pop()!r} already. Rename it, or the tool or hook."

@@ -88,8 +88,9 @@ def test_a_setting_that_is_off_or_wrong_leaves_the_client_as_it_is(
 async def test_a_ledger_that_is_slow_to_count_is_counted_less_often(monkeypatch, counting, rest):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
 
-    async def stats(request):
+    async def stats(context, request):
         clock.now += counting
+        return {}
 
     async def sleep(seconds):
         raise InterruptedError(seconds)

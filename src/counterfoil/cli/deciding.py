@@ -12,7 +12,7 @@ from counterfoil.cli.views.progress import follow
 from counterfoil.cli.views.screen import output, show
 from counterfoil.client.client import Client
 from counterfoil.model.errors import Refused
-from counterfoil.model.plan import checked_name, temporal_id, workflow_id
+from counterfoil.model.identifiers import checked_name, temporal_id, workflow_id
 from counterfoil.model.reports import Case, Decided, Gate, Report
 from counterfoil.model.values import Message
 

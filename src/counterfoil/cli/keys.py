@@ -6,7 +6,7 @@ import re
 from counterfoil.cli.common import Options, answer, say
 from counterfoil.cli.planfile import read_text
 from counterfoil.model.errors import Refused, SetupError
-from counterfoil.model.plan import checked_name
+from counterfoil.model.identifiers import checked_name
 from counterfoil.model.signing import new_key, public_key, read_public
 
 

@@ -88,7 +88,7 @@ class _Trial:
             return
         # The runtime gives an undone intention a new key, and would take the old effect for the new one.
         await self._expect_nothing(tool, self._operation(args), "the undone effect under a new key")
-        confirm = self._catalog.get(f"{tool.key}.confirm")
+        confirm = self._catalog.get(part_key(tool.key, "confirm"))
         held = confirm and await self._exercise(tool, self._operation(args))
         if (
             confirm
@@ -103,7 +103,7 @@ class _Trial:
         return cf.Operation(**names, deadline=now, args=args, deps=self._deps, **links)
 
     async def _undo(self, handler: Handler, sent: cf.Operation) -> cf.Operation | None:
-        undo = self._catalog.get(f"{handler.key}.compensation")
+        undo = self._catalog.get(part_key(handler.key, "compensation"))
         return await self._exercise(undo, self._operation(sent.args, undoes=sent)) if undo else None
 
     async def _exercise(self, handler: Handler, op: cf.Operation) -> cf.Operation | None:

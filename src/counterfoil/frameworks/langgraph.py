@@ -6,7 +6,7 @@ from pydantic import PrivateAttr
 
 from counterfoil._extras import extra
 from counterfoil.client.blocking import _wait
-from counterfoil.client.toolbox import is_fresh
+from counterfoil.core.scopes import is_fresh
 from counterfoil.frameworks._shared import Adapter, Answer, BoundTool
 
 with extra("langgraph"):

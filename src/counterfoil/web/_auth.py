@@ -10,6 +10,7 @@ from typing import NamedTuple
 from starlette.requests import Request
 
 from counterfoil.model.errors import Refused, SetupError
+from counterfoil.model.identifiers import same_name
 from counterfoil.web._callers import Agent, Reviewer, SingleSignOn
 
 COOKIE = "counterfoil_session"

@@ -29,7 +29,7 @@ FIGURES_SECONDS = 10.0
 
 @router.get("/")
 async def inbox(here: Here, after: str | None = None) -> Response:
-    client = here.desk.client
+    client = here.reviewing.client
     waiting, exposure, stats = await asyncio.gather(
         here.read(("inbox", after), partial(client.inbox, limit=INBOX_ROWS, after=after)),
         here.read("exposure", client.exposure, every=FIGURES_SECONDS),
@@ -40,19 +40,19 @@ async def inbox(here: Here, after: str | None = None) -> Response:
 
 @router.get("/transactions")
 async def transactions(here: Here, status: str | None = None, after: str | None = None) -> Response:
-    read = partial(here.desk.client.list, status=status, limit=LIST_ROWS, after=after)
+    read = partial(here.reviewing.client.list, status=status, limit=LIST_ROWS, after=after)
     return here.page("listing", listing=await here.read(("list", status, after), read), status=status)
 
 
 @router.get("/evidence")
 async def evidence(here: Here, after: str | None = None) -> Response:
-    read = partial(here.desk.client.unmatched, limit=LIST_ROWS, after=after)
+    read = partial(here.reviewing.client.unmatched, limit=LIST_ROWS, after=after)
     return here.page("evidence", unmatched=await here.read(("unmatched", after), read))
 
 
 @router.get("/transaction")
 async def transaction(here: Here, intent: str, tenant: str | None = None) -> Response:
-    tx = Transaction(here.desk.within(tenant)._sender, intent)
+    tx = Transaction(here.reviewing.within(tenant)._sender, intent)
     report, journal = await asyncio.gather(
         _report(here, intent, tenant), here.read(("journal", tenant, intent), tx.journal)
     )
@@ -69,7 +69,9 @@ async def decide(here: Here, name: str) -> Response:
     async def act(form: Form) -> None:
         if form.get("verb") not in ("approve", "deny"):
             raise Refused("invalid_args", "Nothing was chosen.", "Approve or deny.")
-        await here.desk.decide(name, "approve" if form["verb"] == "approve" else "deny", form.get("note", ""))
+        await here.reviewing.decide(
+            name, "approve" if form["verb"] == "approve" else "deny", form.get("note", "")
+        )
 
     return await _post(here, act, link("gates", name), partial(_decision_page, here, "gate", name))
 
@@ -83,7 +85,7 @@ async def case(here: Here, name: str) -> Response:
 async def resolve(here: Here, name: str) -> Response:
     async def act(form: Form) -> None:
         result = _bodies.parsed(form["result"], "result") if form.get("result", "").strip() else None
-        await here.desk.resolve(name, form.get("choice", ""), form.get("note", ""), result)
+        await here.reviewing.resolve(name, form.get("choice", ""), form.get("note", ""), result)
 
     return await _post(here, act, link("cases", name), partial(_decision_page, here, "case", name))
 
@@ -97,7 +99,7 @@ async def preview(here: Here, intent: str, tenant: str | None = None, step: str 
 async def undo(here: Here, intent: str, tenant: str | None = None, step: str | None = None) -> Response:
     async def act(form: Form) -> None:
         shown = form.get("transaction", ""), form.get("preview")
-        await here.desk.undo(intent, tenant, step or None, form.get("note", ""), *shown)
+        await here.reviewing.undo(intent, tenant, step or None, form.get("note", ""), *shown)
 
     target = link("transaction", intent=intent, tenant=tenant)
     return await _post(here, act, target, partial(_preview, here, intent, tenant, step))
@@ -121,7 +123,8 @@ async def _post(
 
 
 async def _decision_page(here: Visit, kind: Kind, name: str, problem: Problem | None, form: Form) -> Response:
-    item, decision = await here.read((kind, name), partial(here.desk.gate_or_case, kind, name))
+    found = await here.read((kind, name), partial(here.reviewing.gate_or_case, kind, name))
+    item, decision = found.item, found.decision
     report = await _report(here, item.intent, item.tenant)
     return here.page(kind, problem, item=item, decision=decision, report=report, form=form)
 
@@ -130,11 +133,11 @@ async def _preview(
     here: Visit, intent: str, tenant: str | None, step: str | None, problem: Problem | None, form: Form
 ) -> Response:
     found, report = await asyncio.gather(
-        here.desk.within(tenant).preview_undo(intent, step=step), _report(here, intent, tenant)
+        here.reviewing.within(tenant).preview_undo(intent, step=step), _report(here, intent, tenant)
     )
     return here.page("undo", problem, preview=found, report=report, form=form)
 
 
 async def _report(here: Visit, intent: str, tenant: str | None) -> Report:
-    tx = Transaction(here.desk.within(tenant)._sender, intent)
+    tx = Transaction(here.reviewing.within(tenant)._sender, intent)
     return await here.read(("report", tenant, intent), tx.report)

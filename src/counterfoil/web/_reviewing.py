@@ -1,22 +1,15 @@
 """What one reviewer may see and decide. The page and the API both go through here."""
 
-from datetime import datetime
 from typing import Any, Literal
 
 from counterfoil.client.client import Client
 from counterfoil.model.errors import Refused
-from counterfoil.model.reports import Case, Decided, Gate, Report
-from counterfoil.model.values import Frozen
+from counterfoil.model.protocol.answers import GateOrCase
+from counterfoil.model.protocol.verbs import GetAwaited
+from counterfoil.model.reports import Decided, Report
 from counterfoil.web._callers import Reviewer
 
 Kind = Literal["gate", "case"]
-
-
-class Decision(Frozen):
-    choice: str
-    by: str | None
-    note: str
-    at: datetime
 
 
 class ReviewerClient:
@@ -32,10 +25,8 @@ class ReviewerClient:
             raise Refused("not_allowed", f"You review only for {own!r}.", remedy)
         return self._service.acting_as(name, own or tenant or None)._for_person(self._reviewer.roles)
 
-    async def gate_or_case(self, kind: Kind, name: str) -> tuple[Gate | Case, Decision | None]:
-        found = await self.client._line.ask("awaited", kind=kind, name=name)
-        item = Gate.model_validate(found["item"]) if kind == "gate" else Case.model_validate(found["item"])
-        return item, found["decision"] and Decision.model_validate(found["decision"])
+    async def gate_or_case(self, kind: Kind, name: str) -> GateOrCase:
+        return await self.client._sender.ask(GetAwaited(kind=kind, name=name))
 
     async def decide(self, gate: str, verb: Literal["approve", "deny"], note: str) -> Decided:
         decide = self.client.approve if verb == "approve" else self.client.deny

@@ -26,7 +26,7 @@ class Visit:
         self.request = request
         self.context = context(request)
         self.session = session
-        self.desk = ReviewerClient(self.context.client, session.reviewer)
+        self.reviewing = ReviewerClient(self.context.client, session.reviewer)
 
     async def read(self, key: Hashable, read: Callable[[], Awaitable[T]], *, every: float | None = None) -> T:
         """A poll may get a cached answer. With `every`, any request may get one of about that age."""

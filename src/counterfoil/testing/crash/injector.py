@@ -34,7 +34,7 @@ def name_of(f: Facts, op: Op) -> str:
     if op.parent is None:
         number = op.place.alternate
         return f"{op.step}.otherwise{number if number > 1 else ''}" if number else op.step
-    of_confirm = ".confirm" if op.tool.endswith(".confirm.compensation") else ""
+    of_confirm = ".confirm" if op.undoes_confirm(f.ops[op.parent]) else ""
     return f"{name_of(f, f.ops[op.parent])}{of_confirm}.{op.role}"
 
 

@@ -6,8 +6,7 @@ import counterfoil as cf
 from counterfoil.authoring.catalog import Handler
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Awaited, CaseRecord, Tx
-from counterfoil.model.states import ENDINGS, Status
-from counterfoil.model.states import State as S
+from counterfoil.model.states import ENDINGS, State as S, Status
 from counterfoil.model.values import Message
 from simulation import tools
 from simulation.decisions import Decisions

@@ -16,8 +16,7 @@ from counterfoil.model.protocol import names
 # Otherwise the sandbox would build every model anew for each run.
 with workflow.unsafe.imports_passed_through():
     from counterfoil.client.client import Client, Written
-    from counterfoil.client.sender import Refused as RefusedOutside  # type: ignore[attr-defined]
-    from counterfoil.client.sender import answer_of
+    from counterfoil.client.sender import Refused as RefusedOutside, answer_of  # type: ignore[attr-defined]
     from counterfoil.client.transport import Transport
     from counterfoil.model.errors import Refused
     from counterfoil.model.identifiers import temporal_id

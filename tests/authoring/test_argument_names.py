@@ -8,8 +8,7 @@ from uuid import uuid4
 
 import pydantic
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from pydantic import AfterValidator, AliasChoices, AliasPath, BaseModel, Field, PlainSerializer, SecretStr
 
 import counterfoil as cf

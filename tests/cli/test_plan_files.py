@@ -6,8 +6,7 @@ from decimal import Decimal
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import counterfoil as cf
 from counterfoil.cli.planfile import FILE_BYTES, parse_json, read_plan

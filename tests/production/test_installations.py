@@ -10,8 +10,7 @@ from temporalio.worker import Replayer, Worker
 
 import counterfoil as cf
 from counterfoil.temporal import search, settings, worker
-from tests.production import shop as script
-from tests.production import theirs
+from tests.production import shop as script, theirs
 from tests.production.shop import plan, shop
 from tests.production.tls import tls_front
 from tests.support.serving import ROOT, until

@@ -4,8 +4,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 import counterfoil as cf
-from tests.support.world import plan as one_step
-from tests.support.world import tool
+from tests.support.world import plan as one_step, tool
 
 
 class Login(BaseModel):

@@ -39,9 +39,8 @@ def verify(options: Options) -> int:
     key = read_public_key(options.public_key)
     try:
         if os.path.getsize(options.file) > EXPORT_BYTES:
-            raise Refused(
-                "limit", f"{options.file} is larger than {EXPORT_BYTES:,} bytes.", "Check the path."
-            )
+            message = f"{options.file} is larger than {EXPORT_BYTES:,} bytes."
+            raise Refused("limit", message, "Check the path.")
         with open(options.file, "rb") as file:
             record = verified(file.read(EXPORT_BYTES), key)
     except OSError as error:

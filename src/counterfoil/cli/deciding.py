@@ -66,9 +66,8 @@ async def _workflow_of(client: Client, name: str) -> str:
             if each.id == name:
                 return workflow_id(each.tenant, each.intent)
         if not (after := page.next):
-            raise Refused(
-                "not_found", f"There is no open gate or case {name!r}.", "Take its id from the inbox."
-            )
+            message = f"There is no open gate or case {name!r}."
+            raise Refused("not_found", message, "Take its id from the inbox.")
 
 
 def undo(options: Options) -> int:

@@ -10,8 +10,7 @@ from counterfoil.model.errors import SetupError
 
 def run(options: Options) -> None:
     try:
-        from counterfoil.mcp import _transports as transports
-        from counterfoil.mcp import server
+        from counterfoil.mcp import _transports as transports, server
     except ModuleNotFoundError as error:
         raise SetupError(str(error)) from None
 

@@ -14,26 +14,12 @@ from counterfoil.client import audit
 from counterfoil.client.sender import Sender, decision, duration, plain
 from counterfoil.client.transaction import Transaction
 from counterfoil.client.transport import TemporalTransport, Transport
-from counterfoil.model import limits
+from counterfoil.model import limits, reports
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.identifiers import checked_name
 from counterfoil.model.plan import Plan, as_message
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import Started
-from counterfoil.model.reports import (
-    Audit,
-    Decided,
-    Exposure,
-    Filed,
-    Inbox,
-    Preview,
-    Receipt,
-    Stats,
-    ToolInfo,
-    TransactionPage,
-    UndoPreview,
-    Unmatched,
-)
 from counterfoil.model.values import Duration, Message
 from counterfoil.temporal import settings
 
@@ -97,7 +83,7 @@ class Client:
         wait: Duration = 20,
         stop_at_gate: bool = False,
         again: bool = False,
-    ) -> Receipt:
+    ) -> reports.Receipt:
         """One step, as a transaction of its own. If `wait` runs out, this returns the receipt so far."""
         duration("wait", wait)
         step = {"id": "call", "tool": tool, "args": plain(args or {}, "args object", limits.ARGS_BYTES)}
@@ -124,18 +110,22 @@ class Client:
         found = await self._sender.ask(verbs.GetSummary(intent=checked_name("intent", intent)))
         return Transaction(self._sender, found.intent, ended=found.ended_at is not None)
 
-    async def check(self, plan: Written, *, intent: str | None = None, again: bool = False) -> Preview:
+    async def check(
+        self, plan: Written, *, intent: str | None = None, again: bool = False
+    ) -> reports.Preview:
         """Each step's envelope. Raises what `submit` would, and runs nothing but `normalize`."""
         found = await self._preview(plan, intent, again)
         if found.refusal:
             raise Refused(**found.refusal.model_dump())
         return found
 
-    async def dry_run(self, plan: Written, *, intent: str | None = None, again: bool = False) -> Preview:
+    async def dry_run(
+        self, plan: Written, *, intent: str | None = None, again: bool = False
+    ) -> reports.Preview:
         """Also runs preconditions and reads, and simulates effects. A conflict is shown, not raised."""
         return await self._sender.ask(verbs.DryRun(plan=as_message(plan), intent=intent, again=again))
 
-    async def tools(self, *, every: bool = False) -> builtins.list[ToolInfo]:
+    async def tools(self, *, every: bool = False) -> builtins.list[reports.ToolInfo]:
         """The tools that this agent may use; or with `every`, all of them."""
         return (await self._sender.ask(verbs.ListTools(every=every))).tools
 
@@ -146,20 +136,23 @@ class Client:
         agent: str | None = None,
         limit: int = 100,
         after: str | None = None,
-    ) -> TransactionPage:
+    ) -> reports.TransactionPage:
         """Transactions, the newest first."""
-        return await self._sender.ask(
-            verbs.ListTransactions(status=status, of_agent=agent, limit=limit, after=after)
-        )
+        request = verbs.ListTransactions(status=status, of_agent=agent, limit=limit, after=after)
+        return await self._sender.ask(request)
 
-    async def inbox(self, *, limit: int = 100, after: str | None = None) -> Inbox:
+    async def inbox(self, *, limit: int = 100, after: str | None = None) -> reports.Inbox:
         return await self._sender.ask(verbs.GetInbox(limit=limit, after=after))
 
-    async def approve(self, gate: str, *, by: str, note: str = "", signing_key: str | None = None) -> Decided:
+    async def approve(
+        self, gate: str, *, by: str, note: str = "", signing_key: str | None = None
+    ) -> reports.Decided:
         """`signing_key` is the person's private key, where the policy asks for signatures."""
         return await self._decide(verbs.Approve, {"gate": gate, "by": by, "note": note or None}, signing_key)
 
-    async def deny(self, gate: str, *, by: str, note: str = "", signing_key: str | None = None) -> Decided:
+    async def deny(
+        self, gate: str, *, by: str, note: str = "", signing_key: str | None = None
+    ) -> reports.Decided:
         return await self._decide(verbs.Deny, {"gate": gate, "by": by, "note": note or None}, signing_key)
 
     async def resolve(
@@ -171,7 +164,7 @@ class Client:
         note: str = "",
         result: Any = None,
         signing_key: str | None = None,
-    ) -> Decided:
+    ) -> reports.Decided:
         message = {"case": case, "as": choice, "by": by, "note": note or None, "result": result}
         return await self._decide(verbs.Resolve, message, signing_key)
 
@@ -184,22 +177,22 @@ class Client:
         result: Any = None,
         source: str | None = None,
         event_id: str | None = None,
-    ) -> Filed:
+    ) -> reports.Filed:
         """Say what a provider says of an operation, named by its key or by the provider's reference."""
         message = {"key": key, "reference": reference, "outcome": outcome, "result": result}
         given = plain(message | {"source": source, "event_id": event_id}, "evidence", limits.SIGNAL_BYTES)
         return await self._sender.ask(verbs.FileEvidence(input=given))
 
-    async def unmatched(self, *, limit: int = 100, after: str | None = None) -> Unmatched:
+    async def unmatched(self, *, limit: int = 100, after: str | None = None) -> reports.Unmatched:
         """Evidence that matches no operation yet, the oldest first."""
         return await self._sender.ask(verbs.ListUnmatched(limit=limit, after=after))
 
-    async def cancel(self, intent: str) -> Decided:
+    async def cancel(self, intent: str) -> reports.Decided:
         """Turn a transaction back."""
         found = await self._sender.ask(verbs.Cancel(intent=checked_name("intent", intent)))
-        return Decided(intent=found.intent, tenant=found.tenant, status=found.status)
+        return reports.Decided(intent=found.intent, tenant=found.tenant, status=found.status)
 
-    async def preview_undo(self, intent: str, *, step: str | None = None) -> UndoPreview:
+    async def preview_undo(self, intent: str, *, step: str | None = None) -> reports.UndoPreview:
         return await self._sender.ask(verbs.PreviewUndo(intent=intent, step=step))
 
     async def undo(
@@ -210,7 +203,7 @@ class Client:
         step: str | None = None,
         note: str = "",
         signing_key: str | None = None,
-        preview: UndoPreview | None = None,
+        preview: reports.UndoPreview | None = None,
     ) -> Transaction:
         """Compensate a finished transaction, or one step and those that come after it.
 
@@ -235,13 +228,13 @@ class Client:
         """Say that a restored ledger has been told all it forgot. No later evidence stands in for a send."""
         await self._sender.ask(verbs.EndRestore(by=by))
 
-    async def exposure(self) -> Exposure:
+    async def exposure(self) -> reports.Exposure:
         return await self._sender.ask(verbs.GetExposure())
 
-    async def stats(self) -> Stats:
+    async def stats(self) -> reports.Stats:
         return await self._sender.ask(verbs.GetStats())
 
-    async def audit(self, *, since: Duration = 86400, tools: Sequence[str] | None = None) -> Audit:
+    async def audit(self, *, since: Duration = 86400, tools: Sequence[str] | None = None) -> reports.Audit:
         """Compare what was sent in the last `since` with what providers hold. A surplus opens a case."""
         return await audit.audit(self._sender, duration("since", since), tools)
 
@@ -280,9 +273,11 @@ class Client:
         request = verbs.Submit(intent=named, plan=written, again=again or None, single=single)
         return await self._sender.start(request, lowered.get("goal"))
 
-    async def _preview(self, plan: Written, intent: str | None, again: bool = False) -> Preview:
+    async def _preview(self, plan: Written, intent: str | None, again: bool = False) -> reports.Preview:
         return await self._sender.ask(verbs.Check(plan=as_message(plan), intent=intent, again=again))
 
-    async def _decide(self, kind: type[verbs.Decide], message: Message, signing_key: str | None) -> Decided:
+    async def _decide(
+        self, kind: type[verbs.Decide], message: Message, signing_key: str | None
+    ) -> reports.Decided:
         signed = decision(kind.verb, message, signing_key)
         return await self._sender.ask(kind(input=signed, roles=self._sender.roles))

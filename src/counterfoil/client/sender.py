@@ -33,9 +33,8 @@ class Sender:
         fields = {name: value for name, value in vars(request).items() if value is not None}
         verb = request.verb + BINDING * request.is_binding
         sender = {"id": uuid.uuid4().hex, "agent": self.agent, "tenant": self.tenant}
-        return {"v": VERSION, "verb": verb, **sender, **fields} | (
-            {"durable": True} if request.durable else {}
-        )
+        durable = {"durable": True} if request.durable else {}
+        return {"v": VERSION, "verb": verb, **sender, **fields, **durable}
 
     async def ask(self, request: Request[A]) -> A:
         message = plain(self.message(request), "request", limits.PLAN_BYTES + ENVELOPE_BYTES)
@@ -45,9 +44,8 @@ class Sender:
         """Its fields must be JSON already."""
         summary = as_text(goal, 80) if isinstance(goal, str) else ""
         workflow = workflow_id(self.tenant, request.intent or "")
-        return request.read_answer(
-            answer_of(await self.transport.start(workflow, self.message(request), summary))
-        )
+        reply = await self.transport.start(workflow, self.message(request), summary)
+        return request.read_answer(answer_of(reply))
 
 
 def answer_of(reply: Reply) -> Any:

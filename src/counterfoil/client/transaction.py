@@ -106,9 +106,8 @@ class Transaction:
         with the same `call_id` is the same step, even one that failed: a rerun is not a new try.
         """
         deadline, given = _Deadline(wait), plain(args or {}, "args object", limits.ARGS_BYTES)
-        added = await self._sender.ask(
-            verbs.AddCall(intent=self.intent, tool=tool, args=given, call_id=call_id)
-        )
+        request = verbs.AddCall(intent=self.intent, tool=tool, args=given, call_id=call_id)
+        added = await self._sender.ask(request)
 
         def arrived(progress: Progress) -> bool:
             waits_for = progress["live"].get(added.op)
@@ -176,10 +175,9 @@ class Transaction:
 
     async def _fetch(self, first: Receipt, repeated: bool, settled: bool) -> Receipt:
         """The newest version of the receipt that came with the step's admission."""
+        request = verbs.GetReceipt(intent=self.intent, op=first.operation_id, repeated=repeated)
         try:
-            return await self._sender.ask(
-                verbs.GetReceipt(intent=self.intent, op=first.operation_id, repeated=repeated)
-            )
+            return await self._sender.ask(request)
         except Unavailable:
             # The step is admitted, and an exception would invite a retry in other words.
             why = "no worker is answering; it carries on when one is back"

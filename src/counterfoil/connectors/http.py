@@ -15,8 +15,7 @@ import counterfoil as cf
 from counterfoil.connectors._paging import next_link, next_page_field
 from counterfoil.connectors._route import Route
 from counterfoil.connectors._shared import copy_signature, effects, header_value, quoted, retry_after
-from counterfoil.model.values import Duration, seconds, secrets_in
-from counterfoil.model.values import to_json as revealed
+from counterfoil.model.values import Duration, seconds, secrets_in, to_json as revealed
 
 __all__ = ["Api", "UnknownOutcome", "outcome"]
 

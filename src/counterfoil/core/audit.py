@@ -34,12 +34,10 @@ def surplus_of(f: Facts, op: Op) -> Discrepancy | None:
     """It stays a discrepancy until its case is resolved."""
     if not op.outcome.surplus_effects:
         return None
-    references = [each.reference for each in op.outcome.surplus_effects]
+    found = [each.reference for each in op.outcome.surplus_effects]
     if (op.outcome.resume_state or op.state) in GONE:
-        return _about(
-            f, op, "late_effect", "The ledger has no live effect, but the provider has.", references
-        )
-    return _about(f, op, "duplicate", "It took effect more than once.", references)
+        return _about(f, op, "late_effect", "The ledger has no live effect, but the provider has.", found)
+    return _about(f, op, "duplicate", "It took effect more than once.", found)
 
 
 def shortfall_of(f: Facts, op: Op, found: Sequence[Finding]) -> Discrepancy | None:

@@ -11,8 +11,7 @@ from counterfoil.core.lifecycle.reconcile import apply_put_aside, await_postcond
 from counterfoil.core.review.cases import open_case, remind
 from counterfoil.model.op_record import Op, Outcome
 from counterfoil.model.records import Decision
-from counterfoil.model.states import AT_REST, GONE, UNSENT, Status
-from counterfoil.model.states import State as S
+from counterfoil.model.states import AT_REST, GONE, UNSENT, State as S, Status
 
 NOTICES_AT_ONCE = 16
 
@@ -78,9 +77,8 @@ def _tell_parent(f: Facts, op: Op) -> None:
     if op.role == "confirm":
         confirm_ended(f, op, parent)
     elif op.role == "fix" and op.state in GONE:
-        open_case(
-            f, "fix_failed", f"{op.name}, which was to correct {parent.name}, failed: {op.outcome.reason}", op
-        )
+        why = f"{op.name}, which was to correct {parent.name}, failed: {op.outcome.reason}"
+        open_case(f, "fix_failed", why, op)
     f.put(op, Outcome(reported=op.state))
 
 

@@ -78,7 +78,7 @@ class Facts:
         self.identities: dict[str, dict[str, None]] = {}
         self.live: dict[str, None] = {}
         self.holds: dict[str, None] = {}
-        self.final: dict[str, None] = {}
+        self.past_undoing: dict[str, None] = {}
         self.unfinished: dict[str, None] = {}
         self.steps_to_revisit: dict[str, None] = {}
         """Steps that may be able to move, since they or a step before them changed."""
@@ -237,7 +237,7 @@ class Facts:
         _mark(self.live, op.id, op.live)
         if op.role == "step":
             _mark(self.holds, op.id, op.is_hold)
-            _mark(self.final, op.id, op.is_final)
+            _mark(self.past_undoing, op.id, op.is_final)
             current = self.current(op.step)
             _mark(self.unfinished, op.step, current.state is not State.COMMITTED and not current.place.excuse)
             self.steps_to_revisit[op.step] = None

@@ -44,9 +44,8 @@ def resolve_case(f: Facts, r: Decide, request_id: str) -> None:
         return
     choice, result = r.input.get("as"), r.input.get("result")
     offered = choices(f, case)
-    choice = next(
-        (each for each in offered if isinstance(choice, str) and each.lower() == choice.lower()), choice
-    )
+    if isinstance(choice, str):
+        choice = next((each for each in offered if each.lower() == choice.lower()), choice)
     decision, person = decision_of(f, str(choice), r, request_id)
     if choice not in offered:
         raise _too_late(case) if case.decision else _not_offered(f, case, choice)
@@ -135,9 +134,7 @@ def decision_of(f: Facts, choice: str, r: Decide, request_id: str) -> tuple[Deci
         raise Refused("invalid_args", message, "Put your own name in its place.", field="by")
     signed = dict(r.input) if r.input.get("signature") else None
     decision = Decision(choice=choice, at=f.now, by=by, note=clean(note), request=request_id, signed=signed)
-    return decision, Person(
-        by, None if r.roles is None else tuple(clean(each, limits.NAME_CHARS) for each in r.roles)
-    )
+    return decision, Person(by, None if r.roles is None else tuple(r.roles))
 
 
 def _too_late(awaited: Awaited) -> Refused:
@@ -188,9 +185,7 @@ def _resolve_operation(
     elif choice == "executed" and case.kind == "duplicate":
         outcomes.adopt_surplus(f, op)
     elif choice == "not_executed":
-        outcomes.did_not_happen(
-            f, op, source, f"{by} says that it didn't happen", final=case.decision is not None
-        )
+        outcomes.did_not_happen(f, op, source, f"{by} says that it didn't happen", final=bool(case.decision))
     elif choice == "executed" or (choice == "retry" and case.kind == "unverified"):
         failed = op.outcome.failed if case.kind == "reversed" else None
         checked = Outcome(failed=failed, verified=choice == "executed")
@@ -213,9 +208,8 @@ def _accept(f: Facts, case: CaseRecord, op: Op, choice: str, by: str) -> None:
         op = f.put(op, Outcome(result=kept.result, reference=kept.reference, confirmed_at=f.now, failed=None))
     unseen = () if op.outcome.resume_state else op.outcome.surplus_effects
     # Unless the effect is known to stand as asked, a new request could be given neither a send nor a receipt.
-    unsettled = (
-        op.doubt.attempts or op.outcome.failed or op.lacks_confirm or case.kind in ("unverified", "reversed")
-    )
+    in_question = case.kind in ("unverified", "reversed")
+    unsettled = op.doubt.attempts or op.outcome.failed or op.lacks_confirm or in_question
     f.put(op, Outcome(surplus_effects=unseen, resume_state=None))
     f.move(op, S.CLOSED, f"{by} chose {choice}", Review(blocked=case.id if unsettled else None))
     # If the point of no return may have been passed, undoing the rest would be undoing blindly.

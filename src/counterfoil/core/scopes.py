@@ -66,9 +66,7 @@ def of_plan(scope: str, plan: Plan, envelopes: list[Envelope], tools: Mapping[st
         step, _, path = str(source).partition(".")
         return [places.get(step, step), path]
 
-    key = [
-        [each.tool, substitute(_material(tools.get(each.tool), each.args), by_place)] for each in envelopes
-    ]
+    key = [[one.tool, substitute(_material(tools.get(one.tool), one.args), by_place)] for one in envelopes]
     return _intents(scope, "plan", key, [step.model_dump() for step in plan.steps])
 
 

@@ -9,8 +9,7 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol.verbs import Decide
 from counterfoil.model.records import Turn, Tx
-from counterfoil.model.states import State as S
-from counterfoil.model.states import Status
+from counterfoil.model.states import State as S, Status
 from counterfoil.model.values import clean, digest, span
 
 
@@ -33,9 +32,8 @@ def undo_scope(f: Facts, step: str | None) -> tuple[list[Op], list[tuple[Op, str
         elif doubted := next(
             (each for each in (op, *f.children_of(op, "confirm")) if each.doubt.attempts), None
         ):
-            cannot.append(
-                (op, f"{doubted.name} may have happened; resolve {doubted.review.blocked} again first")
-            )
+            case = doubted.review.blocked
+            cannot.append((op, f"{doubted.name} may have happened; resolve {case} again first"))
         elif op.stands and (why := _obstacle(f, op)):
             cannot.append((op, why))
         elif op.stands:
@@ -60,9 +58,8 @@ def begin_undo(f: Facts, r: Decide, request_id: str) -> None:
         return
     decision, person = decision_of(f, r.verb, r, request_id)
     if r.input.get("transaction") != f.tx.id:
-        raise Refused(
-            "conflict", f"{f.tx.intent!r} has been run again since the preview.", "Preview it again."
-        )
+        message = f"{f.tx.intent!r} has been run again since the preview."
+        raise Refused("conflict", message, "Preview it again.")
     can, cannot = undo_scope(f, r.input.get("step"))
     if r.input.get("preview") not in (None, preview_id(f, can, cannot)):
         now = ", ".join(f"{op.undo.name} for {op.step}" for op in can[:20] if op.undo) or "nothing"
@@ -70,9 +67,8 @@ def begin_undo(f: Facts, r: Decide, request_id: str) -> None:
         changed = f"{f.tx.intent!r} has changed since the preview. Undoing it would now run: {now}."
         raise Refused("conflict", changed, "Read a fresh preview, and confirm that one.", field="preview")
     if not can:
-        raise Refused(
-            "prohibited", f"Nothing of {f.tx.intent!r} is left that can be undone.", "See its report."
-        )
+        message = f"Nothing of {f.tx.intent!r} is left that can be undone."
+        raise Refused("prohibited", message, "See its report.")
     authorize(f, r.verb, r.input, person, [op.undo.authority for op in can if op.undo])
     identity.guard(f, [op.terms for op in can])
     for other in relying_on(f, can):
@@ -81,12 +77,9 @@ def begin_undo(f: Facts, r: Decide, request_id: str) -> None:
             raise Refused("busy", message, "Undo it once that has ended.")
     locks.take(f, [op.terms for op in can])
     why = f"Undone by {decision.by}" + (f": {decision.note}" if decision.note else ".")
-    turn = Turn(
-        reason=why, by=decision.by, roles=person.roles, scope=tuple(op.step for op in can), request=request_id
-    )
-    f.update(
-        turn=turn, ended_at=None, halted_by=None, status=Status.COMPENSATING, undos=(*f.tx.undos, decision)
-    )
+    scope = tuple(op.step for op in can)
+    f.update(turn=Turn(reason=why, by=decision.by, roles=person.roles, scope=scope, request=request_id))
+    f.update(ended_at=None, halted_by=None, status=Status.COMPENSATING, undos=(*f.tx.undos, decision))
     f.note("undo", why)
 
 

@@ -107,10 +107,8 @@ class Engine:
             while (agenda := decide(f)).to_validate:
                 _validate(f, agenda.to_validate)
             self.store(unit, f)
-            instructions = (
-                instructions_for(f, agenda, self.searchable) if needs_next(value) else Instructions()
-            )
-            return Change(value, f.tx.workflow, instructions, was_active or f.tx.active)
+            then = instructions_for(f, agenda, self.searchable) if needs_next(value) else Instructions()
+            return Change(value, f.tx.workflow, then, was_active or f.tx.active)
 
         return await self.ledger.write(in_unit)
 
@@ -192,18 +190,16 @@ class Engine:
 
 def _validate(f: Facts, wanted: dict[str, Message]) -> None:
     """The only code of a user's that runs while a change is being decided, between two calls of `decide`."""
+    catalog, policy = f.rules.catalog, f.rules.policy
     for op in (f.ops[each] for each in wanted if f.ops[each].state is State.PREPARED):
         try:
             with masking(secrets_for(f, op)):
-                terms = final_terms(
-                    f.rules.catalog[op.tool], wanted[op.id], f.rules.policy, who_of(f, op), {}
-                )
+                terms = final_terms(catalog[op.tool], wanted[op.id], policy, who_of(f, op), {})
             set_final_terms(f, op, terms)
         except Refused as refused:
             refuse(f, op, refused)
 
 
 def _missing(name: str) -> Facts:
-    raise Refused(
-        "not_found", f"There is no transaction {name!r}.", "Check the intent and the tenant.", field="intent"
-    )
+    message = f"There is no transaction {name!r}."
+    raise Refused("not_found", message, "Check the intent and the tenant.", field="intent")

@@ -40,9 +40,8 @@ async def run_hooks(engine: Engine, drafts: list[Draft], who: Who) -> list[Draft
     due = due_for_hooks(engine, drafts)
     for start in range(0, len(due), HOOKS_AT_ONCE):
         places = due[start : start + HOOKS_AT_ONCE]
-        calls = (
-            terms_of(engine, drafts[at].handler, drafts[at].step, drafts[at].terms.args, who) for at in places
-        )
+        batch = [drafts[place] for place in places]
+        calls = (terms_of(engine, each.handler, each.step, each.terms.args, who) for each in batch)
         for place, terms in zip(places, await asyncio.gather(*calls, return_exceptions=True), strict=True):
             if isinstance(terms, BaseException):
                 raise terms._at(drafts[place].step) if isinstance(terms, Refused) else terms

@@ -38,10 +38,8 @@ def instructions_for(f: Facts, agenda: Agenda, searchable: bool) -> Instructions
     if not tx.active:
         made["done"], made["report"] = True, as_json(receipts.report_page(f, None, FINAL_REPORT_BYTES))
         return made
-    todos = agenda.actions[:ACTIONS_AT_ONCE]
-    made["actions"] = [
-        action_for(each, ledger, tx.id, f.ops.get(each.subject), f.rules.catalog) for each in todos
-    ]
+    todos, catalog = agenda.actions[:ACTIONS_AT_ONCE], f.rules.catalog
+    made["actions"] = [action_for(each, ledger, tx.id, f.ops.get(each.subject), catalog) for each in todos]
     if agenda.wake_at is not None:
         made["wake"] = {"at": agenda.wake_at, "why": agenda.why}
     made["live"], made["details"] = {op.id: _waits_for(f, op) for op in f.live_ops()}, details(f)

@@ -22,7 +22,7 @@ from counterfoil.model import limits
 from counterfoil.model.errors import NotExecuted, PartlyExecuted, Pending, Refused, Rejected
 from counterfoil.model.op_record import Op
 from counterfoil.model.operation import Loose, Operation
-from counterfoil.model.records import Effect, Finding
+from counterfoil.model.records import Effect, Finding, Verdict
 from counterfoil.model.values import clean, masked, moment, seconds, secrets_in, span
 
 MOST_FOUND = 64
@@ -131,9 +131,8 @@ def answer_of(handler: Handler, ended: Ended) -> Finding:
     if error is None or isinstance(error, PartlyExecuted):
         return _executed(handler, "response", ended)
     if isinstance(error, NotExecuted):
-        return Finding(
-            source="response", outcome="not_executed", reason=text_of(error), wait=_wait(error.retry_after)
-        )
+        wait = _wait(error.retry_after)
+        return Finding(source="response", outcome="not_executed", reason=text_of(error), wait=wait)
     return _raised("response", error)
 
 
@@ -152,8 +151,7 @@ def findings_of(handler: Handler, ended: Ended) -> list[Finding]:
 def verdict_of(hook: str, ended: Ended) -> Finding:
     """What a precondition or a postcondition says: `executed` if it holds."""
     if ended.error:
-        outcome: Any = "rejected" if isinstance(ended.error, Rejected) else "unknown"
-        return Finding(source=hook, outcome=outcome, reason=text_of(ended.error))
+        return _failure(hook, ended.error)
     if ended.value is False:
         return Finding(source=hook, outcome="rejected", reason=f"its {hook} returned False")
     try:
@@ -185,16 +183,16 @@ def _executed(handler: Handler, source: str, ended: Ended) -> Finding:
 def _raised(source: str, error: BaseException) -> Finding:
     if isinstance(error, Pending):
         named = getattr(error, "reference", None)
-        effect = Effect(
-            reference=clean(named, limits.REFERENCE_CHARS) if isinstance(named, str | int) and named else None
-        )
+        reference = clean(named, limits.REFERENCE_CHARS) if isinstance(named, str | int) and named else None
+        pending = Finding(source=source, outcome="pending", reason="the provider has not decided")
         wait = _wait(getattr(error, "expect_within", None))
-        return Finding(
-            source=source, outcome="pending", effect=effect, reason="the provider has not decided", wait=wait
-        )
-    return Finding(
-        source=source, outcome="rejected" if isinstance(error, Rejected) else "unknown", reason=text_of(error)
-    )
+        return pending.but(effect=Effect(reference=reference), wait=wait)
+    return _failure(source, error)
+
+
+def _failure(source: str, error: BaseException) -> Finding:
+    outcome: Verdict = "rejected" if isinstance(error, Rejected) else "unknown"
+    return Finding(source=source, outcome=outcome, reason=text_of(error))
 
 
 def _wait(value: object) -> float | None:

@@ -68,9 +68,8 @@ def load(ledger: Ledger, unit: Unit, rules: Rules, by: str, name: str) -> Facts 
             for (each,) in unit.rows(statement, tx=tx, version=f.version):
                 f.index_awaited(record.model_validate_json(each))
     f.version, f.stored_tx = version, f.tx
-    return _attach(
-        ledger, Shared(unit, ledger.id, any_paused=any_paused, restored=restored), rules, f, clock()
-    )
+    shared = Shared(unit, ledger.id, any_paused=any_paused, restored=restored)
+    return _attach(ledger, shared, rules, f, clock())
 
 
 def create(ledger: Ledger, unit: Unit, rules: Rules, tx: Tx) -> Facts:

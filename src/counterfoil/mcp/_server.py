@@ -131,9 +131,8 @@ class _Handlers:
         if intent is None:
             raise Refused("prohibited", "No transaction is open.", "Each call here commits by itself.")
         if not isinstance(despite, list | str | None):
-            raise Refused(
-                "invalid_args", "'despite' is not a list.", "List the names of steps.", field="despite"
-            )
+            message = "'despite' is not a list."
+            raise Refused("invalid_args", message, "List the names of steps.", field="despite")
         tx = await self._client.get(intent)
         await tx.commit(0, despite=None if despite == "" else despite)
         return listing.of_report(await self._wait_for_report(tx), expects_commit=True)

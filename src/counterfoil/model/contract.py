@@ -66,6 +66,10 @@ class Contract(Record):
         return self.effect == "irreversible" or (self.confirm is not None and self.confirm.undo is None)
 
     @property
+    def can_retry(self) -> bool:
+        return self.effect == "read_only" or self.dedupes_for is not None or self.lag is not None
+
+    @property
     def is_complete(self) -> bool:
         """Whether every unknown outcome can be settled without a person."""
         forever = (self.dedupes_for or 0) >= FOREVER_SECONDS

@@ -71,9 +71,7 @@ class Refused(Exception):
 
     @property
     def refusal(self) -> Refusal:
-        return Refusal(
-            code=self.code, message=self.message, remedy=self.remedy, step=self.step, field=self.field
-        )
+        return Refusal.model_validate(self, from_attributes=True)
 
     def _at(self, step: str) -> "Refused":
         """The same refusal, naming the step that met it."""

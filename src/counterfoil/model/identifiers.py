@@ -17,9 +17,8 @@ def checked_name(kind: str, name: object) -> str:
     if not isinstance(name, str) or not name.strip():
         problem = "is missing"
     elif len(name) > limits.NAME_CHARS or len(name.encode(errors="replace")) > 2 * limits.NAME_CHARS:
-        raise Refused(
-            "limit", f"The {kind} is too long.", f"Use at most {limits.NAME_CHARS} characters.", field=kind
-        )
+        remedy = f"Use at most {limits.NAME_CHARS} characters."
+        raise Refused("limit", f"The {kind} is too long.", remedy, field=kind)
     elif _CONTROL.search(name) or (forbidden and forbidden in name):
         problem = "has a control character" + (f" or {forbidden!r}" if forbidden else "")
     else:

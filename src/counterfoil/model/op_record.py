@@ -89,6 +89,7 @@ class Doubt(Part):
     ever: bool = False
     """Some attempt went unanswered, so the provider may have refused that one and not a later one."""
     refused: bool = False
+    """The provider refused some attempt for good."""
     pending: bool = False
     resolve_by: float | None = None
     look_at: float = 0.0
@@ -122,7 +123,7 @@ class Outcome(Part):
     surplus_effects: tuple[Effect, ...] = ()
     """Duplicates, and effects that turned up after it was given up."""
     resume_state: State | None = None
-    """The state to go back to once its surplus effects are dealt with."""
+    """Set only while its surplus effects are being dealt with: the state to go back to afterwards."""
     reported: State | None = None
     """The last ending that its parent was told of."""
 
@@ -313,9 +314,8 @@ class Op(Frozen):
         unsent = self.state in UNSENT | GONE
         if unsent or self.binding.replays or self.is_read or self.role in ("undo", "confirm"):
             return "origin"
-        return (
-            "settled" if self.state in AT_REST and not (self.review.blocked or self.is_hold) else "in_transit"
-        )
+        is_open = self.state not in AT_REST or self.review.blocked or self.is_hold
+        return "in_transit" if is_open else "settled"
 
 
 _OWN_FIELDS = Op.model_fields.keys() - {*_PARTS.values(), "unknown"}

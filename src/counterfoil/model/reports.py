@@ -83,9 +83,7 @@ class Receipt(Frozen):
     def __str__(self) -> str:
         lines = [f"{self.tool} (step {self.step}): {self._meaning()}"]
         if self.refusal:
-            lines.append(
-                f"Refused ({self.refusal.code}): {_quoted(self.refusal.message)} {self.refusal.remedy}"
-            )
+            lines.append(_refused(self.refusal))
         elif self.reason and self.current_state not in (State.COMMITTED, State.DISPATCHED):
             lines.append(f"Reason: {_quoted(self.reason)}")
         if self.result_problem:
@@ -216,9 +214,7 @@ class Report(Summary):
     def __str__(self) -> str:
         lines = [f"Transaction {_quoted(self.intent)} is {self.status}."]
         if self.refusal:
-            lines.append(
-                f"Refused ({self.refusal.code}): {_quoted(self.refusal.message)} {self.refusal.remedy}"
-            )
+            lines.append(_refused(self.refusal))
         elif self.reason:
             lines.append(f"Reason: {_quoted(self.reason)}")
         groups: dict[str, list[Receipt]] = {}
@@ -433,6 +429,10 @@ class Stats(Frozen):
     open_gates: int
     open_cases: int
     unmatched_evidence: int
+
+
+def _refused(why: Refusal) -> str:
+    return f"Refused ({why.code}): {_quoted(why.message)} {why.remedy}"
 
 
 def _next_actions(of: Receipt | Report) -> str:

@@ -52,9 +52,8 @@ def _private(key: str) -> Ed25519PrivateKey:
         return Ed25519PrivateKey.from_private_bytes(_bytes(key.strip().removeprefix(PRIVATE)))
     except ValueError:
         message = f"The signing key is not a private key, which starts {PRIVATE!r}."
-        raise Refused(
-            "invalid_args", message, "Make one with `counterfoil keygen`.", field="signing_key"
-        ) from None
+        remedy = "Make one with `counterfoil keygen`."
+        raise Refused("invalid_args", message, remedy, field="signing_key") from None
 
 
 def _signed_bytes(verb: str, message: Mapping[str, Any]) -> bytes:

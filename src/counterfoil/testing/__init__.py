@@ -10,12 +10,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from counterfoil.testing._harness import Harness as Harness
     from counterfoil.testing._operation import operation as operation
-    from counterfoil.testing.crash.checks import Run as Run
-    from counterfoil.testing.crash.checks import before_run as before_run
-    from counterfoil.testing.crash.checks import invariant as invariant
+    from counterfoil.testing.crash.checks import Run as Run, before_run as before_run, invariant as invariant
     from counterfoil.testing.crash.matrix import crashtest as crashtest
-    from counterfoil.testing.crash.results import Cell as Cell
-    from counterfoil.testing.crash.results import Matrix as Matrix
+    from counterfoil.testing.crash.results import Cell as Cell, Matrix as Matrix
 
 # Each name and its module. They load on first use, since pytest imports this package in every run.
 _HOMES = {

@@ -95,7 +95,7 @@ def describe(handler: Handler, catalog: Catalog, paused: Collection[str]) -> Too
         cosmetic=list(contract.cosmetic),
         gate=contract.gate,
         residue=contract.residue,
-        can_retry=reads or contract.dedupes_for is not None or contract.lag is not None,
+        can_retry=contract.can_retry,
         can_verify=reads or contract.has_lookup,
         can_undo=contract.undo is not None,
         idempotency=idempotency(contract),

@@ -33,9 +33,8 @@ def summary(tx: Tx) -> Summary:
 
 def report_page(f: Facts, after: Cursor | None = None, most_bytes: int = limits.PAGE_BYTES) -> ReportPage:
     """If it has a `next`, the rest of its lists follow from there."""
-    page: Message = dict(
-        summary(f.tx), gates=[], cases=[], receipts=[], residue=residue(f), refusal=f.tx.refusal
-    )
+    page: Message = dict(summary(f.tx), gates=[], cases=[], receipts=[], residue=residue(f))
+    page["refusal"] = f.tx.refusal
     page["permitted"], page["prohibited"] = _next_for_transaction(f)
     last = after
     for cursor, item in _items(f, after or (0, "")):
@@ -120,9 +119,8 @@ def is_shown(op: Op) -> bool:
 
 def _items(f: Facts, after: Cursor) -> Iterator[tuple[Cursor, Frozen]]:
     for section, names in enumerate((f.open_gates, f.open_cases)):
-        yield from (
-            ((section, each), gate_or_case(f, each)) for each in sorted(names) if (section, each) > after
-        )
+        for name in sorted(each for each in names if (section, each) > after):
+            yield (section, name), gate_or_case(f, name)
     for op in f.ops.values():
         if (cursor := (2, f"{op.seq:09}")) > after and is_shown(op):
             yield cursor, receipt(f, op)

@@ -8,7 +8,7 @@ from itertools import islice
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.forward import holds_before
 from counterfoil.core.review.cases import choices, needs
-from counterfoil.core.review.gates import passed_by, waiting_behind
+from counterfoil.core.review.gates import standing_that_covers, waiting_behind
 from counterfoil.core.undo import preview_id, relying_on, undo_scope
 from counterfoil.model import limits
 from counterfoil.model.op_record import Op
@@ -69,9 +69,8 @@ def holds_behind(f: Facts, record: GateRecord) -> list[Op]:
     op = f.ops[record.ops[0]]
     if record.decision or not (f.tx.sealed or op.contract.effect == "irreversible"):
         return []
-    return sorted(
-        map(f.ops.__getitem__, f.holds) if f.tx.sealed else holds_before(f, op), key=lambda each: each.seq
-    )
+    holds = [f.ops[each] for each in f.holds] if f.tx.sealed else holds_before(f, op)
+    return sorted(holds, key=lambda each: each.seq)
 
 
 def totals(ops: Iterable[Op]) -> dict[str, Decimal]:
@@ -110,7 +109,11 @@ def _why_it_passes(f: Facts, op: Op, released: set[str]) -> str:
     if op.approval.gate and op.approval.gate == f.tx.plan_gate:
         why = "the plan's approval covers it"
     else:
-        why = standing._label if (standing := passed_by(f, op)) else "it needs no approval of its own"
+        why = (
+            standing._label
+            if (standing := standing_that_covers(f, op))
+            else "it needs no approval of its own"
+        )
     other = next((each for each in op.place.after if each in f.unfinished and each not in released), None)
     return f"{why}; it also waits for step {other}" if other else why
 

@@ -115,9 +115,8 @@ class _Route(APIRoute):
             read.raw = await _bodies.read(request)
             if read.raw:
                 if not request.headers.get("content-type", "").lower().startswith("application/json"):
-                    raise Refused(
-                        "not_json", "The body isn't marked as JSON.", "Send it as application/json."
-                    )
+                    message = "The body isn't marked as JSON."
+                    raise Refused("not_json", message, "Send it as application/json.")
                 read.value = _bodies.parsed(read.raw)
             return await handle(read)
 

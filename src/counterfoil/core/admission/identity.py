@@ -24,6 +24,7 @@ def child_key(parent: Op, role: str, ordinal: int) -> str:
 
 
 def guard(f: Facts, all_terms: Sequence[Terms]) -> None:
+    """Keep other transactions off these identities, locks and budgets until this change is stored."""
     names = [locks.stored_name(f, lock) for terms in all_terms for lock in terms.locks]
     buckets = [charge.bucket for terms in all_terms for charge in terms.charges]
     f.shared.guard([terms.identity for terms in all_terms if terms.identity], names + buckets)
@@ -34,18 +35,14 @@ def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op |
     holders = _holders(f, op) if holders is None else holders
     holders = [each for each in holders if each.op.state not in GONE and not _only_reserved(f, op, each)]
     for earlier, tx in holders:
-        if earlier.review.blocked:
-            message = f"A person closed {earlier.terms.business} in {tx.intent!r} without settling it."
-            raise Refused(
-                "busy", message, f"Don't ask again until someone resolves the case {earlier.review.blocked}."
-            )
+        name = earlier.terms.business
+        if case := earlier.review.blocked:
+            message = f"A person closed {name} in {tx.intent!r} without settling it."
+            raise Refused("busy", message, f"Don't ask again until someone resolves the case {case}.")
         if tx.id != f.tx.id and (earlier.state not in AT_REST or tx.ended_at is None):
-            message = (
-                f"{earlier.terms.business} is held by the transaction {tx.intent!r}, which is {tx.status}."
-            )
-            raise Refused(
-                "busy", message, "Don't reword it. Ask again later, or get that transaction's report."
-            )
+            message = f"{name} is held by the transaction {tx.intent!r}, which is {tx.status}."
+            remedy = "Don't reword it. Ask again later, or get that transaction's report."
+            raise Refused("busy", message, remedy)
     if not holders or has_lapsed(f, holders[0].op, op.contract):
         return None
     earlier, tx = holders[0]
@@ -93,9 +90,8 @@ def bind(f: Facts, op: Op) -> Op:
     last = holders[0].op if holders else None
     generation = (last.binding.generation or 0) + 1 if last else 1
     key = key_of(f.shared.ledger_id, op.terms.identity, generation)
-    return f.put(
-        op, Binding(generation=generation, key=key), Approval(denial=last.approval.denial if last else None)
-    )
+    denial = last.approval.denial if last else None
+    return f.put(op, Binding(generation=generation, key=key), Approval(denial=denial))
 
 
 def skip_to(f: Facts, op: Op) -> None:
@@ -122,14 +118,12 @@ def _holders(f: Facts, op: Op) -> list[Holder]:
     if (identity := op.terms.identity) is None:
         return []
     own = [f.ops[each] for each in f.identities[identity] if each != op.id]
-    found = [
-        Holder(each, f.tx) for each in own if each.binding.generation and each.terms.identity == identity
-    ]
+    found = [Holder(one, f.tx) for one in own if one.binding.generation and one.terms.identity == identity]
     found += [each for each in f.shared.holders(identity) if each.tx.id != f.tx.id]
     return sorted(found, key=lambda each: -(each.op.binding.generation or 0))
 
 
 def _only_reserved(f: Facts, op: Op, holder: Holder) -> bool:
-    """A later step of the same plan, which waiting for would be a deadlock."""
+    """Whether the holder is a later step of this plan. To wait for that would be a deadlock."""
     waiting = not holder.op.started and holder.op.state is State.PREPARED
     return holder.tx.id == f.tx.id and op.started and waiting

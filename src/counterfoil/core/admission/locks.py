@@ -9,9 +9,7 @@ from counterfoil.model.values import digest, masked
 
 
 def take(f: Facts, all_terms: Iterable[Terms]) -> None:
-    wanted = {
-        stored_name(f, name): masked(name, terms.secrets) for terms in all_terms for name in terms.locks
-    }
+    wanted = {stored_name(f, name): masked(name, each.secrets) for each in all_terms for name in each.locks}
     holders = {name: f.shared.lock_holder(name) for name in wanted}
     for name, holder in holders.items():
         if holder and holder.id != f.tx.id:

@@ -8,18 +8,18 @@ from counterfoil.core.review.cases import open_case, review
 from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Approval, Op, Outcome, Review, Undoing
 from counterfoil.model.records import Turn
-from counterfoil.model.states import AT_REST, GONE
-from counterfoil.model.states import State as S
+from counterfoil.model.states import AT_REST, GONE, State as S
 
+# Each takes two live operations: the step, and its compensation.
 UNDOS_AT_ONCE = 64
 
 
 def go_back(f: Facts, turn: Turn) -> None:
-    """Last first: a step is undone only after every step that came after it, and once nothing is in doubt."""
+    """Last first: a step is undone only after those that depend on it, and once nothing is in doubt."""
     if f.stopped or any(op.is_unsettled for op in f.live_ops()):
         return
-    if f.final and turn.by is None:
-        done = f.ops[next(iter(f.final))]
+    if f.past_undoing and turn.by is None:
+        done = f.ops[next(iter(f.past_undoing))]
         if not done.live:
             why = f"{turn.reason} Nothing was undone, since {done.name} has happened and can't be."
             open_case(f, "no_return", why, done)
@@ -52,7 +52,7 @@ def compensate(f: Facts, op: Op) -> None:
     tool = undo_tool(op) if target is None else part_key(op.tool, "compensation")
     person = _who_allowed(f, op)
     undo = op.next_undo
-    if f.final and person is None:
+    if f.past_undoing and person is None:
         why = f"{op.name} happened, but not as asked, past the point of no return: {op.outcome.failed}"
         review(f, op, "partial", why)
     elif undo is None or tool not in f.rules.catalog:
@@ -60,9 +60,8 @@ def compensate(f: Facts, op: Op) -> None:
     elif op.undo_by is not None and f.now >= op.undo_by:
         review(f, op, "undo_failed", f"The time in which {undo.name} could undo {op.name} has passed.")
     elif undo.authority and not (person and person.holds(f.rules.policy, undo.authority)):
-        review(
-            f, op, "undo_authority", f"Undoing {op.name} with {undo.name} needs the role {undo.authority!r}."
-        )
+        why = f"Undoing {op.name} with {undo.name} needs the role {undo.authority!r}."
+        review(f, op, "undo_authority", why)
     else:
         child = add_child(f, op, "undo", tool, Undoing(target=target), Approval(by=person and person.name))
         f.put(op, Undoing(under_way=child.id))

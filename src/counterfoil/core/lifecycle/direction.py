@@ -12,8 +12,8 @@ from counterfoil.model.values import clean
 
 def fail(f: Facts, op: Op, why: str, kind: CaseKind = "no_return") -> None:
     """An operation that the transaction needs can't succeed."""
-    if f.final:
-        done = f.ops[next(iter(f.final))]
+    if f.past_undoing:
+        done = f.ops[next(iter(f.past_undoing))]
         open_case(f, kind, f"{why} Nothing was undone, since {done.name} has happened and can't be.", op)
     elif kind == "confirm_failed" and any(each.outcome.captured and each.stands for each in f.ops.values()):
         open_case(f, kind, f"{why} Another hold has been confirmed already.", op)

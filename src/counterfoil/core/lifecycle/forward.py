@@ -9,8 +9,7 @@ from counterfoil.model import limits
 from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Binding, Op, Outcome, Part, Place, Role
 from counterfoil.model.records import Terms
-from counterfoil.model.states import GONE
-from counterfoil.model.states import State as S
+from counterfoil.model.states import GONE, State as S
 
 
 def go_forward(f: Facts, agenda: Agenda) -> None:
@@ -86,7 +85,7 @@ def _revisit(f: Facts, op: Op) -> bool:
         f.put(unused[0], Place(progress="started"))
         f.note("alternate", f"{unused[0].name}, since {op.name} didn't happen", unused[0])
     elif f.tx.sealed and not op.place.excuse:
-        went_wrong = op.state is S.COMPENSATING and op.outcome.failed and not f.final
+        went_wrong = op.state is S.COMPENSATING and op.outcome.failed and not f.past_undoing
         if went_wrong or op.state in GONE:
             why = (op.outcome.failed or op.outcome.reason).rstrip(".")
             fail(f, op, f"Step {op.step!r} ({op.name}) failed: {why}.")

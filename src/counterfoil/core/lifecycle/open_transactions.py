@@ -21,9 +21,8 @@ def begin(f: Facts, agent: str, expires: float, tools: tuple[str, ...] | None) -
         f.note("begun", f"by {agent}")
     elif f.tx.plan_hash is not None:
         message = f"The intent {f.tx.intent!r} is taken by a plan. It is {f.tx.status}."
-        raise Refused(
-            "conflict", message, "Get that transaction's report, or use a new intent.", field="intent"
-        )
+        remedy = "Get that transaction's report, or use a new intent."
+        raise Refused("conflict", message, remedy, field="intent")
     # Joining can narrow its tools, and never widen them.
     elif tools is not None and f.tx.forward and (narrower := (*filter(f.tx.lists, tools),)) != f.tx.tools:
         f.update(tools=narrower)
@@ -94,7 +93,7 @@ def failures_shown(f: Facts, reader: str | None, only: str | None = None) -> lis
     return [op for op in unseen_failures(f) if only in (None, op.id)] if reader == f.tx.agent else []
 
 
-def excuse(f: Facts, ops: Iterable[Op]) -> None:
+def accept_failures(f: Facts, ops: Iterable[Op]) -> None:
     """If a call failed and the agent never saw that, `commit` undoes the transaction. These it has seen."""
     # A commit may have come since they were read, and what it accepted is final.
     for op in ops if not f.tx.sealed else ():
@@ -150,9 +149,8 @@ def _accept_only(f: Facts, despite: Sequence[str]) -> None:
 def _check_open(f: Facts) -> None:
     if f.tx.plan_hash is not None:
         message = f"{f.tx.intent!r} is a plan, not an open transaction."
-        raise Refused(
-            "prohibited", message, "Wait for its result, or cancel it. Use `begin` with a new intent."
-        )
+        remedy = "Wait for its result, or cancel it. Use `begin` with a new intent."
+        raise Refused("prohibited", message, remedy)
 
 
 def _is_same(op: Op, handler: Handler, terms: Terms) -> bool:

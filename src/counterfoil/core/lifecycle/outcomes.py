@@ -6,8 +6,7 @@ from counterfoil.core.review.cases import leave_review, reopen, review
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Attempts, Doubt, Op, Outcome
 from counterfoil.model.records import Effect, Finding, Terms
-from counterfoil.model.states import AT_REST, GONE
-from counterfoil.model.states import State as S
+from counterfoil.model.states import AT_REST, GONE, State as S
 
 MOST_PUT_ASIDE = 16
 MOST_EFFECTS = 64

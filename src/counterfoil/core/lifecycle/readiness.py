@@ -59,7 +59,7 @@ def may_send(f: Facts, op: Op, agenda: Agenda) -> bool:
     if not agenda.reached(op.attempts.not_before, why):
         return False
 
-    # A retry has been through all the rest, and a compensation or a confirm goes by its step's.
+    # The checks below were made before a retry's first attempt, or for the step that this undoes or confirms.
     if op.state is S.NOT_EXECUTED or op.role in ("undo", "confirm"):
         return passes_gate(f, op)
 
@@ -96,14 +96,15 @@ def may_resend(f: Facts, op: Op) -> bool:
         # A resend may be what causes the effect. So once the transaction has turned back, it is made only
         # if no lookup can settle the doubt, and if the effect would leave nothing behind.
         leaves_nothing = op.role == "step" and contract.effect == "idempotent" and not contract.residue
-        if contract.lag is not None or not (contract.undo or leaves_nothing) or not listed or not f.tx.turn:
+        has_no_proof = contract.lag is None
+        if not (f.tx.turn and listed and has_no_proof and (contract.undo or leaves_nothing)):
             return False
     lands_by = f.now + contract.timeout + f.rules.pause_allowance + (contract.lag or 0)
     return lands_by <= op.attempts.first_sent + contract.dedupes_for
 
 
 def resend_at(f: Facts, op: Op) -> float:
-    """A call that is still in the tool may send after the provider has forgotten the key of a resend."""
+    """A resend waits for a call that is still in the tool, unless the provider keeps keys for ever."""
     forgets = (f.contract(op).dedupes_for or 0) < FOREVER_SECONDS
     return max([op.attempts.not_before, *(op.attempts.running.values() if forgets else ())])
 
@@ -146,9 +147,8 @@ def _all_before_it_went_well(f: Facts, op: Op) -> bool:
     if f.open_cases or any(each.is_unsettled or (are_calls and each.role == "step") for each in earlier):
         return False
     if failed := next((each for each in unseen_failures(f) if each.seq < op.seq), None):
-        message = (
-            f"It wasn't sent, since the earlier step {failed.step!r} has failed: {failed.outcome.reason}"
-        )
+        why = failed.outcome.reason
+        message = f"It wasn't sent, since the earlier step {failed.step!r} has failed: {why}"
         raise Refused("prohibited", message, "Read the transaction's report, then abort or call again.")
     return True
 

@@ -6,13 +6,13 @@ from counterfoil.core.agenda import Agenda, backoff
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import outcomes
 from counterfoil.core.lifecycle.attempts import mark_pending
+from counterfoil.core.lifecycle.outcomes import did_not_happen
 from counterfoil.core.lifecycle.readiness import ask_for_send
 from counterfoil.core.review.cases import lands_until, review
 from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Attempts, Doubt, Op, Outcome, Undoing
 from counterfoil.model.records import Finding
-from counterfoil.model.states import GONE, UNSENT
-from counterfoil.model.states import State as S
+from counterfoil.model.states import GONE, UNSENT, State as S
 
 QUICKEST_LOOK = 0.25
 SLOWEST_LOOK = 60.0
@@ -52,9 +52,7 @@ def apply_lookup(f: Facts, op: Op, began: float, attempt: int, found: Sequence[F
         f.note("lookup", f"{outcome}: {finding.reason}" if finding else "nothing found", op)
     if proof:
         why = op.outcome.reason if op.doubt.refused else "the lookup shows that it didn't happen"
-        return outcomes.did_not_happen(
-            f, op, "lookup", finding.reason if finding else why, final=finding is not None
-        )
+        return did_not_happen(f, op, "lookup", finding.reason if finding else why, final=finding is not None)
     if finding and outcome == "pending":
         op = mark_pending(f, op, finding)
     slowest = SLOWEST_LOOK if op.state is S.RECONCILING and not op.doubt.pending else SLOWEST_LOOK_IN_REVIEW
@@ -113,9 +111,7 @@ def _apply(f: Facts, op: Op, finding: Finding) -> Op:
             # After a resend it may be about either attempt, unless the provider has only the pending one.
             ours = named or (op.doubt.pending and reference is None and not op.doubt.ever)
             if op.attempts.count == 1 or (ours and op.doubt.attempts == (op.attempts.count,)):
-                return outcomes.did_not_happen(
-                    f, op, finding.source, f"refused, says {finding.source}", final=True
-                )
+                return did_not_happen(f, op, finding.source, f"refused, says {finding.source}", final=True)
             return op
         if not (named or (reference is None and op.attempts.count == 1)):
             return op
@@ -160,9 +156,8 @@ def await_postcondition(f: Facts, op: Op, agenda: Agenda) -> None:
     if not f.contract(op).postcondition:
         f.move(op, S.COMMITTED, Doubt(resolve_by=None))
     elif agenda.reached(op.doubt.resolve_by or 0, f"Ask a person to check {op.step}"):
-        review(
-            f, op, "unverified", f"{op.name} happened, but couldn't be checked in time. {op.outcome.reason}"
-        )
+        why = f"{op.name} happened, but couldn't be checked in time. {op.outcome.reason}"
+        review(f, op, "unverified", why)
     elif agenda.reached(op.attempts.not_before, f"Check {op.step} again"):
         agenda.do("verify", op.id, op.attempts.hook_failures)
 

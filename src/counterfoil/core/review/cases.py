@@ -82,9 +82,7 @@ def choices(f: Facts, case: CaseRecord) -> list[str]:
     assert op
     valid = op.undo is not None and (op.undo_by is None or f.now < op.undo_by)
     compensate = ["compensate"] if valid and (op.role == "step" or op.outcome.surplus_effects) else []
-    decided = (
-        not op.doubt.pending or again or any(proof.outcome == "rejected" for proof in op.outcome.evidence)
-    )
+    decided = not op.doubt.pending or again or any(each.outcome == "rejected" for each in op.outcome.evidence)
     over = decided and f.now >= lands_until(f, op)
     maybe_slip = op.outcome.given_by and op.outcome.reference and op.outcome.surplus_effects
     offered = {

@@ -44,6 +44,7 @@ def passes_gate(f: Facts, op: Op) -> bool:
                 f.put(op, Approval(by=decision.by))
             return True
     elif level == "plan" and shown:
+        # If it has been passed once already, its own amount mustn't count twice.
         before = {op.approval.by: f.tx.standing.get(op.approval.by, 0) - _size(op)} if op.approval.by else {}
         used = f.tx.standing | before
         if standing := _standing_for(f, op, used):
@@ -73,17 +74,19 @@ def waiting_behind(f: Facts, ops: Sequence[Op], step: str | None) -> list[Op]:
     return [*found.values()]
 
 
-def passed_by(f: Facts, op: Op) -> Standing | None:
+def standing_that_covers(f: Facts, op: Op) -> Standing | None:
     """The standing approval that could pass a step, were it the only one."""
     return _standing_for(f, op, {}) if f.contract(op).gate == "plan" else None
 
 
 def _needs_nobody(f: Facts, op: Op) -> bool:
-    return bool(f.contract(op).gate is None or op.approval.gate or op.binding.replays or passed_by(f, op))
+    return bool(
+        f.contract(op).gate is None or op.approval.gate or op.binding.replays or standing_that_covers(f, op)
+    )
 
 
 def _was_shown(f: Facts, op: Op) -> bool:
-    """Whether whoever approved a gate before it, if anyone did, saw it with the amount that it has now."""
+    """False if it waited behind a gate whose approver didn't see it as it is now."""
     if op.approval.shown_as:
         then = op.binding.provisional_terms
         repriced = then is not None and then.priced and then.amount != op.terms.amount

@@ -1,4 +1,4 @@
-"""Who may decide: never the agent, only a listed approver, with their signature and each role needed."""
+"""Who may decide: never the agent and, if the policy lists approvers, one with each role that is needed."""
 
 from collections.abc import Iterable, Mapping
 
@@ -16,13 +16,11 @@ def authorize(f: Facts, verb: str, message: Signed, person: Person, roles: Itera
     """Raise unless the person that the message names may make this decision."""
     policy, by = f.rules.policy, person.name
     if any(same_name(by, agent) for agent in (f.tx.agent, *f.tx.former_agents)):
-        raise Refused(
-            "not_allowed", f"{by!r} is the agent that asked.", "Someone else must decide.", field="by"
-        )
+        remedy = "Someone else must decide."
+        raise Refused("not_allowed", f"{by!r} is the agent that asked.", remedy, field="by")
     if not policy._holds(by, None):
-        raise Refused(
-            "not_allowed", f"{by!r} is not an approver.", "Ask someone that the policy lists.", field="by"
-        )
+        remedy = "Ask someone that the policy lists."
+        raise Refused("not_allowed", f"{by!r} is not an approver.", remedy, field="by")
     if not _signature_fits(f, by, verb, message):
         remedy = "Sign it with a key that the policy lists for that person: --signing-key, or signing_key=."
         raise Refused("not_allowed", f"The decision isn't signed by {by!r}.", remedy, field="signature")
@@ -37,11 +35,11 @@ def lacks(person: Person, role: str | None) -> Refused:
 
 
 def roles_to_undo(f: Facts, case: CaseRecord, op: Op, choice: str) -> list[str | None]:
-    """Those of the compensations that a choice would run."""
+    """The roles that are needed for the compensations that a choice would run."""
     if choice != "compensate" and (choice, case.kind) != ("retry", "undo_failed"):
         return []
-    standing = (each for each in f.ops.values() if each.role == "step" and each.stands)
-    due = standing if case.kind in STOPPING else [op]
+    in_effect = (each for each in f.ops.values() if each.role == "step" and each.stands)
+    due = in_effect if case.kind in STOPPING else [op]
     return [each.next_undo.authority for each in due if each.next_undo]
 
 

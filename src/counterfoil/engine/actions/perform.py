@@ -81,9 +81,8 @@ async def _prepare(engine: Engine, action: Action) -> Work | None:
     def due(f: Facts) -> Callable[[], Awaitable[Terms]] | None:
         if not is_due(op := f.ops[op_id]):
             return None
-        return partial(
-            terms_of, engine, handler, op.step, arguments(f, op), who_of(f, op), secrets_for(f, op)
-        )
+        args, secrets = arguments(f, op), secrets_for(f, op)
+        return partial(terms_of, engine, handler, op.step, args, who_of(f, op), secrets)
 
     if (work_out := await engine.read(engine.by_id(action["tx"]), due)) is None:
         return None

@@ -57,9 +57,8 @@ async def send(engine: Engine, action: Action) -> Reply:
 async def _send(engine: Engine, action: Action) -> Reply:
     find, op_id, attempt = engine.by_id(action["tx"]), action["subject"], action["number"]
     handler = handler_of(engine, action["tool"])
-    checked = (
-        await _precondition(engine, find, op_id) if attempt == 1 and "precondition" in handler.hooks else None
-    )
+    is_checked = attempt == 1 and "precondition" in handler.hooks
+    checked = await _precondition(engine, find, op_id) if is_checked else None
 
     deferral = engine.breaker.deferral(handler, engine.clock())
     with nullcontext() if deferral else engine.breaker.slot(handler, "send"):
@@ -115,7 +114,7 @@ async def _claim(
     def work(f: Facts) -> Claim | None:
         nonlocal claimed
         op = f.ops[send.subject]
-        # Our own token means that the claim was committed unheard, and is being run again.
+        # With our own token, the claim was committed as the connection broke, and this is its rerun.
         if not (op.state is State.DISPATCHED and op.attempts.token == token):
             if not try_claim(f, send, token, checked, _DRAINING if engine.draining else deferral):
                 return None
@@ -158,9 +157,8 @@ async def _renew_until_it_returns(
     answer = invoking.answer_of(handler_of(engine, action["tool"]), straggler.result())
 
     def record(f: Facts) -> Op:
-        return attempts.apply_answer(
-            f, attempts.stopped_running(f, f.ops[action["subject"]], attempt), attempt, answer
-        )
+        op = attempts.stopped_running(f, f.ops[action["subject"]], attempt)
+        return attempts.apply_answer(f, op, attempt, answer)
 
     await _tell(engine, await _record_patiently(engine, find, record))
 
@@ -171,10 +169,9 @@ def _renew(action: Action, lease: float, f: Facts) -> None:
 
 def _watched(engine: Engine, action: Action) -> AbstractContextManager[None]:
     def renew(blocked: float, unit: Unit) -> None:
-        # No `decide`: it may run a user's validators, which expect the loop's thread.
-        _renew(
-            action, min(SHORTEST_LEASE + blocked / 4, LONGEST_LEASE), f := engine.by_id(action["tx"])(unit)
-        )
+        # Not `engine.change`, which may run a user's validators, which expect the loop's thread.
+        f = engine.by_id(action["tx"])(unit)
+        _renew(action, min(SHORTEST_LEASE + blocked / 4, LONGEST_LEASE), f)
         engine.store(unit, f)
 
     if not engine.threads:

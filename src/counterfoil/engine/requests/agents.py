@@ -85,9 +85,8 @@ async def current_intent(c: Context, r: verbs.CurrentIntent) -> Named:
 async def begin(c: Context, r: verbs.Begin) -> Started:
     tools = None if r.tools is None else tuple(c.engine.rules.catalog.offered(name).key for name in r.tools)
     if type(r.expires) not in (int, float) or not 0 < r.expires <= LONGEST_OPEN:
-        raise Refused(
-            "invalid_args", "'expires' is out of range.", "Give seconds, up to a year.", field="expires"
-        )
+        remedy = "Give seconds, up to a year."
+        raise Refused("invalid_args", "'expires' is out of range.", remedy, field="expires")
     fresh = _new(c, Who(c.agent, c.tenant, r.intent)).but(goal=clean(r.goal or ""), sealed=False, tools=tools)
 
     def enter(f: Facts) -> Started:
@@ -187,8 +186,6 @@ def _find_or_create(c: Context, r: verbs.Submit | verbs.Begin, fresh: Tx, unit: 
 
 
 def _started(f: Facts, fresh: Tx, only: Op | None) -> Started:
-    tx = f.tx
+    tx, ended = f.tx, f.tx.ended_at is not None
     one: Message = {"op": only.id, "receipt": receipt(f, only)} if only else {}
-    return Started(
-        intent=tx.intent, transaction=tx.id, repeated=tx.id != fresh.id, ended=tx.ended_at is not None, **one
-    )
+    return Started(intent=tx.intent, transaction=tx.id, repeated=tx.id != fresh.id, ended=ended, **one)

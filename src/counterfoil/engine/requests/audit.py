@@ -52,16 +52,13 @@ async def scope(c: Context, r: verbs.ScopeAudit) -> AuditScope:
     found = []
     for key in dict.fromkeys([*catalog, *counts]):
         handler = catalog.get(key)
-        name, queue, hooks = (
-            (handler.contract.name, handler.queue, handler.hooks) if handler else (key, None, {})
-        )
+        name, queue = (handler.contract.name, handler.queue) if handler else (key, None)
+        hooks, sent = handler.hooks if handler else {}, counts.get(key, 0)
         # A provider's list has every tenant's effects in it.
         can = {"lookup": "lookup" in hooks, "listing": "listing" in hooks and c.tenant is None}
         reads = handler and handler.contract.effect == "read_only"
         if (key in wanted or not wanted) and (key in counts or can["listing"]) and not reads:
-            found.append(
-                AuditedHandler(key=key, name=name, queue=queue, operations=counts.get(key, 0), **can)
-            )
+            found.append(AuditedHandler(key=key, name=name, queue=queue, operations=sent, **can))
     return AuditScope(ledger=ledger.id, since=since, tools=found)
 
 
@@ -147,9 +144,8 @@ async def _compare(c: Context, handler: Handler, tx: str, op_id: str) -> Compare
     def after(f: Facts) -> Compared | None:
         op = f.ops[op_id]
         if found and found[0].outcome == "unknown":
-            return Compared(
-                problem=f"A lookup failed: {clean(masked(found[0].reason, op.terms.secrets), 300)}"
-            )
+            why = clean(masked(found[0].reason, op.terms.secrets), 300)
+            return Compared(problem=f"A lookup failed: {why}")
         if audit.is_surplus(op, found):
             return None
         if op.state != state or not audit.proves(f, op, began, found):

@@ -42,9 +42,8 @@ async def file_evidence(c: Context, r: verbs.FileEvidence) -> Filed:
 
 async def match_evidence(engine: Engine, piece: Piece) -> Change[str] | None:
     """Apply it, once, if it is about exactly one operation. The value is the intent."""
-    carriers = await engine.ledger.read(
-        lambda unit: operations.carrying(unit, piece.key, piece.reference, piece.tenant)
-    )
+    about = piece.key, piece.reference, piece.tenant
+    carriers = await engine.ledger.read(lambda unit: operations.carrying(unit, *about))
     if (found := subject_of(carriers, piece.finding.outcome == "reversed")) is None:
         return None
     tx, op = found
@@ -83,7 +82,6 @@ def _piece(c: Context, given: verbs.EvidenceInput, tenant: str | None) -> Piece:
     effect = Effect(reference=reference or reference_of(result), result=result)
     said = f"evidence:{source}" if source else "evidence"
     finding = Finding(source=said, outcome=cast(Verdict, outcome), effect=effect)
-    name = digest(
-        tenant, source, c.id if event is None else ["event", event], key, reference, outcome, length=24
-    )
+    delivery = c.id if event is None else ["event", event]
+    name = digest(tenant, source, delivery, key, reference, outcome, length=24)
     return Piece(f"ev_{name}", tenant, key, reference, 0.0, None, finding)

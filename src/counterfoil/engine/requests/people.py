@@ -19,9 +19,8 @@ from counterfoil.model.reports import Decided
 async def decision(c: Context, r: verbs.Decide) -> Decided:
     kind: Literal["gate", "case"] = "case" if isinstance(r, verbs.Resolve) else "gate"
     name = r.input.get(kind) or ""
-    missing = Refused(
-        "not_found", f"There is no {kind} {name!r} here.", "Take its id from the inbox.", field=kind
-    )
+    message = f"There is no {kind} {name!r} here."
+    missing = Refused("not_found", message, "Take its id from the inbox.", field=kind)
     if c.about is None:
         owner = await c.engine.ledger.read(lambda unit: transactions.owner(unit, kind, name, c.tenant))
         if owner is None:

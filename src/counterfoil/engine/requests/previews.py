@@ -45,9 +45,7 @@ async def check(c: Context, r: verbs.Check) -> Preview:
         except Refused as refused:
             return found.model_copy(update={"refusal": refused.refusal})
         reason = "its transaction exists already; nothing more would be sent"
-        replays = [
-            each.model_copy(update={"forecast": "replay", "reason": reason}) for each in found.envelopes
-        ]
+        replays = [one.model_copy(update={"forecast": "replay", "reason": reason}) for one in found.envelopes]
         return found.model_copy(update={"joins": existing.tx.status, "refusal": None, "envelopes": replays})
 
     return await engine.ledger.write(work)

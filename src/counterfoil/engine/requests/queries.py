@@ -7,7 +7,7 @@ from functools import cache
 from typing import TypeVar
 
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle.open_transactions import excuse, failures_shown
+from counterfoil.core.lifecycle.open_transactions import accept_failures, failures_shown
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.engine.requests.evidence import filed
 from counterfoil.ledger import evidence, overview, postings, registry, transactions
@@ -92,9 +92,8 @@ async def awaited(c: Context, r: verbs.GetAwaited) -> answers.GateOrCase:
 
     def work(unit: Unit) -> answers.GateOrCase:
         if (owner := transactions.owner(unit, r.kind, r.name, c.tenant)) is None:
-            raise Refused(
-                "not_found", f"There is no {r.kind} {r.name!r} here.", "Take its id from the inbox."
-            )
+            message = f"There is no {r.kind} {r.name!r} here."
+            raise Refused("not_found", message, "Take its id from the inbox.")
         f = c.engine.by_id(owner)(unit)
         shown = None
         if made := f.awaited(r.name).decision:
@@ -114,9 +113,8 @@ async def listing(c: Context, r: verbs.ListTransactions) -> reports.TransactionP
     before = _position(r.after, _NEVER)
     found = await c.engine.ledger.read(lambda unit: overview.newest(unit, before, r.limit + 1, **filters))
     page = _fitting(map(receipts.summary, found[: r.limit]))
-    return reports.TransactionPage(
-        transactions=page, next=_cursor([(tx.created_at, tx.id) for tx in found], len(page))
-    )
+    cursor = _cursor([(tx.created_at, tx.id) for tx in found], len(page))
+    return reports.TransactionPage(transactions=page, next=cursor)
 
 
 @handles(verbs.ListUnmatched)
@@ -155,7 +153,7 @@ async def _show(c: Context, intent: str, view: Callable[[Facts], T], reader: str
     find = c.transaction(intent)
     shown, failed = await c.engine.read(find, lambda f: (view(f), failures_shown(f, reader, op)))
     if failed:
-        await c.change(find, lambda f: excuse(f, failed))
+        await c.change(find, lambda f: accept_failures(f, failed))
     return shown
 
 
@@ -182,6 +180,5 @@ def _position(cursor: str | None, start: float) -> tuple[float, str]:
     with suppress(ValueError):
         if math.isfinite(float(at)):
             return float(at), name
-    raise Refused(
-        "invalid_args", "'after' is not a cursor.", "Pass the `next` of the last page.", field="after"
-    )
+    remedy = "Pass the `next` of the last page."
+    raise Refused("invalid_args", "'after' is not a cursor.", remedy, field="after")

@@ -61,12 +61,10 @@ class Request(Generic[A]):
             first = error.errors(include_input=False)[0]
         name = [each for each in first["loc"] if isinstance(each, str)][-1]
         if wanted := _WANTED.get(first["type"]):
-            raise Refused(
-                "invalid_args", f"{name!r} has the wrong type.", f"Give it as {wanted}.", field=name
-            )
-        raise Refused(
-            "invalid_args", f"{name!r} is wrong: {first['msg']}.", "Correct it, and ask again.", field=name
-        )
+            remedy = f"Give it as {wanted}."
+            raise Refused("invalid_args", f"{name!r} has the wrong type.", remedy, field=name)
+        remedy = "Correct it, and ask again."
+        raise Refused("invalid_args", f"{name!r} is wrong: {first['msg']}.", remedy, field=name)
 
 
 def _short_text(value: str, info: ValidationInfo) -> str:

@@ -3,15 +3,15 @@
 To add one, give it a type here, a handler in engine/requests/, and a method of the client.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, SkipValidation, StrictBool, StrictInt, with_config
+from pydantic import BeforeValidator, ConfigDict, SkipValidation, StrictBool, StrictInt, with_config
 from typing_extensions import TypedDict
 
-from counterfoil.model import reports
+from counterfoil.model import limits, reports
 from counterfoil.model.protocol import answers
 from counterfoil.model.protocol.request import A, Intent, Name, PageSize, PersonName, Request
-from counterfoil.model.values import Message
+from counterfoil.model.values import Message, clean
 
 _REPORT = "the transaction's report"
 
@@ -113,7 +113,7 @@ with_config(ConfigDict(extra="allow"))(Signed)
 class Decide(Request[reports.Decided]):
     shown_in, durable = "the inbox", True
     input: Signed
-    roles: list[str] | None = None
+    roles: list[Annotated[str, BeforeValidator(lambda role: clean(role, limits.NAME_CHARS))]] | None = None
     """Those that the door gives the person, if it knows of roles."""
 
     @property

@@ -44,5 +44,4 @@ def impossible(contract: Contract) -> dict[str, str]:
 
 def can_resend(contract: Contract) -> bool:
     """Whether a request that was lost is followed by another with no person's help."""
-    safe = contract.effect == "read_only" or contract.dedupes_for is not None or contract.lag is not None
-    return safe and contract.attempts > 1
+    return contract.can_retry and contract.attempts > 1

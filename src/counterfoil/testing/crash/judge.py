@@ -20,8 +20,6 @@ NO_ORPHAN = "no orphan after compensation"
 APPROVED = "nothing irreversible without approval"
 SUCCEEDS = "every call can succeed"
 
-_EFFECTS = ("executed", "partial")
-
 
 @dataclass
 class Observed:
@@ -39,7 +37,7 @@ class Observed:
 
     @property
     def effects(self) -> list[str | None]:
-        return [each.effect.reference for each in self.found or () if each.outcome in _EFFECTS]
+        return [each.effect.reference for each in self.found or () if each.shows_effect]
 
 
 def breaches(report: Report, ops: Sequence[Observed], approvals: Mapping[str, float]) -> list[Breach]:
@@ -209,7 +207,7 @@ def _agreement(seen: Observed, undone: bool) -> Iterator[tuple[str, str]]:
         return
     elif undone and op.role != "undo" and op.undo:
         yield NO_ORPHAN, f"the transaction turned back, and {op.name} still stands."
-    elif finding and finding.outcome not in _EFFECTS:
+    elif finding and not finding.shows_effect:
         yield AGREE, f"the ledger says that {op.name} happened, and its lookup that it is {finding.outcome}."
     elif seen.found == [] and contract.lag is not None:
         detail = (

@@ -55,9 +55,27 @@ __all__ = [
 ]
 
 # Names load on first use: `--help` needs none of them, and an agent's process needs no ledger.
-# Each comes from the first of these modules that has it, and the slow ones are last.
-_HOMES = [f"model.{name}" for name in ("errors", "operation", "values", "plan", "reports")]
-_HOMES += ["authoring.tools", "authoring.policy", "temporal.runtime", "client.client", "client.blocking"]
+_HOMES = {
+    "client.blocking": ["SyncClient", "SyncTransaction", "connect_sync"],
+    "client.client": ["Client", "connect"],
+    "client.transaction": ["Transaction"],
+    "model.errors": [
+        "NotExecuted",
+        "PartlyExecuted",
+        "Pending",
+        "Refused",
+        "Rejected",
+        "SetupError",
+        "Unavailable",
+    ],
+    "model.operation": ["Operation"],
+    "model.plan": ["Plan"],
+    "authoring.policy": ["Approver", "Budget", "Policy", "Standing"],
+    "model.reports": ["Case", "Gate", "Receipt", "Report"],
+    "authoring.tools": ["Tool", "tool"],
+    "model.values": ["FOREVER"],
+    "temporal.runtime": ["Runtime"],
+}
 _MODULES = ("testing", "types")
 
 if not TYPE_CHECKING:
@@ -65,9 +83,10 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name in _MODULES:
             return import_module(f"counterfoil.{name}")
-        for home in _HOMES if name in __all__ else ():
-            if found := getattr(import_module(f"counterfoil.{home}"), name, None):
-                return globals().setdefault(name, found)
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"counterfoil.{module}"), name)
+                return globals()[name]
         raise AttributeError(f"module 'counterfoil' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

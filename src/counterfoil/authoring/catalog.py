@@ -73,9 +73,8 @@ class Catalog(dict[str, Handler]):
         for handler in self.tools:
             for outcome, corrective in handler.contract.outcomes.items():
                 if corrective and corrective not in self:
-                    self._problems.append(
-                        f"{handler.key}: outcome {outcome!r} names {corrective!r}. Add that to tools=."
-                    )
+                    problem = f"{handler.key}: outcome {outcome!r} names {corrective!r}. Add that to tools=."
+                    self._problems.append(problem)
         if self._problems:
             raise SetupError("\n  ".join(["These contracts are incomplete:", *self._problems]))
 
@@ -102,9 +101,8 @@ class Catalog(dict[str, Handler]):
         try:
             signature = Signature(tool.name, tool.function)
         except Exception as error:
-            problems.append(
-                f"its signature can't be read ({clean(error, 200)}). Use types that pydantic knows."
-            )
+            why = clean(error, 200)
+            problems.append(f"its signature can't be read ({why}). Use types that pydantic knows.")
         else:
             if kind == "tool":
                 problems += [*_check_effect(tool, options), *_check_arguments(options, signature)]
@@ -120,9 +118,8 @@ class Catalog(dict[str, Handler]):
         if problems or None in parts.values():
             return None
         contract = _contract(tool, options, parts.get("compensation"), parts.get("confirm"))
-        self[key] = Handler(
-            key, kind, root, tool.function, tool._hooks, options, contract, signature, tool.__doc__ or ""
-        )
+        about = tool.__doc__ or ""
+        self[key] = Handler(key, kind, root, tool.function, tool._hooks, options, contract, signature, about)
         return self[key]
 
 

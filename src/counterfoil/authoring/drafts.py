@@ -59,9 +59,8 @@ def _check_sources(args: dict[str, object], handlers: dict[str, list[Handler]]) 
             step, *path = reference[FROM].split(".")
             if not any(handler.signature.returns.may_have(path) for handler in handlers[step]):
                 known = ", ".join(handlers[step][0].signature.returns.schema.get("properties", ()))
-                message = (
-                    f"{field!r} takes $from {clean(reference[FROM], 100)!r}, which {step!r} doesn't return."
-                )
+                source = clean(reference[FROM], 100)
+                message = f"{field!r} takes $from {source!r}, which {step!r} doesn't return."
                 remedy = f"Use one of its fields: {known}." if known else "Refer to what the step returns."
                 raise Refused("invalid_plan", message, remedy, field=field)
 
@@ -69,11 +68,7 @@ def _check_sources(args: dict[str, object], handlers: dict[str, list[Handler]]) 
 def _check_order(graph: Graph, handlers: dict[str, list[Handler]]) -> None:
     """An irreversible step comes after every step that doesn't need the result of one."""
     bit = {step.id: 1 << place for place, step in enumerate(graph.steps)}
-    final = {
-        name
-        for name, alternates in handlers.items()
-        if any(h.contract.effect == "irreversible" for h in alternates)
-    }
+    final = {name for name in handlers if any(h.contract.effect == "irreversible" for h in handlers[name])}
     before: dict[str, int] = {}
     late: dict[str, None] = {}
     for step in graph.steps:

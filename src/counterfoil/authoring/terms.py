@@ -137,14 +137,8 @@ def identify(handler: Handler, values: Message, terms: Terms, who: Who) -> tuple
         return None, ""
     if spec == "transaction":
         # Without its defaults, so that a new argument doesn't make an old intention look new.
-        key: Any = [
-            who.intent,
-            {
-                name: (terms.exact or {}).get(name, values[name])
-                for name in terms.material
-                if name not in terms.defaulted
-            },
-        ]
+        given = (name for name in terms.material if name not in terms.defaulted)
+        key: Any = [who.intent, {name: (terms.exact or {}).get(name, values[name]) for name in given}]
         label = f"within {who.intent}"
     else:
         key = {name: values[name] for name in spec}
@@ -175,9 +169,8 @@ def differences(handler: Handler | None, old: Terms, new: Terms) -> list[str]:
 
 
 def units(quantity: Any) -> int:
-    return int(
-        (min(abs(Decimal(str(quantity))), Decimal(MOST_AMOUNT)) * UNITS).to_integral_value(ROUND_CEILING)
-    )
+    capped = min(abs(Decimal(str(quantity))), Decimal(MOST_AMOUNT))
+    return int((capped * UNITS).to_integral_value(ROUND_CEILING))
 
 
 @contextmanager
@@ -205,9 +198,8 @@ def _known(handler: Handler, model: BaseModel, args: Message, awaited: Message) 
             ours |= {name: _steady(ours[name], theirs[name]) for name in nested}
     values, whole = values | awaited, whole | awaited
     material = [name for name in values if name not in handler.contract.cosmetic]
-    defaulted = [
-        name for name in material if name not in given or _is_default(signature.fields[name], whole[name])
-    ]
+    fields = signature.fields
+    defaulted = [name for name in material if name not in given or _is_default(fields[name], whole[name])]
     return values, Terms(
         args=args,
         material={name: digest(values[name], length=16) for name in material},
@@ -316,19 +308,15 @@ def _charges(
         message = f"No budget for {handler.key} is in {amount.currency}."
         raise Refused("limit", message, f"Use {' or '.join(currencies)}, or ask an operator for a budget.")
     parts = {"agent": who.agent, "tool": handler.key, "tenant": who.tenant}
-    return tuple(
-        Charge(
+
+    def charge(budget: Budget) -> Charge:
+        per = [parts[part] if part in parts else values[part[5:]] for part in budget.per]
+        return Charge(
             budget=budget.name,
-            bucket=digest(
-                budget.name,
-                budget.currency,
-                who.tenant,
-                [parts[part] if part in parts else values[part[5:]] for part in budget.per],
-            ),
+            bucket=digest(budget.name, budget.currency, who.tenant, per),
             units=units(amount.value if budget.currency and amount else 1),
             limit=units(max(Decimal(str(ceilings.get(budget.name, budget.limit))), Decimal(0))),
             window=budget.window,
         )
-        for budget in budgets
-        if budget.currency is None or (amount and amount.currency == budget.currency)
-    )
+
+    return tuple(charge(each) for each in budgets if each.currency in (None, amount and amount.currency))

@@ -167,9 +167,8 @@ class Transaction:
             if deadline.left <= 0:
                 return
             with suppress(TimeoutError):
-                progress = await asyncio.wait_for(
-                    self._sender.transport.progress(self._workflow), min(deadline.left, 60)
-                )
+                asking = self._sender.transport.progress(self._workflow)
+                progress = await asyncio.wait_for(asking, min(deadline.left, 60))
                 if progress and progress["version"] and (progress["done"] or arrived(progress)):
                     return
 

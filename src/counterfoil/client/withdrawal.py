@@ -26,9 +26,8 @@ async def withdraw(temporal: Client, delivery: Delivery) -> bool:
     if not (_is_untouched(events) and await _carries(temporal, events[0], delivery)):
         return False
     run = events[0].workflow_execution_started_event_attributes.original_execution_run_id
-    await temporal.get_workflow_handle(delivery.workflow, run_id=run).terminate(
-        reason="no worker was running"
-    )
+    handle = temporal.get_workflow_handle(delivery.workflow, run_id=run)
+    await handle.terminate(reason="no worker was running")
     # A worker may have taken it in between. Now that the history is closed, it is proof.
     return _is_untouched(await history(temporal, delivery.workflow, run))
 

@@ -141,9 +141,8 @@ class _Trial:
         last = op.attempt + handler.contract.attempts - 1
         while True:
             try:
-                return self._with_result(
-                    handler, op, await _call(handler, handler.function, op, **arguments)
-                ), False
+                result = await _call(handler, handler.function, op, **arguments)
+                return self._with_result(handler, op, result), False
             except cf.Pending as pending:
                 return replace(op, reference=pending.reference), True
             except cf.NotExecuted as error:
@@ -158,9 +157,8 @@ class _Trial:
         effect, problem = handler.signature.returns.store(result)
         if problem:
             self._record(handler, "result", False, f"{problem}.")
-        return replace(
-            op, result=handler.signature.returns.restore(effect.result), reference=effect.reference
-        )
+        restored = handler.signature.returns.restore(effect.result)
+        return replace(op, result=restored, reference=effect.reference)
 
     async def _expect_nothing(self, handler: Handler, op: cf.Operation, what: str) -> None:
         if handler.contract.has_lookup and handler.contract.effect != "read_only":
@@ -181,9 +179,8 @@ class _Trial:
             late = time.monotonic() - answered >= promised
             try:
                 # In a real run the lookup is needed when the answer was lost, so it gets no result to go by.
-                found = await _lookup(
-                    handler, replace(op, result=None, reference=op.reference if pending else None)
-                )
+                reference = op.reference if pending else None
+                found = await _lookup(handler, replace(op, result=None, reference=reference))
             except cf.Pending:
                 return False
             except Exception as error:

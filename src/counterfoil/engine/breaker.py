@@ -32,9 +32,8 @@ class Breaker:
             rest = self._resting_until[handler.key] - now
             # After the rest, one send at a time finds out whether the provider is back.
             if rest > 0 or self._running[handler.key, "send"]:
-                return Deferral(
-                    f"{name} keeps failing, so its circuit breaker is open", max(rest, 0.5), max(rest, 10.0)
-                )
+                why = f"{name} keeps failing, so its circuit breaker is open"
+                return Deferral(why, max(rest, 0.5), max(rest, 10.0))
         if self.is_full(handler, "send"):
             return Deferral(f"{name} is at its concurrency limit", 0.1, 5.0)
         return None

@@ -121,10 +121,8 @@ class Driver:
             self._timer[1].cancel()
             self._timer = None
         if wake and not self._timer:
-            self._timer = (
-                wake["at"],
-                asyncio.create_task(self._sleep(wake["at"] - self.current["now"], wake["why"])),
-            )
+            sleeping = self._sleep(wake["at"] - self.current["now"], wake["why"])
+            self._timer = wake["at"], asyncio.create_task(sleeping)
 
     async def _perform(self, action: Action, repeats: int) -> None:
         if repeats:

@@ -29,11 +29,8 @@ HOOKS_AT_ONCE = 16
 
 def due_for_hooks(engine: Engine, drafts: list[Draft]) -> list[int]:
     """A tool on another queue has its hooks run there, at its turn."""
-    return [
-        place
-        for place, each in enumerate(drafts)
-        if not each.terms.final and engine.serves(each.handler) and not later_fields(each.terms.args)
-    ]
+    here = (at for at, each in enumerate(drafts) if not each.terms.final and engine.serves(each.handler))
+    return [at for at in here if not later_fields(drafts[at].terms.args)]
 
 
 async def run_hooks(engine: Engine, drafts: list[Draft], who: Who) -> list[Draft]:

@@ -234,9 +234,8 @@ async def _invoke(engine: Engine, function: Callable[[], Any], threads: list[Fut
         future: Future[Any] = Future()
         threads.append(future)
         future.set_running_or_notify_cancel()
-        threading.Thread(
-            target=contextvars.copy_context().run, args=(_run, function, future), daemon=True
-        ).start()
+        in_context = contextvars.copy_context().run
+        threading.Thread(target=in_context, args=(_run, function, future), daemon=True).start()
         value, error = await asyncio.wrap_future(future)
         if error:
             raise error

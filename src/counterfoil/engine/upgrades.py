@@ -107,8 +107,7 @@ def _reidentify(handler: Handler, op_id: str, f: Facts) -> None:
     generation = None
     if identity and op.binding.key and not op.binding.replays:
         f.shared.guard([identity])
-        generation = 1 + max(
-            (each.op.binding.generation or 0 for each in f.shared.holders(identity)), default=0
-        )
+        holders = f.shared.holders(identity)
+        generation = 1 + max((each.op.binding.generation or 0 for each in holders), default=0)
     f.put(op, Binding(generation=generation), terms=op.terms.but(identity=identity, business=business))
     f.note("identity_migrated", business, op)

@@ -45,6 +45,5 @@ def owner(unit: Unit, tool: str, key: str | None, reference: str | None) -> Row 
 
 
 def evidence_of(unit: Unit, tx: str) -> list[tuple[str, str, float, Finding]]:
-    return [
-        (id_, op, at, Finding.model_validate_json(body)) for id_, op, at, body in unit.rows(_EVIDENCE, tx=tx)
-    ]
+    rows = unit.rows(_EVIDENCE, tx=tx)
+    return [(id_, op, at, Finding.model_validate_json(body)) for id_, op, at, body in rows]

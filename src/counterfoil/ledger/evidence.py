@@ -84,9 +84,8 @@ def matchable(unit: Unit, after: tuple[float, str]) -> list[Piece]:
 
 
 def unmatched(unit: Unit, tenant: str | None, after: tuple[float, str], most: int) -> list[Piece]:
-    return [
-        *map(_piece, unit.rows(_PAGE[tenant is not None], tenant=tenant, at=after[0], id=after[1], most=most))
-    ]
+    rows = unit.rows(_PAGE[tenant is not None], tenant=tenant, at=after[0], id=after[1], most=most)
+    return [*map(_piece, rows)]
 
 
 def _piece(row: Row) -> Piece:

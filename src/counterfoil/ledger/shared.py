@@ -101,9 +101,8 @@ class Shared:
         return [Holder(Op.from_row(op), Tx.model_validate_json(tx)) for op, tx in rows]
 
     def replayers(self, op: str, besides: str) -> list[Tx]:
-        return [
-            Tx.model_validate_json(body) for (body,) in self.unit.rows(_REPLAYERS, op=op, besides=besides)
-        ]
+        rows = self.unit.rows(_REPLAYERS, op=op, besides=besides)
+        return [Tx.model_validate_json(body) for (body,) in rows]
 
     def state_of(self, op: str) -> str | None:
         return self.unit.value(_STATE, op=op)  # type: ignore[no-any-return]

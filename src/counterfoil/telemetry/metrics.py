@@ -89,10 +89,8 @@ class Measures(Probe):
             while True:
                 began, rest = time.monotonic(), interval
                 try:
-                    self._stats[engine.ledger.id] = (
-                        began,
-                        dict(await queries.stats(Context(engine, {}), GetStats())),
-                    )
+                    stats = await queries.stats(Context(engine, {}), GetStats())
+                    self._stats[engine.ledger.id] = began, dict(stats)
                     rest = max(rest, REST_PER_SECOND_COUNTING * (time.monotonic() - began))
                 except Exception as error:
                     logger.warning("The gauges are out of date. %s", error)

@@ -66,9 +66,8 @@ async def _audit(engine: Engine, request: Message) -> Reply:
     if request.get("verb") in (verbs.Hello.verb, verbs.AuditLookups.verb, verbs.AuditListing.verb):
         return await ask(engine, request)
     message = f"The task queue {engine.queue!r} is for tools only."
-    refusal = Refusal(
-        code="not_allowed", message=message, remedy="Set COUNTERFOIL_TASK_QUEUE to the main one."
-    )
+    remedy = "Set COUNTERFOIL_TASK_QUEUE to the main one."
+    refusal = Refusal(code="not_allowed", message=message, remedy=remedy)
     return Reply(v=VERSION, refusal=refusal.model_dump())
 
 

@@ -21,7 +21,7 @@ from counterfoil.model.values import Message
 
 Place = tuple[object, str, str]
 # Not asyncio's: a blocking client has an event loop of its own. None means that Temporal has to be asked.
-Word = Future[Reply | None]
+Notice = Future[Reply | None]
 
 # Well short of the turns after which a run hands over to a new one, which any worker may take.
 MOST_TURNS = 50
@@ -30,8 +30,8 @@ MOST_TURNS = 50
 @dataclass
 class Started:
     request: str
-    admission: Word = field(default_factory=Future)
-    ending: Word = field(default_factory=Future)
+    admission: Notice = field(default_factory=Future)
+    ending: Notice = field(default_factory=Future)
     turns: int = 0
 
 
@@ -60,7 +60,7 @@ def has_worker(place: Place) -> bool:
     return place in _workers
 
 
-def expect(place: Place, workflow: str, request: Message) -> Word | None:
+def expect(place: Place, workflow: str, request: Message) -> Notice | None:
     """Before a start. Gives its admission, unless this process has that workflow under way already."""
     mine = Started(request["id"])
     return mine.admission if _started.setdefault((place, workflow), mine) is mine else None
@@ -71,12 +71,12 @@ async def ending(place: Place, workflow: str) -> Reply | None:
     return await heard(place, workflow, started.ending) if started else None
 
 
-async def heard(place: Place, workflow: str, word: Word) -> Reply | None:
+async def heard(place: Place, workflow: str, notice: Notice) -> Reply | None:
     # After this long without an end to its task, the workflow may have gone to another worker.
-    await asyncio.wait([asyncio.wrap_future(word)], timeout=names.TASK_TIMEOUT.total_seconds())
-    if not word.done():
+    await asyncio.wait([asyncio.wrap_future(notice)], timeout=names.TASK_TIMEOUT.total_seconds())
+    if not notice.done():
         forget(place, workflow)
-    return word.result() if word.done() else None
+    return notice.result() if notice.done() else None
 
 
 def pass_on(place: Place, workflow: str, given: Message, reply: Reply) -> None:
@@ -84,25 +84,24 @@ def pass_on(place: Place, workflow: str, given: Message, reply: Reply) -> None:
     if (started := _started.get((place, workflow))) is None:
         return
     if given.get("id") == started.request and "answer" in reply:
-        _say(started.admission, {"answer": reply["answer"]})
+        _resolve(started.admission, {"answer": reply["answer"]})
     started.turns += 1
-    word = reply.get("next") or Instructions()
-    if word.get("report") and started.admission.done():
-        _say(started.ending, {"report": word["report"]})
-    stays = word.get("actions") and all(each.get("local") for each in word["actions"])
+    instructions = reply.get("next") or Instructions()
+    if instructions.get("report") and started.admission.done():
+        _resolve(started.ending, {"report": instructions["report"]})
+    stays = instructions.get("actions") and all(each.get("local") for each in instructions["actions"])
     if not stays or started.turns >= MOST_TURNS:
         forget(place, workflow)
     elif started.turns == 1:
         # Nothing tells this process if a task times out and another worker takes it.
-        asyncio.get_running_loop().call_later(
-            names.TASK_TIMEOUT.total_seconds(), _expire, place, workflow, started
-        )
+        timeout = names.TASK_TIMEOUT.total_seconds()
+        asyncio.get_running_loop().call_later(timeout, _expire, place, workflow, started)
 
 
 def forget(place: Place, workflow: str) -> None:
     if started := _started.pop((place, workflow), None):
-        _say(started.admission, None)
-        _say(started.ending, None)
+        _resolve(started.admission, None)
+        _resolve(started.ending, None)
 
 
 def _expire(place: Place, workflow: str, started: Started) -> None:
@@ -110,6 +109,6 @@ def _expire(place: Place, workflow: str, started: Started) -> None:
         forget(place, workflow)
 
 
-def _say(word: Word, what: Reply | None) -> None:
+def _resolve(notice: Notice, what: Reply | None) -> None:
     with suppress(InvalidStateError):
-        word.set_result(what)
+        notice.set_result(what)

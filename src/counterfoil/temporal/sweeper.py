@@ -107,10 +107,7 @@ async def _out_of_step(engine: Engine, client: Client, queue: str) -> list[str]:
     started = {each.id: each.start_time async for each in client.list_workflows(running)}
     active = await engine.ledger.read(overview.active, slow=True)
     long_ago = datetime.now(UTC) - timedelta(seconds=engine.rules.busy_wait + 30)
-    lost = [
-        workflow
-        for workflow, age in active.items()
-        if age > SETTLING_SECONDS and workflow not in started and temporal_id(workflow) not in started
-    ]
+    settled = (workflow for workflow, age in active.items() if age > SETTLING_SECONDS)
+    lost = [each for each in settled if each not in started and temporal_id(each) not in started]
     needed = {*active, *map(temporal_id, active)}
     return lost + [workflow for workflow, at in started.items() if workflow not in needed and at < long_ago]

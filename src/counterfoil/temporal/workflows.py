@@ -117,13 +117,8 @@ class TransactionWorkflow:
             self._driver.tell(ADVANCE)
             return
         self._signals += 1
-        request = {
-            "v": 1,
-            "verb": clean(name, 64),
-            "signal": True,
-            "id": f"{workflow.info().run_id}-{self._signals}",
-        }
-        self._driver.tell(request | _read(inputs))
+        request = {"verb": clean(name, 64), "id": f"{workflow.info().run_id}-{self._signals}"}
+        self._driver.tell(ADVANCE | request | _read(inputs))
 
 
 @workflow.defn(name=names.REQUEST, sandboxed=False)

@@ -129,9 +129,6 @@ def _gate(f: Facts, op: Op, used: dict[str, Decimal]) -> tuple[str | None, str]:
         return "plan", f"{person} approves the plan, since {rule_of(op, level)}"
     if level == "plan" and op.terms.priced and (standing := take_standing(f, op, used)):
         return "standing", standing._label
-    when = (
-        ""
-        if op.terms.priced
-        else " once its amount is known" + ", unless a standing approval passes it" * (level == "plan")
-    )
+    unless = ", unless a standing approval passes it" * (level == "plan")
+    when = "" if op.terms.priced else f" once its amount is known{unless}"
     return "step", f"{person} approves it{when}, since {rule_of(op, level)}"

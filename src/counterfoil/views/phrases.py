@@ -34,9 +34,8 @@ def verification(contract: Contract) -> str:
 def compensation(contract: Contract) -> str:
     undo = contract.undo
     if undo is None:
-        said = {"read_only": "nothing to undo", "idempotent": "never undone"}.get(
-            contract.effect, "can't be undone"
-        )
+        by_effect = {"read_only": "nothing to undo", "idempotent": "never undone"}
+        said = by_effect.get(contract.effect, "can't be undone")
         return f"{said}; leaves: {contract.residue}" if contract.residue else said
     parts = [undo.name + (f", within {span(undo.within)}" if undo.within is not None else "")]
     parts += [f"needs {undo.authority}"] * bool(undo.authority)

@@ -65,9 +65,8 @@ def _case(f: Facts, case: CaseRecord) -> list[str]:
     lines.append("Replace CHOICE with one of: " + ", ".join(f"`{each}`" for each in offered))
     if missing := needs(f, case):
         lines += ["", f"`executed` needs a `result` that has: {as_text(', '.join(missing)) or 'anything'}"]
-    return lines + _commands(
-        f, f"resolve {case.id} --as CHOICE", "resolve", {"case": case.id, "as": "CHOICE"}
-    )
+    message = {"case": case.id, "as": "CHOICE"}
+    return lines + _commands(f, f"resolve {case.id} --as CHOICE", "resolve", message)
 
 
 def _commands(f: Facts, verb: str, signal: str, message: Message) -> list[str]:

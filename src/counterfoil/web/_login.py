@@ -51,9 +51,8 @@ def _refuse(request: Request, why: str) -> Response:
 def _signed_in(request: Request, reviewer: Reviewer, target: str) -> Response:
     response, shared = _redirect(target), context(request)
     # Lax, not Strict, so that a link in a notification opens signed in.
-    response.set_cookie(
-        COOKIE, shared.auth.cookie(reviewer), SESSION_SECONDS, secure=shared.https, httponly=True
-    )
+    cookie = shared.auth.cookie(reviewer)
+    response.set_cookie(COOKIE, cookie, SESSION_SECONDS, secure=shared.https, httponly=True)
     return response
 
 

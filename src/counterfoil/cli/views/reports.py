@@ -189,9 +189,8 @@ def gate(found: Gate) -> Iterator[Piece]:
 def case(found: Case) -> Iterator[Piece]:
     yield from heading(f"Review needed: {found.id}", "bold red")
     may_still_land = found.kind == "unknown" and "not_executed" not in found.choices
-    meanings = (
-        f"{each}: {_CHOICES.get(each, 'an ending that its contract names')}" for each in found.choices
-    )
+    other = "an ending that its contract names"
+    meanings = (f"{each}: {_CHOICES.get(each, other)}" for each in found.choices)
     yield fields(
         *_context_rows(found),
         ("what happened", found.summary),

@@ -80,12 +80,8 @@ def unseen_failures(f: Facts) -> list[Op]:
     """Calls whose failure the agent hasn't been shown, and so can't have chosen to go on past."""
     if f.tx.sealed or not f.tx.forward:
         return []
-    return [
-        op
-        for op in map(f.current, f.unfinished)
-        if not op.place.excuse
-        and (op.state in GONE or (op.outcome.failed and op.state is State.COMPENSATING))
-    ]
+    unseen = (op for op in map(f.current, f.unfinished) if not op.place.excuse)
+    return [op for op in unseen if op.state in GONE or (op.outcome.failed and op.state is State.COMPENSATING)]
 
 
 def failures_shown(f: Facts, reader: str | None, only: str | None = None) -> list[Op]:

@@ -78,9 +78,8 @@ async def _try(
         return Trial(forecast="unknown", reason=f"its hooks run only on the queue {handler.queue}")
     if not terms.final:
         if missing := sorted({*sources(terms.args)} - results.keys()):
-            return Trial(
-                forecast="unknown", reason=f"it needs the result of {missing[0]}, which isn't simulated"
-            )
+            why = f"it needs the result of {missing[0]}, which isn't simulated"
+            return Trial(forecast="unknown", reason=why)
         secrets = [secret for step in sources(terms.args) for secret in results[step].secrets]
         try:
             args = with_results(terms.args, lambda step: results[step].result)

@@ -125,9 +125,8 @@ async def crashtest(
             except Exception:
                 # Such as a closed pipe. It isn't worth the runs that have been made.
                 logger.warning("The crash test's progress can't be shown. It goes on.", exc_info=True)
-            return cell.model_copy(
-                update={"repeat": f"crashtest(..., steps=[{row.name!r}], at=[{boundary!r}])"}
-            )
+            call = f"crashtest(..., steps=[{row.name!r}], at=[{boundary!r}])"
+            return cell.model_copy(update={"repeat": call})
 
         tasks = [asyncio.create_task(fill(*each)) for each in wanted]
         try:

@@ -122,9 +122,8 @@ class Matrix(Frozen):
         }
         name = _printable([f"crashtest.{self.intent}"])
         root = ElementTree.Element("testsuites")
-        suite = ElementTree.SubElement(
-            root, "testsuite", {key: str(count) for key, count in counts.items()}, name=name
-        )
+        attributes = {key: str(count) for key, count in counts.items()}
+        suite = ElementTree.SubElement(root, "testsuite", attributes, name=name)
         suite.set("time", f"{self.seconds:.2f}")
         times: Counter[str] = Counter()
         for cell in cells:

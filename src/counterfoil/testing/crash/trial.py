@@ -117,9 +117,8 @@ class Trial:
         finally:
             await self._clean_up()
         cell = self.cell("breach") if breaches or not report else self.cell(*self._verdict(report))
-        return cell.model_copy(
-            update={"status": report.status.value if report else None, "breaches": breaches}
-        )
+        status = report.status.value if report else None
+        return cell.model_copy(update={"status": status, "breaches": breaches})
 
     def cell(self, verdict: Verdict, reason: str = "") -> Cell:
         """The run so far."""

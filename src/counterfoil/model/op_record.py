@@ -6,8 +6,8 @@ The stored row is flat, and has the names in `stored_as`. The rules of records.p
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field
-from pydantic_core import from_json, to_json
+from pydantic import ConfigDict, Field, TypeAdapter
+from pydantic_core import from_json
 
 from counterfoil.model.contract import Contract, Undo, part_key
 from counterfoil.model.errors import Refusal
@@ -150,6 +150,8 @@ class Review(Part):
 
 
 _PARTS = {each: each.__name__.lower() for each in Part.__subclasses__()}
+_DEFAULTS = {part: vars(kind()) for kind, part in _PARTS.items()}
+_ROW = TypeAdapter(Message)
 _HOMES = {
     kind.stored_as.get(name, name): (part, name)
     for kind, part in _PARTS.items()
@@ -215,15 +217,16 @@ class Op(Frozen):
         return cls.model_validate(fields)
 
     def to_row(self) -> str:
-        fields = self.model_dump(mode="json", exclude_defaults=True)
-        row: Message = fields.pop("unknown", {})
+        own = vars(self)
+        row = {name: own[name] for name, default in _OWN_FIELDS.items() if own[name] != default}
         for kind, part in _PARTS.items():
-            for name, value in fields.pop(part, {}).items():
+            values, defaults = vars(own[part]), _DEFAULTS[part]
+            for name in (each for each in own[part].model_fields_set if values[each] != defaults[each]):
                 if name in _FLAGS:
-                    row |= dict.fromkeys(_FLAGS[name][value], True)
+                    row |= dict.fromkeys(_FLAGS[name][values[name]], True)
                 else:
-                    row[kind.stored_as.get(name, name)] = value
-        return to_json(fields | row).decode()
+                    row[kind.stored_as.get(name, name)] = values[name]
+        return _ROW.dump_json(self.unknown | row, exclude_defaults=True).decode()
 
     @property
     def started(self) -> bool:
@@ -318,4 +321,6 @@ class Op(Frozen):
         return "in_transit" if is_open else "settled"
 
 
-_OWN_FIELDS = Op.model_fields.keys() - {*_PARTS.values(), "unknown"}
+_OWN_FIELDS = {
+    name: each.default for name, each in Op.model_fields.items() if name not in (*_DEFAULTS, "unknown")
+}

@@ -84,14 +84,14 @@ def bind(f: Facts, op: Op) -> Op:
     locks.take(f, [op.terms])
     for later in reserved:
         unbind(f, later)
-    f.put(op, Binding(bound_at=f.now, waiting_since=None))
+    bound = Binding(bound_at=f.now, waiting_since=None)
     if op.terms.identity is None:
-        return f.put(op, Binding(key=key_of(f.shared.ledger_id, op.id, 0)))
+        return f.put(op, bound, Binding(key=key_of(f.shared.ledger_id, op.id, 0)))
     last = holders[0].op if holders else None
     generation = (last.binding.generation or 0) + 1 if last else 1
     key = key_of(f.shared.ledger_id, op.terms.identity, generation)
     denial = last.approval.denial if last else None
-    return f.put(op, Binding(generation=generation, key=key), Approval(denial=denial))
+    return f.put(op, bound, Binding(generation=generation, key=key), Approval(denial=denial))
 
 
 def skip_to(f: Facts, op: Op) -> None:

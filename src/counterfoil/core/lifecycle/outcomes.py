@@ -36,8 +36,8 @@ def happened(f: Facts, op: Op, finding: Finding) -> Op:
 def verify(f: Facts, op: Op) -> Op:
     """Commit a CONFIRMED operation, unless it has a postcondition to wait for."""
     contract = f.contract(op)
-    f.put(op, Attempts(not_before=0.0, hook_failures=0))
-    op = f.move(op, S.COMMITTING, Doubt(resolve_by=f.now + contract.resolve_within))
+    due = Doubt(resolve_by=f.now + contract.resolve_within)
+    op = f.move(op, S.COMMITTING, due, Attempts(not_before=0.0, hook_failures=0))
     if op.outcome.failed:
         return happened_wrongly(f, op, op.outcome.failed)
     if op.outcome.verified or not contract.postcondition:

@@ -20,6 +20,7 @@ with workflow.unsafe.imports_passed_through():
     from counterfoil.client.transport import Transport
     from counterfoil.model.errors import Refused
     from counterfoil.model.identifiers import temporal_id
+    from counterfoil.model.plan import Plan  # noqa: F401 (so that the user's `cf.Plan` is the host's too)
     from counterfoil.model.protocol.wire import Reply
     from counterfoil.model.reports import Receipt, Report
     from counterfoil.model.values import Message

@@ -12,6 +12,8 @@ class RunPlan:
     async def run(self, plan: dict, options: dict) -> dict:
         report = await run_plan(plan, **options)
         assert workflow.unsafe.in_sandbox() and isinstance(report, cf.Report)
+        # The sandbox has not built a `Plan` of its own.
+        assert cf.Plan in run_plan.__annotations__["plan"].__args__
         return {"status": report.status, "steps": [each.step for each in report.receipts]}
 
 

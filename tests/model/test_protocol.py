@@ -83,7 +83,7 @@ def test_what_a_release_said_fits_the_types(file):
         ({"verb": "commit", "intent": "it", "despite": "pay"}, "invalid_args", "despite"),
         ({"verb": "report", "intent": "it", "after": [1]}, "invalid_args", "after"),
         ({"verb": "summary", "intent": " "}, "invalid_plan", "intent"),
-        ({"verb": "summary"}, "invalid_args", "intent"),
+        ({"verb": "summary"}, "invalid_plan", "intent"),
         ({"verb": "approve", "input": {"gate": 7}}, "invalid_args", "gate"),
         ({"verb": "approve", "input": {"gate": "g" * 200_000}}, "limit", None),
         # The code follows from the kind of problem, and not from the words that say it.
@@ -103,3 +103,28 @@ def test_a_value_that_is_not_json_is_not_called_too_big_for_its_name(world):
         world(tool("pay")).client.call("pay", {"ref": odd}, intent="it")
     with refused("invalid_plan", "unnested"):
         world(tool("pay")).client.submit(plan({"id": "a", "tool": "pay", "args": {"ref": odd}}))
+
+
+@pytest.mark.parametrize("extra", [{"step": 3}, {"case": 7}, {"ticket": ["a"]}])
+def test_a_signal_may_carry_fields_that_its_verb_does_not_read(world, extra):
+    w = world(tool("wire", "irreversible"))
+    w.signal("approve", {"gate": w.run(plan("wire")).gates[0].id, "by": "dana", **extra})
+    assert w.settle("it").status == "committed"
+
+
+@pytest.mark.parametrize("again", [0, 1, "", "yes"])
+def test_again_may_be_any_usual_spelling_of_true_or_false(world, again):
+    w = world(tool("pay"))
+    assert w.client.begin("open", again=again).report().status == "open"
+    assert w.client.check(plan("pay"), again=again).refusal is None
+
+
+def test_a_name_that_is_not_text_is_refused_with_the_names_that_there_are(world):
+    w = world(tool("pay"))
+    with refused("unknown_tool", "pay"):
+        w.client.begin("it", tools=[1])
+    with refused("invalid_args", "wrong type"):
+        w.client.audit(tools=5)
+    w.client.begin("it").call("pay", {"ref": "1"})
+    with refused("invalid_args", "pay-1"):
+        w.client.get("it").commit(despite=[1])

@@ -3,6 +3,8 @@
 If a value here changes, an upgraded worker takes old requests for new ones. Fix the code, not the value.
 """
 
+import subprocess
+import sys
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
@@ -95,3 +97,13 @@ def test_signature_keeps_its_stored_value():
         "ed25519:O2onvM62pC1io6jQKm8Nc2UyFXcd4kOmOsBIoYtZ2ik=",
         "CYFqYxS+5b1JIXeMe5JZZIqNShHjIUxy2IdngJYewfVqeYZIn8f6X/70svWjmQbhucOfYTgDYpVYqR5TETPCDQ==",
     ]
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["reports.Receipt", "errors.Refused", "states.State", "plan.Plan", "operation.Operation", "audit.Audit"],
+)
+def test_a_pickle_finds_a_public_class_under_the_module_that_it_was_released_in(path):
+    module, name = path.split(".")
+    code = f"import pickle; print(pickle.loads(b'ccounterfoil.core.{module}\\n{name}\\n.').__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == name

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from counterfoil.client.sender import Sender
+from counterfoil.client.sender import Sender, plain
 from counterfoil.client.transport import TemporalTransport
+from counterfoil.model import limits
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import AuditedHandler, AuditPage, AuditScope
@@ -15,7 +16,7 @@ EXPORT_TRIES = 5
 
 
 async def audit(sender: Sender, period: float, tools: Sequence[str] | None) -> Audit:
-    names = None if tools is None else [tools] if isinstance(tools, str) else [*tools]
+    names = plain([tools] if isinstance(tools, str) else tools, "list of tools", limits.PLAN_BYTES)
     scope = await sender.ask(verbs.ScopeAudit(period=period, tools=names))
     found: list[Discrepancy] = []
     silent: dict[str | None, str] = {}

@@ -76,7 +76,7 @@ def decision(verb: str, fields: Message, signing_key: str | None) -> Signed:
         return message
     from counterfoil.model.signing import sign
 
-    return cast(Signed, sign(signing_key, verb, dict(message)))
+    return cast(Signed, sign(signing_key, verb, message))
 
 
 def duration(name: str, value: Duration) -> float:

@@ -3,3 +3,10 @@
 Start at decide.py, which says what a transaction needs next. The other files here are what can happen to it:
 a worker claims a send, a person decides or undoes, an audit finds something.
 """
+
+import sys
+from importlib import import_module
+
+# A pickle or an agent's checkpoint names the module of each public class in it, and these were once here.
+for _name in ("errors", "operation", "plan", "reports", "states"):
+    sys.modules[f"{__name__}.{_name}"] = import_module(f"counterfoil.model.{_name}")

@@ -8,7 +8,7 @@ from counterfoil.core.lifecycle.reconcile import apply_lookup
 from counterfoil.core.review.cases import lands_until
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Finding
-from counterfoil.model.reports import Discrepancy, DiscrepancyKind
+from counterfoil.model.reports import Audit, Coverage, Discrepancy, DiscrepancyKind  # noqa: F401 (see __init__.py)
 from counterfoil.model.states import AT_REST, GONE, State
 from counterfoil.model.values import clean, masked
 

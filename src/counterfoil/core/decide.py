@@ -34,7 +34,8 @@ def decide(f: Facts) -> Agenda:
                 _advance(f, f.ops[each], agenda)
         remind(f, agenda)
         if agenda.to_validate:
-            return agenda
+            # With no actions: a step that fails validation may yet turn the transaction back.
+            return Agenda(f.now, to_validate=agenda.to_validate)
         if f.changes == before:
             _notify(f, agenda)
             _conclude(f)

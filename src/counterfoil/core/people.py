@@ -1,6 +1,6 @@
 """What people decide of gates and cases."""
 
-from typing import Any
+from typing import Any, cast
 
 from counterfoil.authoring.policy import Person
 from counterfoil.authoring.results import check_result, reference_of
@@ -21,7 +21,7 @@ from counterfoil.model.op_record import Approval, Op, Outcome, Place, Review, Un
 from counterfoil.model.protocol.verbs import Decide
 from counterfoil.model.records import Awaited, CaseRecord, Decision, Effect, Finding, Terms
 from counterfoil.model.states import State as S
-from counterfoil.model.values import clean, masked, span
+from counterfoil.model.values import Message, clean, masked, span
 
 # What the commands that we print have in place of a name.
 PLACEHOLDER = "YOUR_NAME"
@@ -132,7 +132,7 @@ def decision_of(f: Facts, choice: str, r: Decide, request_id: str) -> tuple[Deci
     if by == PLACEHOLDER:
         message = f"{PLACEHOLDER} is a placeholder, and names nobody."
         raise Refused("invalid_args", message, "Put your own name in its place.", field="by")
-    signed = dict(r.input) if r.input.get("signature") else None
+    signed = cast(Message, r.input) if r.input.get("signature") else None
     decision = Decision(choice=choice, at=f.now, by=by, note=clean(note), request=request_id, signed=signed)
     return decision, Person(by, None if r.roles is None else tuple(r.roles))
 

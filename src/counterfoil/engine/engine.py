@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.terms import final_terms, masking
+from counterfoil.core.agenda import Agenda
 from counterfoil.core.decide import decide
 from counterfoil.core.facts import Facts, Rules
 from counterfoil.core.lifecycle.outcomes import refuse
@@ -28,7 +29,6 @@ from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.protocol.wire import Instructions, Reply
 from counterfoil.model.records import Entry
 from counterfoil.model.states import State
-from counterfoil.model.values import Message
 
 T = TypeVar("T")
 Find = Callable[[Unit], Facts]
@@ -104,8 +104,7 @@ class Engine:
             was_active = f.stored_tx is not None and f.tx.active
             value = work(f)
             self._take_early_evidence(unit, f)
-            while (agenda := decide(f)).to_validate:
-                _validate(f, agenda.to_validate)
+            agenda = decide_fully(f)
             self.store(unit, f)
             then = instructions_for(f, agenda, self.searchable) if needs_next(value) else Instructions()
             return Change(value, f.tx.workflow, then, was_active or f.tx.active)
@@ -188,16 +187,18 @@ class Engine:
             probe.stored(f, entries)
 
 
-def _validate(f: Facts, wanted: dict[str, Message]) -> None:
-    """The only code of a user's that runs while a change is being decided, between two calls of `decide`."""
+def decide_fully(f: Facts) -> Agenda:
+    """`decide`, with the user's code that it stops for run between its calls."""
     catalog, policy = f.rules.catalog, f.rules.policy
-    for op in (f.ops[each] for each in wanted if f.ops[each].state is State.PREPARED):
-        try:
-            with masking(secrets_for(f, op)):
-                terms = final_terms(catalog[op.tool], wanted[op.id], policy, who_of(f, op), {})
-            set_final_terms(f, op, terms)
-        except Refused as refused:
-            refuse(f, op, refused)
+    while wanted := (agenda := decide(f)).to_validate:
+        for op in (f.ops[each] for each in wanted if f.ops[each].state is State.PREPARED):
+            try:
+                with masking(secrets_for(f, op)):
+                    terms = final_terms(catalog[op.tool], wanted[op.id], policy, who_of(f, op), {})
+                set_final_terms(f, op, terms)
+            except Refused as refused:
+                refuse(f, op, refused)
+    return agenda
 
 
 def _missing(name: str) -> Facts:

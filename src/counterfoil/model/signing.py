@@ -22,11 +22,11 @@ def public_key(private: str) -> str:
     return PUBLIC + _text(_private(private).public_key().public_bytes_raw())
 
 
-def sign(private: str, verb: str, message: Message) -> Message:
-    return message | {"signature": _text(_private(private).sign(_signed_bytes(verb, message)))}
+def sign(private: str, verb: str, message: Mapping[Any, Any]) -> Message:
+    return {**message} | {"signature": _text(_private(private).sign(_signed_bytes(verb, message)))}
 
 
-def is_signed(keys: tuple[str, ...], verb: str, message: Mapping[str, Any]) -> bool:
+def is_signed(keys: tuple[str, ...], verb: str, message: Mapping[Any, Any]) -> bool:
     for key in keys:
         try:
             read_public(key).verify(_bytes(message["signature"]), _signed_bytes(verb, message))
@@ -56,7 +56,7 @@ def _private(key: str) -> Ed25519PrivateKey:
         raise Refused("invalid_args", message, remedy, field="signing_key") from None
 
 
-def _signed_bytes(verb: str, message: Mapping[str, Any]) -> bytes:
+def _signed_bytes(verb: str, message: Mapping[Any, Any]) -> bytes:
     fields = {name: value for name, value in message.items() if name != "signature" and value is not None}
     return f"counterfoil.v1.{verb}.{spelled(fields)}".encode()
 

@@ -1,6 +1,6 @@
 """Who may decide: never the agent and, if the policy lists approvers, one with each role that is needed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from counterfoil.authoring.policy import Person
 from counterfoil.core.facts import STOPPING, Facts
@@ -10,6 +10,7 @@ from counterfoil.model.op_record import Op
 from counterfoil.model.protocol.verbs import Signed
 from counterfoil.model.records import CaseRecord, Decision, GateRecord, Terms
 from counterfoil.model.signing import is_signed
+from counterfoil.model.values import Message
 
 
 def authorize(f: Facts, verb: str, message: Signed, person: Person, roles: Iterable[str | None]) -> None:
@@ -55,7 +56,7 @@ def approval_holds(f: Facts, gate: GateRecord, decision: Decision) -> bool:
     return f.rules.policy._holds(by, gate.role) and _signature_fits(f, by, "approve", signed)
 
 
-def _signature_fits(f: Facts, by: str, verb: str, message: Mapping[str, object]) -> bool:
+def _signature_fits(f: Facts, by: str, verb: str, message: Signed | Message) -> bool:
     if not f.rules.policy._needs_signatures:
         return True
     approver = f.rules.policy._approver(by)

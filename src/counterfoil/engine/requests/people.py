@@ -2,23 +2,23 @@
 
 from typing import Literal
 
-from counterfoil.core.decide import decide
 from counterfoil.core.facts import Facts
 from counterfoil.core.people import decide_gate, resolve_case
 from counterfoil.core.undo import begin_undo
-from counterfoil.engine.engine import logger
+from counterfoil.engine.engine import decide_fully, logger
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger import registry, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
 from counterfoil.model.protocol import verbs
+from counterfoil.model.protocol.request import checked_text
 from counterfoil.model.reports import Decided
 
 
 @handles(verbs.Approve, verbs.Deny, verbs.Resolve)
 async def decision(c: Context, r: verbs.Decide) -> Decided:
     kind: Literal["gate", "case"] = "case" if isinstance(r, verbs.Resolve) else "gate"
-    name = r.input.get(kind) or ""
+    name = checked_text(kind, r.input.get(kind) or "")
     message = f"There is no {kind} {name!r} here."
     missing = Refused("not_found", message, "Take its id from the inbox.", field=kind)
     if c.about is None:
@@ -29,7 +29,7 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
 
     def work(f: Facts) -> None:
         # A gate whose time is up has expired, even if no timer has fired yet.
-        decide(f)
+        decide_fully(f)
         if name not in (f.cases if kind == "case" else f.gates):
             raise missing
         (resolve_case if kind == "case" else decide_gate)(f, r, c.id)
@@ -41,6 +41,7 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
 @handles(verbs.Undo)
 async def undo(c: Context, r: verbs.Undo) -> Decided:
     c.about = c.transaction(r.intent)
+    checked_text("step", r.input.get("step") or "")
     await c.change(c.about, lambda f: begin_undo(f, r, c.id))
     return await c.engine.read(c.about, _decided)
 

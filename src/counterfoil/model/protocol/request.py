@@ -1,11 +1,11 @@
 """What every request is, and reading one from JSON."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar, cast, dataclass_transform, get_args
 
-from pydantic import AfterValidator, BeforeValidator, StrictInt, TypeAdapter, ValidationError, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, StrictInt, TypeAdapter, ValidationError
 
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
@@ -54,7 +54,8 @@ class Request(Generic[A]):
     @classmethod
     def read(cls, message: Message) -> Self:
         """A null counts as left out, and a field that this version doesn't know is ignored."""
-        given = {name: each for name, each in message.items() if each is not None}
+        given: Message = {each.name: None for each in fields(cast(Any, cls)) if each.default is MISSING}
+        given |= {name: each for name, each in message.items() if each is not None}
         try:
             return cast(Self, _adapter(cls).validate_python(given))
         except ValidationError as error:
@@ -67,8 +68,9 @@ class Request(Generic[A]):
         raise Refused("invalid_args", f"{name!r} is wrong: {first['msg']}.", remedy, field=name)
 
 
-def _short_text(value: str, info: ValidationInfo) -> str:
-    name = info.field_name
+def checked_text(name: str | None, value: object) -> str:
+    if not isinstance(value, str):
+        raise Refused("invalid_args", f"{name!r} has the wrong type.", "Give it as text.", field=name)
     if len(value) > limits.REFERENCE_CHARS or clean(value) != value:
         remedy = f"Give at most {limits.REFERENCE_CHARS} ordinary characters."
         raise Refused("invalid_args", f"{name!r} is too long, or isn't text.", remedy, field=name)
@@ -83,7 +85,9 @@ def _page_size(rows: int) -> int:
 
 
 # Short text that is looked up in the ledger.
-Name = Annotated[str, AfterValidator(_short_text)]
+Name = Annotated[str, AfterValidator(lambda value, info: checked_text(info.field_name, value))]
+Text = Annotated[str, BeforeValidator(lambda value: clean(value, limits.NAME_CHARS))]
+Flag = Annotated[bool, BeforeValidator(lambda value: value or False)]
 Intent = Annotated[str, BeforeValidator(lambda value: checked_name("intent", value))]
 PersonName = Annotated[str, BeforeValidator(lambda value: checked_name("person in 'by'", value))]
 PageSize = Annotated[StrictInt, AfterValidator(_page_size)]

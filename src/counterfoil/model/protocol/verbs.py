@@ -3,15 +3,16 @@
 To add one, give it a type here, a handler in engine/requests/, and a method of the client.
 """
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, SkipValidation, StrictBool, StrictInt, with_config
+from pydantic import SkipValidation, StrictBool, StrictInt
 from typing_extensions import TypedDict
 
-from counterfoil.model import limits, reports
+from counterfoil.model import reports
 from counterfoil.model.protocol import answers
-from counterfoil.model.protocol.request import A, Intent, Name, PageSize, PersonName, Request
-from counterfoil.model.values import Message, clean
+from counterfoil.model.protocol.request import A, Flag, Intent, Name, PageSize, PersonName, Request, Text
+from counterfoil.model.values import Message
 
 _REPORT = "the transaction's report"
 
@@ -31,7 +32,7 @@ class Paged(Request[A]):
 class PlanRequest(Request[A]):
     plan: SkipValidation[Message]
     intent: SkipValidation[str | None] = None
-    again: StrictBool | None = None
+    again: Flag | None = None
 
 
 class Submit(PlanRequest[answers.Started], verb="submit"):
@@ -49,8 +50,8 @@ class Begin(About[answers.Started], verb="begin"):
     shown_in = _REPORT
     expires: SkipValidation[float]
     goal: str | None = None
-    tools: list[str] | None = None
-    again: StrictBool | None = None
+    tools: list[Text] | None = None
+    again: Flag | None = None
 
 
 class AddCall(About[answers.Called], verb="call"):
@@ -62,7 +63,7 @@ class AddCall(About[answers.Called], verb="call"):
 
 class Commit(About[None], verb="commit"):
     shown_in = _REPORT
-    despite: list[str] | None = None
+    despite: list[Text] | None = None
 
     @property
     def is_binding(self) -> bool:
@@ -90,30 +91,16 @@ class Advance(Request[None], verb="advance"):
 
 # From people and providers.
 
-# A decision stays the JSON that was signed. core/people.py checks the values that have no type here.
-Signed = TypedDict(
-    "Signed",
-    {
-        "gate": Name | None,
-        "case": Name | None,
-        "step": Name | None,
-        "as": Any,
-        "result": Any,
-        "transaction": Any,
-        "preview": Any,
-        "by": Any,
-        "note": Any,
-        "signature": Any,
-    },
-    total=False,
-)
-with_config(ConfigDict(extra="allow"))(Signed)
+# A decision stays the JSON that was signed. Each verb checks the fields that it reads, and ignores the rest.
+Signed = Mapping[
+    Literal["gate", "case", "as", "result", "transaction", "step", "preview", "by", "note", "signature"], Any
+]
 
 
 class Decide(Request[reports.Decided]):
     shown_in, durable = "the inbox", True
-    input: Signed
-    roles: list[Annotated[str, BeforeValidator(lambda role: clean(role, limits.NAME_CHARS))]] | None = None
+    input: SkipValidation[Signed]
+    roles: list[Text] | None = None
     """Those that the door gives the person, if it knows of roles."""
 
     @property
@@ -228,7 +215,7 @@ class GetStats(Request[reports.Stats], verb="stats"): ...
 
 class ScopeAudit(Request[answers.AuditScope], verb="audit_scope"):
     period: float
-    tools: list[str] | None = None
+    tools: list[Text] | None = None
 
 
 class AuditListing(Request[answers.AuditPage], verb="audit_listing"):

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shlex
+from importlib import import_module
 from typing import get_args
 
 import pytest
@@ -24,7 +25,8 @@ def commands(program):
 
 @pytest.mark.parametrize("words", commands("counterfoil"), ids=" ".join)
 def test_each_command_in_the_manual_is_one_that_the_cli_takes(words):
-    assert callable(_parser().parse_args(words).run)
+    module, function = _parser().parse_args(words).run.split(".")
+    assert callable(getattr(import_module(f"counterfoil.cli.{module}"), function))
 
 
 def test_the_runbook_has_a_row_for_each_kind_of_case():

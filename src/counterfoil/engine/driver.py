@@ -9,7 +9,7 @@ from collections import deque
 from typing import Protocol, cast
 
 from counterfoil.core.agenda import backoff
-from counterfoil.model.protocol.wire import Action, Instructions, Progress, Reply
+from counterfoil.model.protocol.wire import VERSION, Action, Instructions, Progress, Reply
 from counterfoil.model.values import Message
 
 # A run hands over to a new one at the first quiet moment after this many turns, and stops starting
@@ -19,7 +19,7 @@ TURNS_PER_RUN = 100
 MOST_TURNS_PER_RUN = 400
 LONGEST_SLEEP = 30 * 86400.0
 
-ADVANCE: Message = {"v": 1, "verb": "advance", "signal": True}
+ADVANCE: Message = {"v": VERSION, "verb": "advance", "signal": True}
 
 
 class Host(Protocol):
@@ -76,7 +76,7 @@ class Driver:
                 if self._mail:
                     await self._ask(self._mail.popleft())
                 elif self.current.get("done"):
-                    return {"v": 1, **self.first_reply, "report": self.current.get("report")}
+                    return {"v": VERSION, **self.first_reply, "report": self.current.get("report")}
                 else:
                     full = self._turns >= MOST_TURNS_PER_RUN or self._host.is_crowded()
                     if not self._running and (full or self._turns >= TURNS_PER_RUN):

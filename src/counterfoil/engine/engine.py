@@ -170,14 +170,11 @@ class Engine:
         """A webhook can name a provider's reference before the answer that gives it to us."""
         for each, before in list(f.stored_ops.items()):
             op = f.ops[each]
-            if (
-                op.outcome.reference
-                and op.attempts.count
-                and (before is None or before.outcome.reference != op.outcome.reference)
-            ):
-                for piece in evidence.waiting_for(unit, op.outcome.reference, f.tx.tenant):
+            reference = op.outcome.reference
+            if reference and op.attempts.count and (before is None or before.outcome.reference != reference):
+                for piece in evidence.waiting_for(unit, reference, f.tx.tenant):
                     self.store(unit, f)
-                    about = subject_of(operations.carrying(unit, None, op.outcome.reference, piece.tenant))
+                    about = subject_of(operations.carrying(unit, None, reference, piece.tenant))
                     if about == (f.tx.id, op.id) and evidence.match(unit, piece, op.id):
                         apply_evidence(f, op, piece.finding)
 

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, or_, select
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant
 from counterfoil.model.op_record import Op
-from counterfoil.model.states import AT_REST, State
+from counterfoil.model.states import AT_REST, UNSENT, State
 from counterfoil.model.values import Message
 
 _o, _t = tables.operations, tables.transactions
@@ -44,7 +44,7 @@ _OF_TOOL = Statement(
 
 def columns(op: Op) -> Message:
     own, sent = op.binding.replays is None, op.attempts.count > 0
-    unresolved = op.state not in AT_REST and op.state not in (State.PREPARED, State.NOT_EXECUTED)
+    unresolved = op.state not in AT_REST | UNSENT or op.account == "in_transit"
     return {
         "id": op.id,
         "seq": op.seq,
@@ -56,9 +56,7 @@ def columns(op: Op) -> Message:
         "reference": op.outcome.reference if own and not op.is_read else None,
         "replays": op.binding.replays,
         "sent_at": op.attempts.first_sent if own else None,
-        "open_since": (op.attempts.first_sent or op.created_at)
-        if unresolved or op.account == "in_transit"
-        else None,
+        "open_since": (op.attempts.first_sent or op.created_at) if unresolved else None,
         "recheck_at": op.doubt.recheck_at,
         "recovery": _recovery(op),
         "complete": int(op.contract.is_complete) if sent and op.role == "step" else None,

@@ -18,6 +18,7 @@ from counterfoil.engine.engine import Engine, logger
 from counterfoil.ledger import registry
 from counterfoil.model.errors import SetupError
 from counterfoil.model.protocol import names
+from counterfoil.model.protocol.wire import VERSION
 from counterfoil.temporal import ids, sweeper
 
 QUEUE_SETTING = "task_queue"
@@ -91,7 +92,7 @@ async def _ledger_behind(client: Client, queue: str) -> str | None:
     """The ledger of whichever worker answers on a queue."""
     handle = await client.start_workflow(
         names.REQUEST,
-        {"v": 1, "verb": "hello"},
+        {"v": VERSION, "verb": "hello"},
         id=names.OWN_IDS.format(kind="hello", name=uuid.uuid4().hex),
         task_queue=queue,
         execution_timeout=timedelta(seconds=HELLO_SECONDS),

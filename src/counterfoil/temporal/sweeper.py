@@ -21,6 +21,7 @@ from counterfoil.ledger import overview
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import TEMPORAL_ID_BYTES, temporal_id
 from counterfoil.model.protocol import names
+from counterfoil.model.protocol.wire import VERSION
 from counterfoil.model.values import Message
 from counterfoil.temporal import ids
 
@@ -44,7 +45,7 @@ def schedule(queue: str, ledger: str, every: float) -> Schedule:
     return Schedule(
         action=ScheduleActionStartWorkflow(
             names.SWEEP,
-            {"v": 1, "ledger": ledger},
+            {"v": VERSION, "ledger": ledger},
             id=_own_id("sweep", queue, added="-2030-01-01T00:00:00Z"),
             task_queue=queue,
             task_timeout=names.TASK_TIMEOUT,

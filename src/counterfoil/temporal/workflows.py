@@ -16,7 +16,7 @@ from temporalio.exceptions import ActivityError
 from counterfoil.engine.driver import ADVANCE, Driver, ask_patiently
 from counterfoil.model import limits
 from counterfoil.model.protocol import names
-from counterfoil.model.protocol.wire import Action, Instructions, Reply
+from counterfoil.model.protocol.wire import VERSION, Action, Instructions, Reply
 from counterfoil.model.values import Flaw, Message, TooBig, clean, flaw
 from counterfoil.temporal import ids
 from counterfoil.temporal.search import SEARCH_PERSON, SEARCH_TEXT
@@ -95,7 +95,7 @@ class TransactionWorkflow:
                 await asyncio.shield(driving)
             except asyncio.CancelledError:
                 # A cancel turns the transaction back, and the workflow stays to see that through.
-                self._driver.tell({"v": 1, "verb": "cancel", "signal": True})
+                self._driver.tell({"v": VERSION, "verb": "cancel", "signal": True})
         # No waiting from here on: a signal that came during it would be lost.
         if (result := driving.result()) is None:
             workflow.continue_as_new(ids.with_full_name(self._driver.resumption(), self._name))
@@ -118,7 +118,7 @@ class TransactionWorkflow:
             return
         self._signals += 1
         request = {"verb": clean(name, 64), "id": f"{workflow.info().run_id}-{self._signals}"}
-        self._driver.tell(ADVANCE | request | _read(inputs))
+        self._driver.tell({"v": VERSION, "signal": True} | request | _read(inputs))
 
 
 @workflow.defn(name=names.REQUEST, sandboxed=False)

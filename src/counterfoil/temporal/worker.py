@@ -8,11 +8,9 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
 
 from temporalio.client import Client
-from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from counterfoil import telemetry
 from counterfoil.devserver.embedded import FOLDER, embedded_server
@@ -23,12 +21,9 @@ from counterfoil.engine.upgrades import hold_after_restore
 from counterfoil.model.errors import SetupError, Unavailable
 from counterfoil.telemetry.logs import format_logs
 from counterfoil.temporal import search, settings
+from counterfoil.temporal.capacity import new_worker
 from counterfoil.temporal.flags import add_flags
 from counterfoil.temporal.plugin import RuntimePlugin
-
-SLOTS = 1000
-POLLERS = 16
-CACHED_WORKFLOWS = 1000
 
 
 def main(runtime: Blueprint, argv: Sequence[str] | None) -> None:
@@ -68,21 +63,7 @@ async def running(
     engine = await plugin.start(client, queue)
     if restored:
         await hold_after_restore(engine)
-    worker = Worker(
-        client,
-        task_queue=queue,
-        plugins=[plugin],
-        max_cached_workflows=CACHED_WORKFLOWS,
-        max_concurrent_workflow_tasks=SLOTS // 2,
-        # With no poll waiting, the server has to store a task and read it back.
-        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(POLLERS),
-        max_concurrent_activities=SLOTS,
-        max_concurrent_local_activities=SLOTS,
-        # These two, and the heartbeat timeout, are how long others wait for a worker that was killed.
-        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
-        max_heartbeat_throttle_interval=timedelta(seconds=0.5),
-        graceful_shutdown_timeout=timedelta(seconds=runtime._drain_seconds),
-    )
+    worker = new_worker(client, queue, plugin, engine, runtime._drain_seconds)
     async with worker:
         try:
             yield engine

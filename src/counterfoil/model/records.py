@@ -174,6 +174,8 @@ class Tx(Record):
     active: bool = True
     """Whether it needs a workflow. A finished one does while it has a case."""
     refusal: Refusal | None = None
+    runs: tuple[str, ...] = ()
+    """The runs of its workflow that admitted it or sent something."""
 
     def lists(self, tool: str) -> bool:
         return self.tools is None or tool in self.tools

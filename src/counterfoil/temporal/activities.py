@@ -74,6 +74,9 @@ async def _audit(engine: Engine, request: Message) -> Reply:
 def _named(name: str, work: Activity) -> Activity:
     @activity.defn(name=name)
     async def named(message: Any) -> Any:
+        info = activity.info()
+        if is_transaction := info.workflow_type == names.TRANSACTION:
+            message["run"] = info.workflow_run_id
         try:
             reply = await work(message)
         except (Unavailable, WrongLedger) as error:
@@ -82,7 +85,7 @@ def _named(name: str, work: Activity) -> Activity:
             raise ApplicationError(
                 str(error), type=type(error).__name__, category=ApplicationErrorCategory.BENIGN
             ) from None
-        if (info := activity.info()).is_local and info.workflow_type == names.TRANSACTION:
+        if info.is_local and is_transaction:
             place = nearby.place_of(activity.client(), info.task_queue)
             nearby.pass_on(place, info.workflow_id or "", message, reply)
         return reply

@@ -28,6 +28,7 @@ def summary(tx: Tx) -> Summary:
         created_at=moment(tx.created_at),
         ended_at=moment_or_none(tx.ended_at),
         expires_at=None if tx.sealed or not tx.forward else moment_or_none(tx.expires_at),
+        runs=[*tx.runs],
     )
 
 

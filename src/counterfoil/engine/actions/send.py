@@ -20,6 +20,7 @@ from counterfoil.engine.probe import Call, Point
 from counterfoil.engine.watchdog import Watched
 from counterfoil.ledger import evidence
 from counterfoil.ledger.unit import Unit
+from counterfoil.model import limits
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol.wire import Action, Reply
@@ -119,6 +120,8 @@ async def _claim(
             if not try_claim(f, send, token, checked, _DRAINING if engine.draining else deferral):
                 return None
             claimed = began
+            if (run := action.get("run")) and run not in f.tx.runs:
+                f.update(runs=(*f.tx.runs[: limits.RUNS_KEPT - 1], run))
         call = call_of(engine, f, f.ops[op.id], "send")
         timeout = call.handler.contract.timeout
         # One clock stops while the machine sleeps, and the other can be set back.

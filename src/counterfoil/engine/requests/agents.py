@@ -167,7 +167,8 @@ def _new(c: Context, who: Who) -> Tx:
         raise Refused("invalid_plan", message, "Start it through the client.")
     # The same request, delivered again or after a reset, makes the same transaction.
     made = f"tx_{digest(c.engine.ledger.id, workflow, c.id, length=24)}"
-    return Tx(id=made, workflow=workflow, created_at=0, **who._asdict())
+    runs = (c.message["run"],) if c.within and c.message.get("run") else ()
+    return Tx(id=made, workflow=workflow, created_at=0, runs=runs, **who._asdict())
 
 
 def _runs_again(r: verbs.Submit | verbs.Begin, unit: Unit, f: Facts, fresh: Tx) -> bool:

@@ -35,6 +35,12 @@ class Action(TypedDict):
     tool: NotRequired[str]
     queue: NotRequired[str | None]
     local: NotRequired[bool]
+    urgent: NotRequired[bool]
+    """Whether it goes ahead of new work."""
+    takeover: NotRequired[float]
+    """How long its worker may be silent."""
+    run: NotRequired[str]
+    """The run of the workflow that asked for it. The activity adds this."""
 
 
 class Wake(TypedDict):

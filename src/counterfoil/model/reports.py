@@ -195,7 +195,7 @@ class Summary(Frozen):
     ended_at: datetime | None = None
     expires_at: datetime | None = None
     runs: list[str] = []
-    """The ids of the Temporal runs that hold its steps, oldest first. Of over 20, the first 19 and the last."""
+    """The Temporal runs that hold its steps, oldest first. Of over 20, the first 19 and the last."""
 
     @property
     def ended(self) -> bool:

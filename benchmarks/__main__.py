@@ -7,26 +7,27 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from benchmarks import costs, speed
+from benchmarks import burst, calls, costs, speed
 from tests.support.postgres import PostgresServer
 from tests.support.serving import Deployment
 from tests.support.temporal import TemporalServer
 
 
 async def sqlite(deployment, options):
-    await speed.measure(
-        deployment, f"sqlite:///{deployment.folder / 'dbos.db'}", options.steps, options.rounds
-    )
+    def new_database():
+        return f"sqlite:///{deployment.folder / uuid.uuid4().hex}.db"
+
+    await speed.measure(deployment, new_database, options.steps, options.rounds)
 
 
 async def postgresql(deployment, options):
     with PostgresServer(durable=True) as server:
-        deployment.ledger = server.create_database()
-        await speed.measure(deployment, server.create_database(), options.steps, options.rounds)
-        await deployment.stop()
+        await speed.measure(deployment, server.create_database, options.steps, options.rounds)
 
 
 PARTS = [
+    calls.calls,
+    burst.burst,
     sqlite,
     postgresql,
     costs.long_plans,
@@ -56,6 +57,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--steps", type=int, nargs="+", default=[1, 3, 10])
     parser.add_argument("--waiting", type=int, default=10_000)
+    parser.add_argument("--burst", type=int, default=1500)
+    parser.add_argument("--tools", nargs="+", choices=["step", "local"], default=["step", "local"])
     options = parser.parse_args()
     if unknown := set(options.parts) - set(names):
         parser.error(f"there is no part {unknown.pop()!r}")

@@ -1,13 +1,13 @@
-"""All that is compared, each as `async (steps) -> workflow id`, with client and worker in this process."""
+"""All that is compared, each as `async (steps) -> workflow id`. Their client is this process."""
 
 import uuid
 from contextlib import asynccontextmanager
 from functools import partial
 
 from dbos import DBOS
-from temporalio.worker import Worker
 
-from benchmarks import plain_saga, steps
+from benchmarks import floors, floors_worker, steps
+from tests.support.serving import Deployment
 
 PLAIN, OURS, OURS_LOCAL, PEER = "Plain saga", "Counterfoil", "`local=True`", "DBOS"
 
@@ -24,37 +24,34 @@ async def dbos_saga(count):
 
 
 @asynccontextmanager
-async def contenders(deployment, dbos_url):
-    temporal, queue = deployment.temporal, f"{deployment.queue}-plain"
+async def contenders(deployment, new_database):
+    """`new_database` gives the URL of an empty one."""
+    deployment.ledger = new_database()
+    await deployment.spawn(steps.__file__)
+    await deployment.spawn("-m", floors_worker.__name__)
+    apart, queue = await deployment.client(), floors_worker.queue_of(deployment.queue)
+    here = await Deployment.on(deployment.address, f"{deployment.queue}-here", deployment.folder)
+    here.ledger = new_database()
 
-    async def plain(saga, eager, count):
+    async def plain(saga, count):
         name = uuid.uuid4().hex
-        await temporal.execute_workflow(
-            saga.run, args=[name, count], id=name, task_queue=queue, request_eager_start=eager
-        )
+        await deployment.temporal.execute_workflow(saga.run, args=[name, count], id=name, task_queue=queue)
         return name
 
-    client = await deployment.serve(steps.runtime())
-    apart = await steps.client_apart(deployment)
-    DBOS(config={"name": "benchmark", "system_database_url": dbos_url, "log_level": "ERROR"})
+    DBOS(config={"name": "benchmark", "system_database_url": new_database(), "log_level": "ERROR"})
     DBOS.launch()
-    sagas = [plain_saga.PlainSaga, plain_saga.TunedSaga, plain_saga.LocalSaga]
     try:
-        async with Worker(
-            temporal,
-            task_queue=queue,
-            workflows=sagas,
-            activities=[plain_saga.plain_step, plain_saga.plain_undo],
-        ):
-            yield {
-                PLAIN: partial(plain, plain_saga.PlainSaga, False),
-                "Plain, eager": partial(plain, plain_saga.TunedSaga, True),
-                "Plain, local": partial(plain, plain_saga.LocalSaga, True),
-                OURS: partial(steps.run, client, "step"),
-                OURS_LOCAL: partial(steps.run, client, "local"),
-                f"{OURS}, client apart": partial(steps.run, apart, "step"),
-                f"{OURS_LOCAL}, client apart": partial(steps.run, apart, "local"),
-                PEER: dbos_saga,
-            }
+        near = await here.serve(steps.runtime())
+        yield {
+            PLAIN: partial(plain, floors.PlainSaga),
+            "Plain, local": partial(plain, floors.LocalSaga),
+            OURS: partial(steps.run, apart, "step"),
+            OURS_LOCAL: partial(steps.run, apart, "local"),
+            f"{OURS}, one process": partial(steps.run, near, "step"),
+            f"{OURS_LOCAL}, one process": partial(steps.run, near, "local"),
+            PEER: dbos_saga,
+        }
     finally:
+        await here.stop()
+        deployment.kill()
         DBOS.destroy()

@@ -14,7 +14,7 @@ from benchmarks.contenders import OURS_LOCAL, PEER, PLAIN, contenders
 IN_FLIGHT = 32
 LATENCY_SECONDS = 0.8
 THROUGHPUT_SECONDS = 3.0
-PROCESSES = {"temporal": "Temporal", "postgres": "PostgreSQL", "here": "Client and worker"}
+PROCESSES = {"temporal": "Temporal", "postgres": "PostgreSQL", "python": "Client and worker"}
 
 
 async def latency(run, steps):
@@ -48,10 +48,12 @@ async def throughput(run, steps):
 
 def cpu():
     """Seconds so far, by program. A server's count takes in those of its processes that have ended."""
-    used = Counter(here=time.process_time())
+    used = Counter(python=time.process_time())
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            used[child.name()] += sum(child.cpu_times()[:4])
+            used["python" if child.name().startswith("python") else child.name()] += sum(
+                child.cpu_times()[:4]
+            )
     return used
 
 
@@ -60,8 +62,8 @@ def against(ours, theirs):
     return f"{statistics.median(values):.2f}x ({min(values):.2f} to {max(values):.2f})"
 
 
-async def measure(deployment, dbos_url, sizes, rounds):
-    async with contenders(deployment, dbos_url) as runs:
+async def measure(deployment, new_database, sizes, rounds):
+    async with contenders(deployment, new_database) as runs:
         for run in runs.values():
             await asyncio.gather(*(run(3) for _ in range(IN_FLIGHT)))
         # As a worker does. Otherwise whoever allocates the most would pay to walk everyone's imports.

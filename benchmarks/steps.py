@@ -12,10 +12,12 @@ import counterfoil as cf
 
 def step_tool(name, **options):
     @cf.tool(effect="compensatable", identity=["name"], name=name, **options)
-    async def step(op: cf.Operation, name: str, hang_in: str = "") -> dict:
+    async def step(op: cf.Operation, name: str, hang_in: str = "", takes: float = 0) -> dict:
         if hang_in:
             Path(hang_in, "sent").write_text(str(os.getpid()))
             await asyncio.sleep(3600)
+        if takes:
+            await asyncio.sleep(takes)
         return {"id": name}
 
     @step.lookup(visible_within=1)
@@ -31,7 +33,8 @@ def step_tool(name, **options):
 
 
 def runtime():
-    return cf.Runtime([step_tool("step"), step_tool("local", local=True), step_tool("gated", gate="step")])
+    tools = [step_tool("step"), step_tool("local", local=True), step_tool("gated", gate="step")]
+    return cf.Runtime(tools, takeover=float(os.environ.get("TAKEOVER", 2)))
 
 
 def plan(tool, steps, **args):
@@ -45,8 +48,8 @@ async def client_apart(deployment):
     return await cf.connect(temporal=await Client.connect(deployment.address), task_queue=deployment.queue)
 
 
-async def run(client, tool, steps):
-    report = await (await client.submit(plan(tool, steps))).result()
+async def run(client, tool, steps, **args):
+    report = await (await client.submit(plan(tool, steps, **args))).result()
     assert report.status == "committed", str(report)
     return report.intent
 

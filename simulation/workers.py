@@ -237,6 +237,9 @@ class Temporal(Cluster):
     async def ask(self, request: Message) -> Message:
         return await super().ask(request if "waited" in request else self._numbered(request))
 
+    async def update(self, workflow: str, request: Message) -> Message:
+        return await super().update(workflow, self._numbered(request))
+
     def _numbered(self, request: Message) -> Message:
         """A client's own ids are random, and one seed must give one schedule."""
         return request if "-" in request["id"] else request | {"id": f"request-{next(self._numbers)}"}

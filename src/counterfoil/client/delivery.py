@@ -1,10 +1,12 @@
 """What is known of one request on its way to a worker, and what its caller may therefore be told.
 
 An error from Temporal proves little: the SDK retries by itself, so an earlier try may have arrived. A request
-is called "not taken" only once its workflow has been ended, and its history shows that no worker began it.
+is called "not taken" only once it has been withdrawn, and the history shows that no worker began it.
 """
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
+from typing import Literal
 
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.protocol.request import VERBS
@@ -16,7 +18,9 @@ from counterfoil.model.values import Message
 class Delivery:
     request: Message
     workflow: str
-    """The id of the workflow that carries it."""
+    """The id of the workflow, or of the activity, that carries it."""
+    way: Literal["start", "update", "activity"] = "start"
+    sent_at: float = field(default_factory=time.monotonic)
     held: bool = False
     """Temporal has said that it started that workflow."""
     doubtful: bool = False
@@ -27,14 +31,18 @@ class Delivery:
         return bool(self.request.get("durable"))
 
     @property
+    def only_reads(self) -> bool:
+        return self._shown_in is None and not self.durable
+
+    @property
     def _shown_in(self) -> str | None:
         """Of a read nothing is claimed, since its caller would take that to be about the write before it."""
         return VERBS[self.request["verb"].removesuffix(BINDING)].shown_in
 
     def unanswered(self, problem: str) -> Unavailable:
-        if (place := self._shown_in) is None and not self.durable:
+        if self.only_reads:
             return Unavailable(problem)
-        look = f"look at {place}, or " if place else ""
+        look = f"look at {self._shown_in}, or " if self._shown_in else ""
         remedy = f"To find out, {look}ask again in the same words, which is safe."
         if self.durable and self.held:
             fate = "Temporal holds the request: if no worker has acted on it yet, the next one will."
@@ -43,7 +51,7 @@ class Delivery:
         return Unavailable(f"{problem} {fate} {remedy}")
 
     def withdrawn(self, problem: str) -> Unavailable:
-        """Its workflow was ended before any worker began it."""
+        """It was taken back before any worker began it."""
         if self.doubtful or self._shown_in is None:
             return self.unanswered(problem)
         return Unavailable(f"{problem} The request was not taken, so ask again.", not_taken=True)

@@ -12,7 +12,7 @@ from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import Started
 from counterfoil.model.protocol.request import A, Request
 from counterfoil.model.protocol.verbs import Signed
-from counterfoil.model.protocol.wire import BINDING, VERSION, Reply, unpack
+from counterfoil.model.protocol.wire import BINDING, VERSION, Held, Hold, Reply, unpack
 from counterfoil.model.values import Duration, Flaw, Message, TooBig, checked_json, clean, seconds
 from counterfoil.views.temporal_ui import as_text
 
@@ -37,8 +37,17 @@ class Sender:
         return {"v": VERSION, "verb": verb, **sender, **fields, **durable}
 
     async def ask(self, request: Request[A]) -> A:
-        message = plain(self.message(request), "request", limits.PLAN_BYTES + ENVELOPE_BYTES)
-        return request.read_answer(answer_of(await self.transport.ask(message | {"packed": True})))
+        return request.read_answer(answer_of(await self.transport.ask(self._checked(request))))
+
+    async def update(self, request: verbs.About[A], hold: Hold | None = None) -> tuple[A, Held]:
+        """For a request to an open transaction. It also gives what came of the `hold`, if that was heeded."""
+        message = self._checked(request) | ({"hold": hold} if hold else {})
+        reply = await self.transport.update(workflow_id(self.tenant, request.intent), message)
+        return request.read_answer(answer_of(reply)), reply.get("held", {})
+
+    async def hold(self, request: verbs.HandOver, hold: Hold) -> Held | None:
+        workflow = workflow_id(self.tenant, request.intent)
+        return await self.transport.hold(workflow, self.message(request) | {"hold": hold})
 
     async def start(self, request: verbs.Submit | verbs.Begin, goal: object) -> Started:
         """Its fields must be JSON already."""
@@ -46,6 +55,10 @@ class Sender:
         workflow = workflow_id(self.tenant, request.intent or "")
         reply = await self.transport.start(workflow, self.message(request), summary)
         return request.read_answer(answer_of(reply))
+
+    def _checked(self, request: Request[Any]) -> Message:
+        message: Message = plain(self.message(request), "request", limits.PLAN_BYTES + ENVELOPE_BYTES)
+        return message | {"packed": True}
 
 
 def answer_of(reply: Reply) -> Any:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,9 +10,9 @@ from counterfoil.client.sender import Sender, duration, plain
 from counterfoil.model import limits
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import workflow_id
-from counterfoil.model.protocol import verbs
+from counterfoil.model.protocol import names, verbs
 from counterfoil.model.protocol.answers import ReportPage, Started
-from counterfoil.model.protocol.wire import Progress
+from counterfoil.model.protocol.wire import Held, Hold, has_arrived
 from counterfoil.model.reports import Event, Receipt, Report
 from counterfoil.model.states import State
 from counterfoil.model.values import Duration
@@ -20,6 +20,8 @@ from counterfoil.model.values import Duration
 FIRST_PATIENCE = 15.0
 MOST_PATIENCE = 300.0
 WATCH_SECONDS = 0.2
+# Most one-step plans end within this, and then need no Update to watch for a gate that opens late.
+QUICK_SECONDS = 1.0
 
 
 class Transaction:
@@ -107,16 +109,11 @@ class Transaction:
         """
         deadline, given = _Deadline(wait), plain(args or {}, "args object", limits.ARGS_BYTES)
         request = verbs.AddCall(intent=self.intent, tool=tool, args=given, call_id=call_id)
-        added = await self._sender.ask(request)
-
-        def arrived(progress: Progress) -> bool:
-            waits_for = progress["live"].get(added.op)
-            is_over = not waits_for or (stop_at_gate and waits_for == "gate")
-            return progress["version"] >= added.version and is_over
-
-        if not added.settled:
-            await self._await_progress(deadline, arrived)
-        return await self._fetch(added.receipt, added.repeated, added.settled)
+        added, held = await self._sender.update(request, deadline.hold(stop_at_gate))
+        step = verbs.HandOver(intent=self.intent, op=added.op, repeated=added.repeated, version=added.version)
+        if not (added.settled or held.get("arrived")):
+            held = await self._hold(step, deadline, stop_at_gate, held)
+        return await self._newest(held, added.receipt, added.repeated, added.settled)
 
     async def commit(self, wait: Duration | None = 20, *, despite: Iterable[str] | None = None) -> Report:
         """Take no more steps, and commit once those under way succeed. Returns as `result` does.
@@ -125,12 +122,12 @@ class Transaction:
         Without it, a failure that the agent was never shown undoes the transaction.
         """
         steps = None if despite is None else [despite] if isinstance(despite, str) else [*despite]
-        await self._sender.ask(verbs.Commit(intent=self.intent, despite=steps))
+        await self._sender.update(verbs.Commit(intent=self.intent, despite=steps))
         return await self.result(wait)
 
     async def abort(self, wait: Duration | None = 20) -> Report:
         """Undo what took effect. Returns as `result` does."""
-        await self._sender.ask(verbs.Abort(intent=self.intent))
+        await self._sender.update(verbs.Abort(intent=self.intent))
         return await self.result(wait)
 
     async def _report(self, *, watching: bool = True) -> Report:
@@ -140,17 +137,20 @@ class Transaction:
 
     async def _only_receipt(self, started: Started, wait: Duration, stop_at_gate: bool) -> Receipt:
         """The receipt of a one-step plan, which isn't final until the plan is."""
-        deadline = _Deadline(wait)
-        if stop_at_gate and not self._ended:
-            await self._await_progress(deadline, lambda progress: "gate" in progress["live"].values())
-        elif not self._ended and wait:
-            if ending := await self._ending(deadline.left):
+        deadline, first, held = _Deadline(wait), started.receipt, Held()
+        assert first
+        if stop_at_gate and first.gate and not self._ended:
+            return first
+        if wait and not self._ended:
+            if ending := await self._ending(min(deadline.left, QUICK_SECONDS if stop_at_gate else math.inf)):
                 return ending.receipts[0]
-            if deadline.left > 0:
+            if stop_at_gate:
+                step = verbs.HandOver(intent=self.intent, op=first.operation_id, repeated=started.repeated)
+                held = await self._hold(step, deadline, stop_at_gate, held, to_the_end=True)
+            elif deadline.left > 0:
                 with suppress(Unavailable):
                     await self.result(deadline.left)
-        assert started.receipt
-        return await self._fetch(started.receipt, started.repeated, started.ended)
+        return await self._newest(held, first, started.repeated, started.ended)
 
     async def _ending(self, seconds: float) -> ReportPage | None:
         """Waits for the workflow, and gives its report if that is of the transaction that this handle made.
@@ -161,19 +161,35 @@ class Transaction:
         report = outcome.get("report") if outcome else None
         return ReportPage.model_validate(report) if report and report["id"] == self._made else None
 
-    async def _await_progress(self, deadline: "_Deadline", arrived: Callable[[Progress], bool]) -> None:
-        for pause in _pauses():
-            await asyncio.sleep(max(min(pause, deadline.left), 0))
-            if deadline.left <= 0:
-                return
-            with suppress(TimeoutError):
-                asking = self._sender.transport.progress(self._workflow)
-                progress = await asyncio.wait_for(asking, min(deadline.left, 60))
-                if progress and progress["version"] and (progress["done"] or arrived(progress)):
-                    return
+    async def _hold(
+        self,
+        step: verbs.HandOver,
+        deadline: "_Deadline",
+        stop_at_gate: bool,
+        held: Held,
+        to_the_end: bool = False,
+    ) -> Held:
+        """Go on waiting for a step. `held` is what came of the last wait."""
+        pause = 0.0
+        while deadline.left > 0 and not held.get("arrived"):
+            await asyncio.sleep(min(pause, deadline.left))
+            hold, pause = deadline.hold(stop_at_gate, to_the_end), min(1.4 * pause + 0.02, 1.0)
+            held = await self._sender.hold(step, hold) or Held()
+            if not held and deadline.left > 0:
+                # Its workflow has ended, or has no place for another caller, or its worker is an older one.
+                with suppress(TimeoutError):
+                    asking = self._sender.transport.progress(self._workflow)
+                    if progress := await asyncio.wait_for(asking, min(deadline.left, 60)):
+                        held = Held(
+                            arrived=bool(progress["version"])
+                            and has_arrived(progress, hold, step.op, step.version)
+                        )
+        return held
 
-    async def _fetch(self, first: Receipt, repeated: bool, settled: bool) -> Receipt:
+    async def _newest(self, held: Held, first: Receipt, repeated: bool, settled: bool) -> Receipt:
         """The newest version of the receipt that came with the step's admission."""
+        if "receipt" in held:
+            return Receipt.model_validate(held["receipt"])
         request = verbs.GetReceipt(intent=self.intent, op=first.operation_id, repeated=repeated)
         try:
             return await self._sender.ask(request)
@@ -202,9 +218,6 @@ class _Deadline:
     def left(self) -> float:
         return self._at - asyncio.get_running_loop().time()
 
-
-def _pauses() -> Iterator[float]:
-    pause = 0.02
-    while True:
-        yield pause
-        pause = min(pause * 1.4, 1.0)
+    def hold(self, stop_at_gate: bool, to_the_end: bool = False) -> Hold:
+        seconds = min(max(self.left, 0.0), names.LONGEST_HOLD)
+        return Hold(seconds=seconds, stop_at_gate=bool(stop_at_gate), to_the_end=to_the_end)

@@ -1,6 +1,7 @@
 """How a client reaches a worker."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -8,10 +9,9 @@ from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from temporalio.api.enums.v1 import EventType, TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.api.enums.v1 import EventType
 from temporalio.client import (
+    ActivityFailureError,
     Client,
     WithStartWorkflowOperation,
     WorkflowContinuedAsNewError,
@@ -21,18 +21,26 @@ from temporalio.client import (
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.common import (
+    ActivityIDConflictPolicy,
+    Priority,
+    RetryPolicy,
+    WorkflowIDConflictPolicy,
+    WorkflowIDReusePolicy,
+)
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from counterfoil.client.delivery import Delivery
-from counterfoil.client.withdrawal import history, withdraw
+from counterfoil.client.lanes import lanes_of
+from counterfoil.client.withdrawal import admission_in, history, was_begun, withdraw
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.protocol import names
-from counterfoil.model.protocol.wire import Progress, Reply
+from counterfoil.model.protocol.wire import Held, Progress, Reply
 from counterfoil.model.values import Message
 from counterfoil.temporal import forks, ids, nearby
+from counterfoil.temporal.presence import Presence
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,6 +51,10 @@ WORKER_SECONDS = 6.0
 # Temporal gets this long to come back, and a worker that has begun a request this long to finish it.
 OUTAGE_SECONDS = 20.0
 RESEND_SECONDS = 0.5
+LOOKS = 6
+LANE_SECONDS = 1.0
+# A server without standalone activities is asked again after this long.
+ACTIVITIES_OFF_SECONDS = 600.0
 ANSWER_SECONDS = 300.0
 RPC_TIMEOUT = timedelta(seconds=5)
 
@@ -67,6 +79,12 @@ class Transport(Protocol):
 
     async def ask(self, request: Message) -> Reply:
         """A request with `durable` set waits for a worker for as long as it takes, once Temporal has it."""
+
+    async def update(self, workflow: str, request: Message) -> Reply:
+        """`ask`, of a transaction's own workflow if that is running. Only then is a `hold` in it heeded."""
+
+    async def hold(self, workflow: str, request: Message) -> Held | None:
+        """Wait for a step, as the request's `hold` says. None if its workflow can't be had to."""
 
     async def leave(self, request: Message) -> None:
         """Store a durable request, without waiting for a worker."""
@@ -102,6 +120,8 @@ class TemporalTransport:
         self.queue = queue
         # Workers need time to find a server that has come back. Until then, none is called absent.
         self._rejoined = 0.0
+        self._presence = Presence(queue)
+        self._activities_off_until = 0.0
 
     @property
     def _place(self) -> nearby.Place:
@@ -126,7 +146,42 @@ class TemporalTransport:
 
     @_surviving_forks
     async def ask(self, request: Message) -> Reply:
-        return await self._ask(Delivery(request, _request_id(request)))
+        delivery = Delivery(request, _request_id(request))
+        if delivery.only_reads and time.monotonic() > self._activities_off_until:
+            read = Delivery(request, delivery.workflow, "activity")
+            try:
+                if "retry_in" not in (reply := await self._attended(read, partial(self._read, read))):
+                    return reply
+            except RPCError:
+                self._activities_off_until = time.monotonic() + ACTIVITIES_OFF_SECONDS
+            except ActivityFailureError:
+                # Its worker died, or is too old to heartbeat in a long read. A workflow has more patience.
+                pass
+        return await self._ask(delivery)
+
+    @_surviving_forks
+    async def update(self, workflow: str, request: Message) -> Reply:
+        delivery = Delivery(request, temporal_id(workflow), "update")
+        with suppress(*_NO_REPLY):
+            reply = await self._attended(delivery, partial(self._update, delivery, workflow))
+            if not reply.get("misdirected"):
+                return reply
+        # It has no workflow just now, or its worker is too old for Updates. It may have begun, even so.
+        return await self._ask(Delivery(request, _request_id(request), doubtful=True))
+
+    @_surviving_forks
+    async def hold(self, workflow: str, request: Message) -> Held | None:
+        lanes, began, hold = lanes_of(workflow), time.monotonic(), request["hold"]
+        with suppress(*_NO_REPLY, *_RPC_FAILED):
+            async with asyncio.timeout(min(hold["seconds"], LANE_SECONDS)) as limit, lanes.holding:
+                left = max(hold["seconds"] - (time.monotonic() - began), 0)
+                limit.reschedule(asyncio.get_running_loop().time() + left + RESEND_SECONDS)
+                handle = self.temporal.get_workflow_handle(await ids.current_id(self.temporal, workflow))
+                reply: Reply = await handle.execute_update(
+                    names.UPDATE, request | {"hold": hold | {"seconds": left}}
+                )
+                return reply.get("held")
+        return None
 
     @_surviving_forks
     async def leave(self, request: Message) -> None:
@@ -157,9 +212,10 @@ class TemporalTransport:
     async def has_worker(self) -> bool:
         """Temporal lists a worker for minutes after it has died, but a live one polls anew every minute."""
         try:
-            polled = await self._last_poll()
+            await asyncio.shield(self._presence.look(self.temporal, 0))
         except RPCError as error:
             raise Unavailable(self._trouble(error)) from None
+        polled = self._presence.last_poll
         return polled is not None and time.time() - polled < 70
 
     async def _start(self, delivery: Delivery, workflow: str, summary: str) -> Any:
@@ -214,6 +270,32 @@ class TemporalTransport:
         # The run is over, and its result has the reply.
         return await run.result(follow_runs=False)
 
+    async def _update(self, delivery: Delivery, workflow: str) -> Any:
+        lanes, request = lanes_of(workflow), delivery.request
+        waits = bool(request.get("hold", {}).get("seconds"))
+        if waits and lanes.holding.locked():
+            # It is admitted now, in its turn, and its caller waits for a place to hold in.
+            waits, request = False, request | {"hold": request["hold"] | {"seconds": 0}}
+        async with lanes.holding if waits else lanes.passing:
+            delivery.workflow = await ids.current_id(self.temporal, workflow)
+            handle = self.temporal.get_workflow_handle(delivery.workflow)
+            return await handle.execute_update(names.UPDATE, request, id=request["id"])
+
+    async def _read(self, delivery: Delivery) -> Any:
+        """A standalone activity, which makes no workflow."""
+        return await self.temporal.execute_activity(
+            names.ASK,
+            delivery.request | {"within": None, "signal": False},
+            id=delivery.workflow,
+            task_queue=self.queue,
+            schedule_to_close_timeout=timedelta(seconds=ANSWER_SECONDS),
+            heartbeat_timeout=names.TASK_TIMEOUT,
+            retry_policy=RetryPolicy(maximum_attempts=1),
+            id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
+            priority=Priority(names.URGENT),
+            rpc_timeout=2 * RPC_TIMEOUT,
+        )
+
     async def _ask(self, delivery: Delivery) -> Reply:
         async def send() -> Any:
             return await (await self._begin(delivery)).result()
@@ -240,6 +322,7 @@ class TemporalTransport:
                 execution_timeout=None if delivery.durable else timedelta(seconds=ANSWER_SECONDS),
                 # A resend then finds the first try and its answer, even if that has finished.
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                priority=Priority(names.URGENT),
                 rpc_timeout=2 * RPC_TIMEOUT,
                 request_eager_start=nearby.has_worker(self._place),
             )
@@ -250,12 +333,16 @@ class TemporalTransport:
         """Wait for an answer, for as long as there is a worker to give one. A lasting RPCError is raised."""
         began = heard = time.monotonic()
         task = asyncio.ensure_future(send())
+        # A worker is known to be alive by a poll that is newer than the last, so it takes two looks.
+        soon = WORKER_SECONDS / LOOKS
+        first_look = asyncio.get_running_loop().call_later(soon, self._presence.look, self.temporal, soon)
         try:
             while time.monotonic() < began + ANSWER_SECONDS:
                 sent = bool((await asyncio.wait([task], timeout=WORKER_SECONDS))[0])
                 try:
                     if sent:
                         reply = task.result()
+                        self._presence.note_answer()
                         # The ledger may have committed as its connection broke.
                         if "unavailable" in reply:
                             raise delivery.unanswered(reply["unavailable"])
@@ -265,7 +352,7 @@ class TemporalTransport:
                     heard = time.monotonic()
                     if problem and heard > self._rejoined and not task.done():
                         task.cancel()
-                        raise await self._give_up(delivery, problem)
+                        return await self._give_up(delivery, problem)
                 except _RPC_FAILED as error:
                     if sent and isinstance(error, RPCError) and error.status in _LASTING:
                         raise
@@ -280,45 +367,44 @@ class TemporalTransport:
                         task = asyncio.ensure_future(send())
             raise delivery.unanswered(f"No answer came in {ANSWER_SECONDS:g} s. See the worker's log.")
         finally:
+            first_look.cancel()
             task.cancel()
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     async def _absence(self, delivery: Delivery, waited: float) -> str | None:
-        """Why no answer is to be expected, unless a worker has polled since, or is at work on it."""
-        polled, events = await self._last_poll(), await history(self.temporal, delivery.workflow)
-        kinds = {each.event_type for each in events}
-        if polled is not None and (
-            not events
-            or EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED in kinds
-            # On the server's clock, as the time of the last poll is.
-            or polled > events[0].event_time.ToMilliseconds() / 1000 + 1
-        ):
+        """Why no answer is to be expected, unless a worker has shown itself, or may yet finish."""
+        silence = await self._presence.silence(self.temporal, WORKER_SECONDS / LOOKS)
+        # Without a beacon, a worker that is at work on the request may show nothing for as long as it takes.
+        patience = OUTAGE_SECONDS if self._presence.has_beacon else math.inf
+        seen_since_sent = silence < waited - WORKER_SECONDS / 3
+        if seen_since_sent and silence < max(patience, WORKER_SECONDS / 2):
             return None
-        if EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED in kinds:
-            problem = "A worker began the request, and then stopped or stalled. See its log."
-            return problem if waited > OUTAGE_SECONDS else None
-        # One that polled earlier may be alive, with every slot full.
-        busy = "" if polled is None else ", or all are too busy to take work"
-        return (
-            f"No worker is running on the task queue {self.queue!r}{busy}. "
-            "Start one with `counterfoil worker`."
-        )
+        events = [] if delivery.way == "activity" else await history(self.temporal, delivery.workflow)
+        if not was_begun(delivery, events):
+            return (
+                f"No worker is running on the task queue {self.queue!r}. Start one with `counterfoil worker`."
+            )
+        problem = "A worker began the request, and then stopped or stalled. See its log."
+        if delivery.way == "update":
+            patience = max(OUTAGE_SECONDS, delivery.request.get("hold", {}).get("seconds", 0))
+            return (
+                problem if waited > patience or await admission_in(self.temporal, delivery, events) else None
+            )
+        if not any(each.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED for each in events):
+            patience = OUTAGE_SECONDS
+        return problem if waited > patience else None
 
-    async def _give_up(self, delivery: Delivery, problem: str) -> Unavailable:
+    async def _give_up(self, delivery: Delivery, problem: str) -> Reply:
+        """Raises, unless the history has the reply."""
         with suppress(*_RPC_FAILED):
             async with asyncio.timeout(2 * RPC_TIMEOUT.total_seconds()):
                 if not delivery.durable and await withdraw(self.temporal, delivery):
-                    return delivery.withdrawn(problem)
-        return delivery.unanswered(problem)
-
-    async def _last_poll(self) -> float | None:
-        request = DescribeTaskQueueRequest(
-            namespace=self.temporal.namespace,
-            task_queue=TaskQueue(name=self.queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-        )
-        found = await self.temporal.workflow_service.describe_task_queue(request, timeout=RPC_TIMEOUT)
-        return max((each.last_access_time.ToMilliseconds() / 1000 for each in found.pollers), default=None)
+                    raise delivery.withdrawn(problem)
+                if delivery.way == "update":
+                    events = await history(self.temporal, delivery.workflow)
+                    if reply := await admission_in(self.temporal, delivery, events):
+                        return reply
+        raise delivery.unanswered(problem)
 
     def _trouble(self, error: Exception) -> str:
         address, said = self.temporal.service_client.config.target_host, str(error)[:300].rstrip(".")

@@ -4,6 +4,10 @@ A workflow task that was started may have committed to the ledger, whatever beca
 to go on.
 """
 
+import time
+from contextlib import suppress
+from itertools import takewhile
+
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
@@ -11,7 +15,10 @@ from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
 from counterfoil.client.delivery import Delivery
+from counterfoil.model.protocol import names
+from counterfoil.model.protocol.wire import Reply
 
+_WHY = "no worker was running"
 # All that a workflow's history holds until a worker takes its first task, or someone signals it.
 _UNTOUCHED = {
     EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED,
@@ -20,16 +27,76 @@ _UNTOUCHED = {
 }
 
 
+# Temporal keeps an Update's task in memory until it is late. One that is this much newer than its Update may
+# stand in for another, which a worker had begun when the server lost it.
+SCHEDULING_SECONDS = 0.5
+
+
 async def withdraw(temporal: Client, delivery: Delivery) -> bool:
-    """Whether it is now certain that no worker began the workflow, and that none will."""
+    """Whether it is now certain that no worker began the request, and that none will."""
+    if delivery.way == "activity":
+        await temporal.get_activity_handle(delivery.workflow).terminate(reason=_WHY)
+        return False
     events = await history(temporal, delivery.workflow)
+    if delivery.way == "update":
+        return await _withdraw_update(temporal, delivery, events)
     if not (_is_untouched(events) and await _carries(temporal, events[0], delivery)):
         return False
     run = events[0].workflow_execution_started_event_attributes.original_execution_run_id
     handle = temporal.get_workflow_handle(delivery.workflow, run_id=run)
-    await handle.terminate(reason="no worker was running")
+    await handle.terminate(reason=_WHY)
     # A worker may have taken it in between. Now that the history is closed, it is proof.
     return _is_untouched(await history(temporal, delivery.workflow, run))
+
+
+def was_begun(delivery: Delivery, events: list[HistoryEvent]) -> bool:
+    """Whether a worker has had a workflow task with the request in it, or may have."""
+    if delivery.way == "update":
+        accepted = (each.workflow_execution_update_accepted_event_attributes for each in events)
+        if any(each.protocol_instance_id == delivery.request["id"] for each in accepted):
+            return True
+        events = _since_last_task(events)
+    return any(each.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED for each in events)
+
+
+async def admission_in(temporal: Client, delivery: Delivery, events: list[HistoryEvent]) -> Reply | None:
+    """The reply to a call whose Update was still waiting for the step when its worker went."""
+    for event in reversed(events):
+        # Where the SDK keeps a local activity's result.
+        if stored := event.marker_recorded_event_attributes.details.get("result"):
+            with suppress(Exception):
+                answer = (await temporal.data_converter.decode(stored.payloads))[0]["answer"]
+                if answer["request"] == delivery.request["id"]:
+                    return Reply(answer=answer)
+    return None
+
+
+async def _withdraw_update(temporal: Client, delivery: Delivery, events: list[HistoryEvent]) -> bool:
+    if not events or was_begun(delivery, events):
+        return False
+    # The workflow gets a signal before any Update that is still waiting.
+    await temporal.get_workflow_handle(delivery.workflow).signal(names.WAKE, delivery.request["id"])
+    waited = time.monotonic() - delivery.sent_at
+    after = await history(temporal, delivery.workflow)
+    if after[0] != events[0] or was_begun(delivery, after):
+        return False
+    scheduled, signalled = (
+        [
+            each.event_time.ToMilliseconds() / 1000
+            for each in _since_last_task(after)
+            if each.event_type == kind
+        ]
+        for kind in (
+            EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED,
+            EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED,
+        )
+    )
+    return bool(scheduled and signalled) and signalled[-1] - scheduled[0] > waited - SCHEDULING_SECONDS
+
+
+def _since_last_task(events: list[HistoryEvent]) -> list[HistoryEvent]:
+    completed = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+    return [*takewhile(lambda each: each.event_type != completed, reversed(events))][::-1]
 
 
 async def history(temporal: Client, workflow: str, run: str | None = None) -> list[HistoryEvent]:

@@ -9,6 +9,7 @@ from counterfoil.authoring.tools import Tool
 from counterfoil.core.facts import Rules
 from counterfoil.engine.probe import Probe
 from counterfoil.model.errors import SetupError, spare_traceback
+from counterfoil.model.protocol import names
 from counterfoil.model.reports import Case, Gate
 from counterfoil.model.values import Duration, seconds
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from counterfoil.ledger.ledger import Ledger
 
 LONGEST_DRAIN = 3600.0
+LONGEST_TAKEOVER = 3600.0
 
 
 class Blueprint:
@@ -30,12 +32,14 @@ class Blueprint:
         pause_allowance: Duration = 5,
         busy_wait: Duration = 15,
         sweep_every: Duration = 15,
+        takeover: Duration = names.TAKEOVER_SECONDS,
     ) -> None:
         """Raises SetupError if a contract is incomplete.
 
         `deps` is given to every tool as `op.deps`. `notify` is called for each new gate and case, and again
         as a case ages. `pause_allowance` is the longest that a worker may freeze between claiming a send and
         making it. `busy_wait` is how long a request waits for another transaction before it is `busy`.
+        `takeover` is how long a worker may be silent in a call before another takes the step over.
         """
         try:
             catalog, policy = Catalog(tools), policy or Policy()
@@ -44,8 +48,11 @@ class Blueprint:
             check_amounts(policy, catalog)
             try:
                 pause, wait, self._sweep_every = map(seconds, (pause_allowance, busy_wait, sweep_every))
+                self._takeover = seconds(takeover)
             except ValueError as error:
                 raise SetupError(f"Runtime: {error}.") from None
+            if not 1 <= self._takeover <= LONGEST_TAKEOVER:
+                raise SetupError(f"Runtime: takeover={takeover!r} is out of range. Give 1 to 3,600 seconds.")
         except SetupError:
             spare_traceback()
             raise
@@ -59,4 +66,4 @@ class Blueprint:
     def _engine(self, ledger: "Ledger") -> "Engine":
         from counterfoil.engine.engine import Engine
 
-        return Engine(self._rules, ledger, self._deps, self._notify, tuple(self._probes))
+        return Engine(self._rules, ledger, self._deps, self._notify, tuple(self._probes), self._takeover)

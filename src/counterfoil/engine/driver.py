@@ -6,10 +6,22 @@ the order of what it asks of its host strands workflows in flight: see CONTRIBUT
 
 import asyncio
 from collections import deque
-from typing import Protocol, cast
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, cast
 
 from counterfoil.core.agenda import backoff
-from counterfoil.model.protocol.wire import VERSION, Action, Instructions, Progress, Reply
+from counterfoil.model.protocol import names
+from counterfoil.model.protocol.verbs import HandOver
+from counterfoil.model.protocol.wire import (
+    VERSION,
+    Action,
+    Held,
+    Hold,
+    Instructions,
+    Progress,
+    Reply,
+    has_arrived,
+)
 from counterfoil.model.values import Message
 
 # A run hands over to a new one at the first quiet moment after this many turns, and stops starting
@@ -17,6 +29,7 @@ from counterfoil.model.values import Message
 # must still be able to replay one within the timeout of a workflow task.
 TURNS_PER_RUN = 100
 MOST_TURNS_PER_RUN = 400
+SHORTEST_SLEEP = 0.005
 LONGEST_SLEEP = 30 * 86400.0
 
 ADVANCE: Message = {"v": VERSION, "verb": "advance", "signal": True}
@@ -30,6 +43,8 @@ class Host(Protocol):
         """Runs `engine.actions.perform` on a worker. It may fail, or run it more than once."""
 
     async def sleep(self, seconds: float, why: str) -> None: ...
+    def clock(self) -> float: ...
+
     def show(self, current: Instructions) -> None: ...
     def is_crowded(self) -> bool: ...
 
@@ -53,6 +68,8 @@ class Driver:
         self._timer: tuple[float, asyncio.Task[None]] | None = None
         self._heard = 0
         self._turns = 0
+        self._callers = 0
+        self._listeners: list[asyncio.Event] = []
         self.current: Instructions = {}
         """The newest that it has been told."""
         self.first_reply: Reply = {}
@@ -75,15 +92,17 @@ class Driver:
                 # Mail goes first: a cancel that has come must reach the ledger before the next send.
                 if self._mail:
                     await self._ask(self._mail.popleft())
-                elif self.current.get("done"):
-                    return {"v": VERSION, **self.first_reply, "report": self.current.get("report")}
+                    continue
+                if self.current.get("done"):
+                    if not self._callers:
+                        return {"v": VERSION, **self.first_reply, "report": self.current.get("report")}
+                elif not (self._running or self._callers) and (self._is_full or self._turns >= TURNS_PER_RUN):
+                    return None
+                elif self._is_full:
+                    self._tell_listeners()
                 else:
-                    full = self._turns >= MOST_TURNS_PER_RUN or self._host.is_crowded()
-                    if not self._running and (full or self._turns >= TURNS_PER_RUN):
-                        return None
-                    if not full:
-                        self._start()
-                    await self._woken.wait()
+                    self._start()
+                await self._woken.wait()
         finally:
             for task in [*self._running.values(), *(self._timer[1:] if self._timer else ())]:
                 task.cancel()
@@ -91,9 +110,78 @@ class Driver:
     def resumption(self) -> Message:
         return ADVANCE | {"ledger": self.current.get("ledger")}
 
+    def answer(self, request: Message) -> Coroutine[Any, Any, Reply]:
+        """An Update. From now on, this run stays until it has its reply.
+
+        It is asked beside the mail, since it may have to wait for another transaction. With a `hold`, a
+        call's reply waits for its step. A `hand_over` is that wait alone.
+        """
+        self._callers += 1
+        return self._answer(request)
+
+    async def _answer(self, request: Message) -> Reply:
+        try:
+            await self.answered.wait()
+            began, hold, reply = self._host.clock(), request.get("hold"), Reply(v=VERSION)
+            if request["verb"] != HandOver.verb:
+                heard, reply = self._heard, await self._exchange(request, self._workflow)
+                then = reply.pop("next", None)
+                if "unavailable" in reply:
+                    # It may have been stored all the same.
+                    self.tell(ADVANCE)
+                elif then:
+                    self._hear(then, heard)
+                    self._woken.set()
+                if not (hold and reply.get("answer")):
+                    return reply
+                about = {name: reply["answer"][name] for name in ("op", "repeated", "version")}
+                request = request | about | {"verb": HandOver.verb}
+            assert hold
+            return reply | {"held": await self._hold(request, hold, self._host.clock() - began)}
+        finally:
+            self._callers -= 1
+            self._woken.set()
+
+    @property
+    def _is_full(self) -> bool:
+        return self._turns >= MOST_TURNS_PER_RUN or self._host.is_crowded()
+
+    async def _hold(self, request: Message, hold: Hold, spent: float) -> Held:
+        def arrived() -> bool:
+            return has_arrived(self.current, hold, request["op"], request["version"])
+
+        if hold["seconds"] and not arrived() and len(self._listeners) < names.HELD_AT_ONCE:
+            await self._listen(arrived, min(hold["seconds"] - spent, names.LONGEST_HOLD))
+        held = Held(arrived=arrived())
+        receipt = None if request["repeated"] else self.current.get("receipts", {}).get(request["op"])
+        if receipt is None:
+            self._turns += 1
+            receipt = (await self._exchange(request, None)).get("answer")
+        return held | {"receipt": receipt} if receipt else held
+
+    async def _listen(self, arrived: Callable[[], bool], seconds: float) -> None:
+        """It also ends when this run must hand over, and its caller then asks the next one."""
+        self._listeners.append(news := asyncio.Event())
+        timer = asyncio.create_task(self._host.sleep(max(seconds, SHORTEST_SLEEP), "A caller waits"))
+        timer.add_done_callback(lambda _: news.set())
+        try:
+            while not (arrived() or timer.done() or (self._is_full and not self._running)):
+                await news.wait()
+                news.clear()
+        finally:
+            self._listeners.remove(news)
+            timer.cancel()
+
+    def _tell_listeners(self) -> None:
+        for each in self._listeners:
+            each.set()
+
+    async def _exchange(self, request: Message, within: str | None) -> Reply:
+        known = {"ledger": self.current["ledger"]} if "ledger" in self.current else {}
+        return await ask_patiently(self._host, request | known | {"within": within})
+
     async def _ask(self, request: Message) -> None:
-        heard, known = self._heard, {"ledger": self.current["ledger"]} if "ledger" in self.current else {}
-        reply = await ask_patiently(self._host, request | known | {"within": self._workflow})
+        heard, reply = self._heard, await self._exchange(request, self._workflow)
         self._hear(reply["next"], heard)
         if not self.answered.is_set():
             self.first_reply = reply.copy()
@@ -108,6 +196,7 @@ class Driver:
             self._heard += 1
             self.current = given
             self._host.show(given)
+            self._tell_listeners()
 
     def _start(self) -> None:
         actions = {action["id"]: action for action in self.current["actions"]}
@@ -137,7 +226,7 @@ class Driver:
         self._woken.set()
 
     async def _sleep(self, seconds: float, why: str) -> None:
-        await self._host.sleep(min(max(seconds, 0.005), LONGEST_SLEEP), why)
+        await self._host.sleep(min(max(seconds, SHORTEST_SLEEP), LONGEST_SLEEP), why)
         self._timer = None
         self.tell(ADVANCE)
 

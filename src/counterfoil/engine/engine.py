@@ -26,6 +26,7 @@ from counterfoil.ledger import evidence, operations, transactions
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused, Unavailable
+from counterfoil.model.protocol import names
 from counterfoil.model.protocol.wire import Instructions, Reply
 from counterfoil.model.records import Entry
 from counterfoil.model.states import State
@@ -61,6 +62,7 @@ class Engine:
     deps: Any = None
     notify: Callable[[Any], Any] | None = None
     probes: Sequence[Probe] = ()
+    takeover: float = names.TAKEOVER_SECONDS
     wake: Callable[[str], Awaitable[None]] = _nobody
     """Makes a transaction's workflow read the ledger again, starting it if need be."""
     queue: str | None = None
@@ -69,6 +71,8 @@ class Engine:
     threads: bool = True
     """False runs plain functions inline, as virtual time needs."""
     searchable: bool = False
+    calls_awaited: int = 0
+    """The calls of users' functions that it is waiting for, which need none of its time."""
     draining: bool = False
     breaker: Breaker = field(default_factory=Breaker)
     watchdog: Watchdog = field(default_factory=Watchdog)
@@ -104,9 +108,12 @@ class Engine:
             was_active = f.stored_tx is not None and f.tx.active
             value = work(f)
             self._take_early_evidence(unit, f)
-            agenda = decide_fully(f)
+            agenda, changed, then = decide_fully(f), [*f.stored_ops], Instructions()
             self.store(unit, f)
-            then = instructions_for(f, agenda, self.searchable) if needs_next(value) else Instructions()
+            if needs_next(value):
+                then = instructions_for(
+                    f, agenda, changed, searchable=self.searchable, takeover=self.takeover
+                )
             return Change(value, f.tx.workflow, then, was_active or f.tx.active)
 
         return await self.ledger.write(in_unit)

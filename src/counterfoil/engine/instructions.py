@@ -1,11 +1,14 @@
 """From the core's agenda to what a transaction's workflow is told."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Literal
 
 from counterfoil.authoring.catalog import Catalog, Handler
 from counterfoil.core.agenda import Agenda, Todo
 from counterfoil.core.facts import Facts
 from counterfoil.model.op_record import Op
+from counterfoil.model.protocol import names
 from counterfoil.model.protocol.answers import as_json
 from counterfoil.model.protocol.wire import VERSION, Action, Instructions
 from counterfoil.model.states import UNSENT, State
@@ -19,6 +22,7 @@ MARGIN_SECONDS = 45.0
 LONGEST_CALL_SECONDS = 30 * 86400.0
 FINAL_REPORT_BYTES = 48 * 1024
 ACTIONS_AT_ONCE = 200
+RECEIPTS_AT_ONCE = 2
 
 HOOKS = {"prepare": "normalize", "lookup": "lookup", "recheck": "lookup", "verify": "postcondition"}
 _SUMMARIES = {
@@ -29,7 +33,10 @@ _SUMMARIES = {
 }
 
 
-def instructions_for(f: Facts, agenda: Agenda, searchable: bool) -> Instructions:
+def instructions_for(
+    f: Facts, agenda: Agenda, changed: Iterable[str], *, searchable: bool, takeover: float
+) -> Instructions:
+    """`changed` names the operations that this change has touched."""
     tx, ledger, status = f.tx, f.shared.ledger_id, f.tx.status.value
     made = Instructions(v=VERSION, ledger=ledger, tx=tx.id, version=f.version, now=f.now, status=status)
     if searchable:
@@ -38,8 +45,14 @@ def instructions_for(f: Facts, agenda: Agenda, searchable: bool) -> Instructions
     if not tx.active:
         made["done"], made["report"] = True, as_json(receipts.report_page(f, None, FINAL_REPORT_BYTES))
         return made
-    todos, catalog = agenda.actions[:ACTIONS_AT_ONCE], f.rules.catalog
-    made["actions"] = [action_for(each, ledger, tx.id, f.ops.get(each.subject), catalog) for each in todos]
+    made["actions"] = [
+        action_for(each, ledger, tx.id, f.ops.get(each.subject), f.rules.catalog, takeover)
+        for each in agenda.actions[:ACTIONS_AT_ONCE]
+    ]
+    finished = (op for op in map(f.ops.__getitem__, changed) if op.place.request and not op.live)
+    handed = ((op.id, receipts.to_hand_over(f, op)) for op in islice(finished, RECEIPTS_AT_ONCE))
+    if found := {name: as_json(receipt) for name, receipt in handed if receipt}:
+        made["receipts"] = found
     if agenda.wake_at is not None:
         made["wake"] = {"at": agenda.wake_at, "why": agenda.why}
     made["live"], made["details"] = {op.id: _waits_for(f, op) for op in f.live_ops()}, details(f)
@@ -54,7 +67,14 @@ def activity_name(handler: Handler, kind: str) -> str:
     return handler.name_of(HOOKS[kind]) if kind in HOOKS else handler.contract.name
 
 
-def action_for(todo: Todo, ledger: str, tx: str, op: Op | None, catalog: Catalog) -> Action:
+def action_for(
+    todo: Todo,
+    ledger: str,
+    tx: str,
+    op: Op | None,
+    catalog: Catalog,
+    takeover: float = names.TAKEOVER_SECONDS,
+) -> Action:
     """Only a notice has no operation."""
     kind, subject, number = todo
     timeout = NOTIFY_SECONDS + MARGIN_SECONDS
@@ -70,6 +90,10 @@ def action_for(todo: Todo, ledger: str, tx: str, op: Op | None, catalog: Catalog
         "timeout": timeout,
         "summary": subject,
     }
+    if takeover != names.TAKEOVER_SECONDS:
+        action["takeover"] = takeover
+    if op is None or op.role != "step" or kind in ("lookup", "verify"):
+        action["urgent"] = True
     if op is None:
         return action
     handler = catalog.get(op.tool)

@@ -107,12 +107,15 @@ async def wait_for(engine: Engine, call: Call | None, function: Callable[[], Any
         assert call
         proceed = partial(probe.around, call, proceed)
     task = engine.spawn(_ending(call, proceed))
+    engine.calls_awaited += 1
     try:
         await asyncio.wait([task], timeout=timeout)
     except asyncio.CancelledError:
         # Nothing else would ever time it out.
         task.cancel()
         raise
+    finally:
+        engine.calls_awaited -= 1
     if task.done():
         return Waited(_ended(task))
     timed_out = Ended(error=TimeoutError(f"no answer within {span(timeout)}"))

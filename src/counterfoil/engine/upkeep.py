@@ -23,7 +23,9 @@ async def sweep(engine: Engine) -> list[Action]:
     catalog = engine.rules.catalog
     due = await engine.ledger.read(lambda unit: operations.due_for_recheck(unit, catalog, RECHECKS_PER_SWEEP))
     return [
-        action_for(Todo("recheck", op.id, op.doubt.rechecks), engine.ledger.id, tx, op, catalog)
+        action_for(
+            Todo("recheck", op.id, op.doubt.rechecks), engine.ledger.id, tx, op, catalog, engine.takeover
+        )
         for tx, op in due
     ]
 

@@ -24,6 +24,7 @@ from counterfoil.model.reports import Report, ToolInfo
 from counterfoil.model.values import Duration, Message, clean
 
 LATEST = 20
+JOINED_KEPT = 1000
 INTENT_META = f"{listing.PREFIX}intent"
 
 
@@ -64,6 +65,7 @@ class _Handlers:
         self._expires = expires
         self._built_in = {each.name: each for each in listing.built_in_tools()}
         self._tools: dict[str, ToolInfo] = {}
+        self._joined: dict[str, Transaction] = {}
 
     async def list_tools(self, context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         try:
@@ -115,8 +117,16 @@ class _Handlers:
         if cursor is not None:
             return listing.of_page(await self._toolbox(intent, None).page(tool, cursor))
         envelope = await self._toolbox(intent, None).envelope(tool, args)
-        tx = await self._client.begin(intent, expires=self._expires) if intent else None
+        tx = await self._begun(intent) if intent else None
         return listing.of_receipt(await self._toolbox(intent, tx).call(tool, args), envelope)
+
+    async def _begun(self, intent: str) -> Transaction:
+        """Joining a transaction takes a workflow, so each is joined once."""
+        tx = self._joined.get(intent) or await self._client.begin(intent, expires=self._expires)
+        self._joined[intent] = tx
+        if len(self._joined) > JOINED_KEPT:
+            del self._joined[next(iter(self._joined))]
+        return tx
 
     async def _submit(self, plan: Message, intent: str | None) -> types.CallToolResult:
         if intent is not None:

@@ -26,5 +26,7 @@ EVIDENCE_BYTES = 4 * KIB
 
 # Temporal refuses a payload of 2 MiB and warns of one of 512 KiB, so a page stops short of that.
 PAGE_BYTES = 480 * KIB
+# A larger receipt is read apart, so that it doesn't fill its transaction's history.
+HANDED_BYTES = 32 * KIB
 PAGE_ROWS = 500
 REPLY_BYTES = 1900 * KIB

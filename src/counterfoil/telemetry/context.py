@@ -1,12 +1,14 @@
 """Carrying a trace through Temporal. It travels in headers, so a workflow's commands are the same without it.
 
 The SDK's interceptor puts a workflow's activities in the trace that started it. But each step of an open
-transaction has a call of its own, so the signal that announces the step brings that call's trace along.
+transaction has a call of its own, so the Update or the signal that announces the step brings its trace along.
 """
 
+import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NoReturn
 
 from opentelemetry import context
@@ -25,6 +27,8 @@ STEPS_CARRIED = 200
 Traces = dict[str, dict[str, str]]
 
 _announced: ContextVar[Traces] = ContextVar("counterfoil_announced")
+_CALLER = ""
+_caller: ContextVar[dict[str, str] | None] = ContextVar("counterfoil_caller", default=None)
 _W3C = TraceContextTextMapPropagator()
 
 
@@ -64,7 +68,8 @@ class _Tracing(sdk.TracingInterceptor):
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
-        wanted = activity.info().workflow_type in (names.TRANSACTION, names.REQUEST, names.RECHECK)
+        info = activity.info()
+        wanted = info.activity_type == names.ASK or info.workflow_type in (names.TRANSACTION, names.RECHECK)
         return super().intercept_activity(next) if wanted else next
 
 
@@ -94,6 +99,12 @@ class _ClientOutbound(client.OutboundInterceptor):
         input.headers = _add_header(input.headers, _announced.get({}))
         return await super().start_workflow(input)
 
+    async def start_workflow_update(self, input: client.StartWorkflowUpdateInput) -> Any:
+        if input.update == names.UPDATE:
+            _W3C.inject(carrier := dict[str, str]())
+            input.headers = _add_header(input.headers, {_CALLER: carrier})
+        return await super().start_workflow_update(input)
+
 
 class _WorkflowInbound(worker.WorkflowInboundInterceptor):
     def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
@@ -108,6 +119,10 @@ class _WorkflowInbound(worker.WorkflowInboundInterceptor):
         self._steps |= _read_header(input.headers)
         await super().handle_signal(input)
 
+    async def handle_update_handler(self, input: worker.HandleUpdateInput) -> Any:
+        _caller.set(_read_header(input.headers).get(_CALLER))
+        return await super().handle_update_handler(input)
+
 
 class _WorkflowOutbound(worker.WorkflowOutboundInterceptor):
     def __init__(self, next: worker.WorkflowOutboundInterceptor, steps: Traces) -> None:
@@ -120,7 +135,15 @@ class _WorkflowOutbound(worker.WorkflowOutboundInterceptor):
 
     def start_local_activity(self, input: worker.StartLocalActivityInput) -> workflow.ActivityHandle[Any]:
         with self._trace_of(input.summary):
-            return super().start_local_activity(input)
+            started = super().start_local_activity(input)
+        if carrier := _caller.get():
+            started.add_done_callback(partial(self._note_step, carrier))
+        return started
+
+    def _note_step(self, carrier: dict[str, str], asked: asyncio.Future[Any]) -> None:
+        answer = not (asked.cancelled() or asked.exception()) and asked.result().get("answer")
+        if answer and answer.get("repeated") is False:
+            self._steps[answer["receipt"]["step"]] = carrier
 
     def continue_as_new(self, input: worker.ContinueAsNewInput) -> NoReturn:
         input.headers = _add_header(input.headers, dict([*self._steps.items()][-STEPS_CARRIED:]))
@@ -129,7 +152,7 @@ class _WorkflowOutbound(worker.WorkflowOutboundInterceptor):
     @contextmanager
     def _trace_of(self, summary: str | None) -> Iterator[None]:
         """A summary reads "STEP: attempt 1", or "undo STEP: attempt 1"."""
-        carrier = self._steps.get((summary or "").partition(":")[0].rpartition(" ")[2])
+        carrier = _caller.get() or self._steps.get((summary or "").partition(":")[0].rpartition(" ")[2])
         token = context.attach(_W3C.extract(carrier, context.get_current())) if carrier else None
         try:
             yield

@@ -1,7 +1,9 @@
 """The activities: one for the ledger, and one under the name of each tool and hook."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
@@ -19,7 +21,8 @@ from counterfoil.model.values import Message
 from counterfoil.temporal import nearby
 from counterfoil.temporal.sweeper import sweep
 
-HEARTBEAT_SECONDS = 0.5
+# Temporal Cloud bills each one, and a worker that is short of CPU is late with some.
+HEARTBEATS_PER_TIMEOUT = 4
 
 Activity = Callable[[Any], Awaitable[Any]]
 
@@ -29,22 +32,8 @@ def activities(
 ) -> dict[str, Activity]:
     """By name. The engine doesn't exist until the worker runs."""
 
-    async def act(action: Any) -> Any:
-        if activity.info().is_local:
-            return await perform(engine(), action)
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def beat() -> None:
-            nonlocal timer
-            activity.heartbeat()
-            timer = loop.call_later(HEARTBEAT_SECONDS, beat)
-
-        timer = loop.call_later(HEARTBEAT_SECONDS, beat)
-        try:
-            return await perform(engine(), action)
-        finally:
-            timer.cancel()
+    def act(action: Any) -> Awaitable[Any]:
+        return perform(engine(), action)
 
     work: dict[str, Activity] = {
         activity_name(handler, kind): act
@@ -71,6 +60,26 @@ async def _audit(engine: Engine, request: Message) -> Reply:
     return Reply(v=VERSION, refusal=refusal.model_dump())
 
 
+@contextmanager
+def _heartbeats(timeout: timedelta | None) -> Iterator[None]:
+    if not timeout:
+        yield
+        return
+    loop, every = asyncio.get_running_loop(), timeout.total_seconds() / HEARTBEATS_PER_TIMEOUT
+    timer: asyncio.TimerHandle
+
+    def beat() -> None:
+        nonlocal timer
+        activity.heartbeat()
+        timer = loop.call_later(every, beat)
+
+    timer = loop.call_later(every, beat)
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 def _named(name: str, work: Activity) -> Activity:
     @activity.defn(name=name)
     async def named(message: Any) -> Any:
@@ -78,7 +87,8 @@ def _named(name: str, work: Activity) -> Activity:
         if is_transaction := info.workflow_type == names.TRANSACTION:
             message["run"] = info.workflow_run_id
         try:
-            reply = await work(message)
+            with _heartbeats(info.heartbeat_timeout):
+                reply = await work(message)
         except (Unavailable, WrongLedger) as error:
             # Temporal tries it again. Unless it is marked benign, the SDK logs a traceback each time.
             logger.warning("%s has to wait. %s", name, error)

@@ -25,7 +25,7 @@ QUEUE_SETTING = "task_queue"
 HELLO_SECONDS = 4.0
 
 
-async def pair(engine: Engine, client: Client, queue: str, sweep_every: float) -> None:
+async def pair(engine: Engine, client: Client, queue: str) -> None:
     """Raises if a running worker has this ledger on another queue, or another ledger on this queue."""
     ledger = engine.ledger
     before = await ledger.read(lambda unit: registry.setting(unit, QUEUE_SETTING))
@@ -35,7 +35,7 @@ async def pair(engine: Engine, client: Client, queue: str, sweep_every: float) -
             f"or give {queue!r} a ledger of its own."
         )
     try:
-        await _keep_schedule(engine, client, queue, sweep_every)
+        await _keep_schedule(engine, client, queue)
     except RPCError as error:
         if error.status not in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNIMPLEMENTED):
             raise
@@ -46,10 +46,10 @@ async def pair(engine: Engine, client: Client, queue: str, sweep_every: float) -
         await ledger.write(lambda unit: registry.set_setting(unit, QUEUE_SETTING, queue))
 
 
-async def _keep_schedule(engine: Engine, client: Client, queue: str, every: float) -> None:
-    wanted, name = sweeper.schedule(queue, engine.ledger.id, every), await _schedule_id(client, queue)
+async def _keep_schedule(engine: Engine, client: Client, queue: str) -> None:
+    wanted, name = sweeper.schedule(queue, engine.ledger.id), await _schedule_id(client, queue)
     with suppress(ScheduleAlreadyRunningError):
-        await client.create_schedule(name, wanted, trigger_immediately=True)
+        await client.create_schedule(name, wanted)
         return
     handle = client.get_schedule_handle(name)
     found = (await handle.describe()).schedule
@@ -73,7 +73,6 @@ async def _keep_schedule(engine: Engine, client: Client, queue: str, every: floa
                 )
     if theirs != engine.ledger.id or found.spec.intervals[0].every != wanted.spec.intervals[0].every:
         await handle.update(lambda _: ScheduleUpdate(wanted))
-    await handle.trigger()
 
 
 async def _schedule_id(client: Client, queue: str) -> str:

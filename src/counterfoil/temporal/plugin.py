@@ -17,7 +17,7 @@ from counterfoil.engine.upgrades import check_tools
 from counterfoil.ledger import registry
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.model.errors import SetupError, Unavailable
-from counterfoil.temporal import nearby, pairing, search, settings, sweeper
+from counterfoil.temporal import nearby, pairing, presence, search, settings, sweeper
 from counterfoil.temporal.activities import activities
 from counterfoil.temporal.workflows import WORKFLOWS, RequestWorkflow
 
@@ -57,12 +57,18 @@ class RuntimePlugin(Plugin):
         # An eager start would go round the routing of a versioned deployment.
         versioned = config.get("deployment_config") or config.get("use_worker_versioning")
         eager = self._is_main(worker.task_queue) and not versioned
+        chores = [asyncio.create_task(presence.shine(worker.client, worker.task_queue))]
+        if self._is_main(worker.task_queue):
+            every = max(self._runtime._sweep_every, 1.0)
+            chores.append(asyncio.create_task(sweeper.keep_sweeping(engine, worker.client, every)))
         try:
             with (
                 nearby.serving(nearby.place_of(worker.client, worker.task_queue)) if eager else nullcontext()
             ):
                 await next(worker)
         finally:
+            for each in chores:
+                each.cancel()
             await self._stop(engine)
 
     async def start(self, client: Client, queue: str) -> Engine:
@@ -86,7 +92,7 @@ class RuntimePlugin(Plugin):
             await check_tools(engine, self._migrate)
             engine.searchable = await search.are_registered(client)
             if main:
-                await pairing.pair(engine, client, queue, self._runtime._sweep_every)
+                await pairing.pair(engine, client, queue)
         except BaseException as error:
             ledger.close()
             if isinstance(error, RPCError):

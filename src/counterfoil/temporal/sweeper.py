@@ -1,4 +1,8 @@
-"""The sweeper: what outlives a workflow. It runs on a Temporal schedule, one for each task queue."""
+"""The sweeper: what outlives a workflow.
+
+Workers take turns at it. Each task queue's Temporal schedule also runs it, but seldom, since such a run is
+billed and listed. That schedule records which ledger the queue has, and serves workers of version 0.1.0.
+"""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -11,13 +15,14 @@ from temporalio.client import (
     SchedulePolicy,
     ScheduleSpec,
 )
-from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.common import Priority, WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
 from counterfoil.engine import upkeep
 from counterfoil.engine.driver import ADVANCE
 from counterfoil.engine.engine import Engine, logger
-from counterfoil.ledger import overview
+from counterfoil.ledger import overview, registry
+from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import TEMPORAL_ID_BYTES, temporal_id
 from counterfoil.model.protocol import names
@@ -29,6 +34,9 @@ from counterfoil.temporal import ids
 SETTLING_SECONDS = 3.0
 RESTARTS_AT_ONCE = 20
 RESTARTS_PER_SWEEP = 2000
+SCHEDULED_EVERY = timedelta(hours=1)
+SWEEP_SECONDS = 120.0
+SWEPT_SETTING = "swept_at"
 RECENTLY = timedelta(minutes=5)
 
 
@@ -41,7 +49,7 @@ def _own_id(kind: str, queue: str, added: str = "") -> str:
     return temporal_id(names.OWN_IDS.format(kind=kind, name=queue), TEMPORAL_ID_BYTES - len(added))
 
 
-def schedule(queue: str, ledger: str, every: float) -> Schedule:
+def schedule(queue: str, ledger: str) -> Schedule:
     return Schedule(
         action=ScheduleActionStartWorkflow(
             names.SWEEP,
@@ -51,7 +59,7 @@ def schedule(queue: str, ledger: str, every: float) -> Schedule:
             task_timeout=names.TASK_TIMEOUT,
             execution_timeout=timedelta(minutes=10),
         ),
-        spec=ScheduleSpec(intervals=[ScheduleIntervalSpec(timedelta(seconds=max(round(every), 1)))]),
+        spec=ScheduleSpec(intervals=[ScheduleIntervalSpec(SCHEDULED_EVERY)]),
         policy=SchedulePolicy(catchup_window=timedelta(seconds=10)),
     )
 
@@ -65,9 +73,34 @@ async def wake(client: Client, queue: str, ledger: str, workflow: str) -> None:
             task_queue=queue,
             task_timeout=names.TASK_TIMEOUT,
             start_signal=names.WAKE,
+            priority=Priority(names.URGENT),
         )
     except RPCError as error:
         raise Unavailable(f"Temporal didn't answer: {error}") from error
+
+
+async def keep_sweeping(engine: Engine, client: Client, every: float) -> None:
+    """Until cancelled. Of all the workers, about one sweeps in each period."""
+
+    def take_turn(unit: Unit) -> bool:
+        now, last = unit.now(), float(registry.setting(unit, SWEPT_SETTING) or 0)
+        # A time in the future is from before a clock was set back.
+        if is_due := not 0 <= now - last < 0.9 * every:
+            registry.set_setting(unit, SWEPT_SETTING, str(now))
+        return is_due
+
+    first = True
+    while True:
+        try:
+            async with asyncio.timeout(SWEEP_SECONDS):
+                if await engine.ledger.write(take_turn) or first:
+                    await sweep(engine, client, {})
+        except (Unavailable, RPCError, TimeoutError) as error:
+            logger.warning("The sweeper has to wait. %s", str(error) or "A sweep took too long.")
+        except Exception:
+            logger.exception("A sweep failed")
+        first = False
+        await asyncio.sleep(every)
 
 
 async def sweep(engine: Engine, client: Client, about: Message) -> Message:

@@ -10,20 +10,21 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy
+from temporalio.common import Priority, RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from counterfoil.engine.driver import ADVANCE, Driver, ask_patiently
 from counterfoil.model import limits
 from counterfoil.model.protocol import names
+from counterfoil.model.protocol.updates import check_update
 from counterfoil.model.protocol.wire import VERSION, Action, Instructions, Reply
-from counterfoil.model.values import Flaw, Message, TooBig, clean, flaw
+from counterfoil.model.values import Flaw, Message, TooBig, clean, flaw, size
 from counterfoil.temporal import ids
 from counterfoil.temporal.search import SEARCH_PERSON, SEARCH_TEXT
 
-HEARTBEAT_TIMEOUT = timedelta(seconds=2)
 QUEUED_TIMEOUT = timedelta(minutes=5)
 ASK_TIMEOUT = timedelta(minutes=10)
+TASK_BYTES = 2048 * limits.KIB
 
 _UNTIL_IT_WORKS = RetryPolicy(initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=10))
 # Then the ledger is asked again, in case this is no longer the thing to do, or no worker's to do.
@@ -31,19 +32,47 @@ _A_FEW_TIMES = RetryPolicy(initial_interval=timedelta(seconds=0.1), maximum_atte
 _ABANDON = workflow.ActivityCancellationType.ABANDON
 
 
+class _LocalActivities:
+    """One workflow task carries all of their results to Temporal, in a message of at most 4 MB."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._running = 0
+        self._carried = 0
+        self._latest = 0
+
+    async def run(self, name: str, given: Message | Action, **options: Any) -> Reply:
+        async with self._turn:
+            while self._carried + self._running * self._latest > TASK_BYTES and workflow.patched(
+                "task-bytes"
+            ):
+                # A timer can't fire until this task has ended.
+                sent = self._carried
+                await workflow.sleep(0.001, summary="Store the results so far")
+                self._carried -= sent
+        self._running += 1
+        try:
+            reply: Reply = await workflow.execute_local_activity(name, given, **options)
+        finally:
+            self._running -= 1
+        self._latest = size(reply)
+        self._carried += self._latest
+        return reply
+
+
 class _Host:
     def __init__(self) -> None:
         self._indexed: Message | None = None
+        self._local = _LocalActivities()
 
     async def ask(self, request: Message) -> Reply:
-        reply: Reply = await workflow.execute_local_activity(
+        return await self._local.run(
             names.ASK,
             request,
             start_to_close_timeout=ASK_TIMEOUT,
             retry_policy=_UNTIL_IT_WORKS,
             summary=clean(request.get("verb"), 64),
         )
-        return reply
 
     async def perform(self, action: Action) -> Reply:
         options: dict[str, Any] = {
@@ -54,17 +83,18 @@ class _Host:
         }
         if action.get("queue"):
             options |= {"task_queue": action["queue"], "schedule_to_start_timeout": QUEUED_TIMEOUT}
-        reply: Reply = await (
-            workflow.execute_local_activity(action["name"], action, **options)
-            if action.get("local")
-            else workflow.execute_activity(
-                action["name"], action, heartbeat_timeout=HEARTBEAT_TIMEOUT, **options
-            )
-        )
+        if action.get("local"):
+            return await self._local.run(action["name"], action, **options)
+        options["heartbeat_timeout"] = timedelta(seconds=action.get("takeover", names.TAKEOVER_SECONDS))
+        options["priority"] = Priority(names.URGENT if action.get("urgent") else None)
+        reply: Reply = await workflow.execute_activity(action["name"], action, **options)
         return reply
 
     async def sleep(self, seconds: float, why: str) -> None:
         await workflow.sleep(seconds, summary=why)
+
+    def clock(self) -> float:
+        return workflow.time()
 
     def show(self, current: Instructions) -> None:
         workflow.set_current_details(current.get("details") or f"**{current.get('status', 'refused')}**")
@@ -86,6 +116,7 @@ class TransactionWorkflow:
         self._name = ids.full_name(request, workflow.info().workflow_id)
         self._driver = Driver(_Host(), self._name)
         self._signals = 0
+        self._withdrawn: list[str] = []
 
     @workflow.run
     async def run(self, request: Any) -> Any:
@@ -106,6 +137,18 @@ class TransactionWorkflow:
         await self._driver.answered.wait()
         return self._driver.first_reply
 
+    @workflow.update(name=names.UPDATE)
+    async def request(self, request: Any) -> Any:
+        if request["id"] in self._withdrawn:
+            return Reply(v=VERSION, misdirected=True)
+        meant_for = workflow.info().original_execution_run_id
+        return await self._driver.answer(request | {"signal": False, "meant_for": meant_for})
+
+    @request.validator
+    def _check_request(self, request: Any) -> None:
+        """One of the wrong shape would fail the workflow's task for ever."""
+        check_update(request)
+
     @workflow.query(name=names.PROGRESS)
     def progress(self) -> Any:
         return self._driver.progress()
@@ -114,6 +157,9 @@ class TransactionWorkflow:
     @workflow.signal(dynamic=True)
     def signal(self, name: str, inputs: Sequence[RawValue]) -> None:
         if name == names.WAKE:
+            # An Update can't be taken back, so its caller says here that it is to be ignored.
+            if inputs:
+                self._withdrawn.append(_read(inputs).get("input", ""))
             self._driver.tell(ADVANCE)
             return
         self._signals += 1

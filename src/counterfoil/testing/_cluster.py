@@ -14,7 +14,8 @@ from counterfoil.engine.requests.dispatch import ask
 from counterfoil.ledger import overview, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Statement
-from counterfoil.model.protocol.wire import Action, Instructions, Progress, Reply
+from counterfoil.model.protocol.updates import check_update
+from counterfoil.model.protocol.wire import Action, Held, Instructions, Progress, Reply
 from counterfoil.model.values import Message
 from counterfoil.temporal.runtime import Runtime
 
@@ -131,6 +132,21 @@ class Cluster:
         if "waited" in request:
             return await self.activity(ask, request)
         return await ask_patiently(self, request | {"within": None, "signal": False})
+
+    async def update(self, workflow: str, request: Message) -> Reply:
+        return await self._updated(workflow, request) or await self.ask(request)
+
+    async def hold(self, workflow: str, request: Message) -> Held | None:
+        return (await self._updated(workflow, request) or {}).get("held")
+
+    async def _updated(self, workflow: str, request: Message) -> Reply | None:
+        """None if the workflow isn't running, or is cut short before it answers."""
+        if (run := self.running(workflow)) is None:
+            return None
+        check_update(request)
+        answering = self.spawn(run.driver.answer(request | {"signal": False}))
+        await asyncio.wait([answering, run.task], return_when=asyncio.FIRST_COMPLETED)
+        return None if answering.cancel() else answering.result()
 
     async def leave(self, request: Message) -> None:
         self.spawn(self.ask(request))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.open_transactions import failures_shown
 from counterfoil.model import limits
 from counterfoil.model.op_record import Op, Outcome
 from counterfoil.model.protocol.answers import ReportPage
@@ -92,6 +93,17 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         case=op.review.case if op.review.case in f.open_cases else None,
         approved_by=op.approval.by,
     )
+
+
+def to_hand_over(f: Facts, op: Op, *, repeated: bool = False) -> Receipt | None:
+    """The receipt, if a workflow may pass it to a caller who is perhaps no longer there.
+
+    An agent has to ask for a failure itself, since only that shows that it has seen it.
+    """
+    if op.state is not State.COMMITTED and failures_shown(f, f.tx.agent, op.id):
+        return None
+    made = receipt(f, op, repeated=repeated)
+    return made if len(made.model_dump_json()) <= limits.HANDED_BYTES else None
 
 
 def event(f: Facts, at: float, kind: str, op_id: str | None, text: str) -> Event:

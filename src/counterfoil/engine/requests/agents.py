@@ -9,10 +9,12 @@ from counterfoil.core import scopes
 from counterfoil.core.admission import plans
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import direction, open_transactions
+from counterfoil.engine.engine import decide_fully
 from counterfoil.engine.hooks import due_for_hooks, run_hooks, terms_of
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger import registry, transactions
 from counterfoil.ledger.unit import Unit
+from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import checked_name, workflow_id
 from counterfoil.model.op_record import Op
@@ -20,9 +22,9 @@ from counterfoil.model.plan import Plan, parse
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import Called, Named, Started
 from counterfoil.model.records import Terms, Tx
-from counterfoil.model.reports import Summary
-from counterfoil.model.values import Message, clean, digest
-from counterfoil.views.receipts import receipt, summary
+from counterfoil.model.reports import Receipt, Summary
+from counterfoil.model.values import Message, clean, digest, size
+from counterfoil.views.receipts import receipt, summary, to_hand_over
 
 LONGEST_OPEN = 366 * 86400.0
 
@@ -119,10 +121,21 @@ async def call(c: Context, r: verbs.AddCall) -> Called:
             if isinstance(drafted, Refused):
                 raise drafted
             op, repeated = open_transactions.call(f, c.agent, *drafted, request)
-        return Called(op=op.id, repeated=repeated, settled=not op.live, receipt=receipt(f, f.ops[op.id]))
+        shown, settled = receipt(f, f.ops[op.id]), not op.live
+        if c.within and size(shown.result) > limits.HANDED_BYTES:
+            shown, settled = shown.model_copy(update={"result": None}), False
+        return Called(op=op.id, repeated=repeated, settled=settled, receipt=shown, request=c.id)
 
     added = await c.change(c.transaction(r.intent), add)
     return added.model_copy(update={"version": c.changes[workflow_id(c.tenant, r.intent)].next["version"]})
+
+
+@handles(verbs.HandOver)
+async def hand_over(c: Context, r: verbs.HandOver) -> Receipt | None:
+    def work(f: Facts) -> Receipt | None:
+        return to_hand_over(f, f.ops[r.op], repeated=r.repeated) if r.op in f.ops else None
+
+    return await c.engine.read(c.transaction(r.intent), work)
 
 
 @handles(verbs.Commit)
@@ -188,5 +201,10 @@ def _find_or_create(c: Context, r: verbs.Submit | verbs.Begin, fresh: Tx, unit: 
 
 def _started(f: Facts, fresh: Tx, only: Op | None) -> Started:
     tx, ended = f.tx, f.tx.ended_at is not None
-    one: Message = {"op": only.id, "receipt": receipt(f, only)} if only else {}
+    one: Message = {}
+    if only:
+        if only.contract.gate:
+            # So that the receipt names its gate, and a caller who stops there needs nothing more.
+            decide_fully(f)
+        one = {"op": only.id, "receipt": receipt(f, f.ops[only.id])}
     return Started(intent=tx.intent, transaction=tx.id, repeated=tx.id != fresh.id, ended=ended, **one)

@@ -21,6 +21,9 @@ _WAIT_WHILE_BUSY = ("submit", "call")
 async def ask(engine: Engine, message: Message) -> Reply:
     """It raises only for what must not be given up on, so that Temporal tries it again."""
     engine.check_ledger(message)
+    # A reset delivers old Updates again. One that was refused then must not be taken now.
+    if message.get("meant_for") not in (None, message.get("run")):
+        return Reply(v=VERSION, misdirected=True)
     c, verb = Context(engine, message), str(message.get("verb"))
     verb = verb if c.is_signal else verb.removesuffix(BINDING)
     waited = message.get("waited", 0.0)

@@ -25,6 +25,8 @@ class Called(Frozen):
     settled: bool
     receipt: Receipt
     version: int = 0
+    request: str | None = None
+    """The id of the request that this answers, by which a client can find it in a history."""
 
 
 class Named(Frozen):

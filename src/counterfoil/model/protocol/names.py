@@ -9,6 +9,7 @@ RECHECK = "counterfoil.recheck"
 ASK = "counterfoil.ledger"
 
 ADMITTED = "admitted"
+UPDATE = "request"
 PROGRESS = "progress"
 WAKE = "counterfoil.wake"
 
@@ -17,3 +18,14 @@ OWN_IDS = "counterfoil::{kind}::{name}"
 
 # How long a worker that died can hold a workflow up.
 TASK_TIMEOUT = timedelta(seconds=4)
+# How long one can hold an activity up, unless its action says otherwise.
+TAKEOVER_SECONDS = 2.0
+
+# Temporal's priorities: the lower goes first, and new work has its default, which is 3.
+URGENT = 1
+
+# Temporal lets a workflow have ten Updates in flight. This many may wait, and the rest pass through.
+HELD_AT_ONCE = 6
+PASSING_AT_ONCE = 4
+# A caller that has gone keeps its place no longer than this.
+LONGEST_HOLD = 60.0

@@ -61,6 +61,14 @@ class AddCall(About[answers.Called], verb="call"):
     call_id: str | None = None
 
 
+class HandOver(About[reports.Receipt | None], verb="hand_over"):
+    """The receipt that a waiting Update may return, if there is one: see `views.receipts.to_hand_over`."""
+
+    op: Name
+    repeated: bool = False
+    version: int = 0
+
+
 class Commit(About[None], verb="commit"):
     shown_in = _REPORT
     despite: list[Text] | None = None

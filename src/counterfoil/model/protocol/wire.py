@@ -68,6 +68,24 @@ class Instructions(Progress, total=False):
     search: Message
     details: str
     report: Message | None
+    receipts: dict[str, Message]
+    """Those of the calls that have just finished, by operation, where they may be handed over."""
+
+
+class Hold(TypedDict):
+    """How long an Update waits for a step before it answers."""
+
+    seconds: float
+    stop_at_gate: bool
+    to_the_end: bool
+    """Whether it waits for the whole transaction, as the caller of a one-step plan does."""
+
+
+class Held(TypedDict, total=False):
+    arrived: bool
+    """Whether what it waited for has come."""
+    receipt: Message
+    """The newest, unless the caller has to ask for that."""
 
 
 class Reply(TypedDict, total=False):
@@ -80,12 +98,28 @@ class Reply(TypedDict, total=False):
     retry_in: float
     v: int
     next: Instructions
+    held: Held
+    """In the reply to an Update that has a `hold`."""
+    misdirected: bool
+    """Nothing was done: the Update had been withdrawn, or it reached a run that a reset made."""
     report: Message | None
     """In a workflow's result."""
     receipt: Message
     """After a send, for whoever reads the history."""
     status: str
     """After a second look, likewise."""
+
+
+def has_arrived(progress: Progress, hold: Hold, op: str, version: int) -> bool:
+    """`version` is the transaction's, once it had the operation."""
+    if progress.get("done"):
+        return True
+    if (progress.get("version") or 0) < max(version, 1):
+        return False
+    live = progress["live"]
+    if hold["to_the_end"]:
+        return hold["stop_at_gate"] and "gate" in live.values()
+    return op not in live or (hold["stop_at_gate"] and live[op] == "gate")
 
 
 def pack(answer: Any) -> str:

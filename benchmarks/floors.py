@@ -1,4 +1,7 @@
-"""The saga that a team would write by hand: a list of compensations, and no ledger."""
+"""What Counterfoil is compared with on Temporal.
+
+The saga is what a team would write by hand: a list of compensations, and no ledger.
+"""
 
 from datetime import timedelta
 
@@ -37,14 +40,21 @@ class PlainSaga:
 
 
 @workflow.defn(sandboxed=False)
-class TunedSaga:
-    @workflow.run
-    async def run(self, name: str, steps: int) -> None:
-        await saga(name, steps, workflow.execute_activity)
-
-
-@workflow.defn(sandboxed=False)
 class LocalSaga:
     @workflow.run
     async def run(self, name: str, steps: int) -> None:
         await saga(name, steps, workflow.execute_local_activity)
+
+
+@workflow.defn(sandboxed=False)
+class PlainUpdates:
+    """The least that one call can cost: an Update that runs one activity."""
+
+    @workflow.run
+    async def run(self) -> None:
+        await workflow.wait_condition(lambda: False)
+
+    @workflow.update
+    async def call(self, name: str, local: bool) -> dict:
+        execute = workflow.execute_local_activity if local else workflow.execute_activity
+        return await execute(plain_step, name, start_to_close_timeout=TIMEOUT)

@@ -14,6 +14,7 @@ from temporalio.client import (
     ScheduleIntervalSpec,
     SchedulePolicy,
     ScheduleSpec,
+    WorkflowExecutionStatus,
 )
 from temporalio.common import Priority, WorkflowIDConflictPolicy
 from temporalio.service import RPCError
@@ -21,7 +22,7 @@ from temporalio.service import RPCError
 from counterfoil.engine import upkeep
 from counterfoil.engine.driver import ADVANCE
 from counterfoil.engine.engine import Engine, logger
-from counterfoil.ledger import overview, registry
+from counterfoil.ledger import overview, registry, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import TEMPORAL_ID_BYTES, temporal_id
@@ -32,6 +33,8 @@ from counterfoil.temporal import ids
 
 # Temporal's list of workflows lags a little, so one that changed just now isn't missing yet.
 SETTLING_SECONDS = 3.0
+# A workflow that the ledger doesn't know is taken to be waiting for a worker for this long.
+QUEUED_SECONDS = 600.0
 RESTARTS_AT_ONCE = 20
 RESTARTS_PER_SWEEP = 2000
 SCHEDULED_EVERY = timedelta(hours=1)
@@ -115,12 +118,27 @@ async def sweep(engine: Engine, client: Client, about: Message) -> Message:
             execution_timeout=timedelta(minutes=30),
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         )
-    out_of_step = (await _out_of_step(engine, client, queue))[:RESTARTS_PER_SWEEP]
-    for start in range(0, len(out_of_step), RESTARTS_AT_ONCE):
-        await asyncio.gather(*map(engine.wake, out_of_step[start : start + RESTARTS_AT_ONCE]))
-    if out_of_step:
-        logger.info("The sweeper woke or restarted %d workflows", len(out_of_step))
-    return {"second_looks": len(rechecks), "woken": len(out_of_step)}
+    suspects, woken = [*(await _out_of_step(engine, client, queue)).items()][:RESTARTS_PER_SWEEP], 0
+    for start in range(0, len(suspects), RESTARTS_AT_ONCE):
+        batch = suspects[start : start + RESTARTS_AT_ONCE]
+        woken += sum(await asyncio.gather(*(_put_in_step(engine, client, *each) for each in batch)))
+    if woken:
+        logger.info("The sweeper woke or restarted %d workflows", woken)
+    return {"second_looks": len(rechecks), "woken": woken}
+
+
+async def _put_in_step(engine: Engine, client: Client, workflow: str, should_run: bool) -> bool:
+    """Under load, Temporal's list lags by minutes, and needless waking would add to the load."""
+    try:
+        found = await client.get_workflow_handle(await ids.current_id(client, workflow)).describe()
+        is_running = found.status is WorkflowExecutionStatus.RUNNING
+    except RPCError as error:
+        if error.status not in ids.ABSENT:
+            raise
+        is_running = False
+    if is_running != should_run:
+        await engine.wake(workflow)
+    return is_running != should_run
 
 
 def of_queue(queue: str) -> str:
@@ -128,8 +146,8 @@ def of_queue(queue: str) -> str:
     return f"WorkflowType = '{names.TRANSACTION}' AND TaskQueue = '{quoted}'"
 
 
-async def _out_of_step(engine: Engine, client: Client, queue: str) -> list[str]:
-    """Transactions with no workflow, and workflows that never heard that their transaction has ended."""
+async def _out_of_step(engine: Engine, client: Client, queue: str) -> dict[str, bool]:
+    """Transactions with no workflow, and workflows that never heard of their end: whether each should run."""
     running = f"{of_queue(queue)} AND ExecutionStatus = 'Running'"
     since = (datetime.now(UTC) - RECENTLY).isoformat()
     cut_short = "ExecutionStatus IN ('Terminated', 'Failed', 'TimedOut', 'Canceled')"
@@ -137,11 +155,20 @@ async def _out_of_step(engine: Engine, client: Client, queue: str) -> list[str]:
     counts = await asyncio.gather(client.count_workflows(running), client.count_workflows(broken))
     # Two counts are all that it costs while any number of transactions wait for people.
     if counts[0].count == await engine.ledger.read(overview.active_count) and not counts[1].count:
-        return []
+        return {}
     started = {each.id: each.start_time async for each in client.list_workflows(running)}
     active = await engine.ledger.read(overview.active, slow=True)
-    long_ago = datetime.now(UTC) - timedelta(seconds=engine.rules.busy_wait + 30)
     settled = (workflow for workflow, age in active.items() if age > SETTLING_SECONDS)
     lost = [each for each in settled if each not in started and temporal_id(each) not in started]
-    needed = {*active, *map(temporal_id, active)}
-    return lost + [workflow for workflow, at in started.items() if workflow not in needed and at < long_ago]
+    needed, now = {*active, *map(temporal_id, active)}, datetime.now(UTC)
+    ages = {each: (now - at).total_seconds() for each, at in started.items() if each not in needed}
+
+    def overdue(unit: Unit) -> list[str]:
+        return [
+            workflow
+            for workflow, age in ages.items()
+            if age > engine.rules.busy_wait + 30
+            and (age > QUEUED_SECONDS or transactions.exists(unit, workflow, "workflow"))
+        ]
+
+    return dict.fromkeys(lost, True) | dict.fromkeys(await engine.ledger.read(overdue, slow=True), False)

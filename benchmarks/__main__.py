@@ -33,6 +33,7 @@ PARTS = [
     costs.long_plans,
     costs.storage,
     costs.actions,
+    costs.standing_costs,
     costs.takeover,
     costs.waiting,
     costs.start,

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from datetime import timedelta
 from itertools import pairwise, product
 from pathlib import Path
 from urllib.request import urlopen
@@ -15,9 +16,12 @@ import psutil
 
 from benchmarks import steps
 from counterfoil.engine.probe import Probe
+from counterfoil.temporal import sweeper
 from tests.support.waiting import eventually
 
 WORKER = Path(steps.__file__)
+IDLE_SECONDS = 45
+MONTH = timedelta(days=30)
 
 
 async def takeover(deployment, options):
@@ -109,6 +113,35 @@ async def actions(deployment, options):
                 await steps.run(client, tool, count)
             each = statistics.median(after - before for before, after in pairwise(totals))
             print(f"{count} steps, {tool}{where}: {each:.0f} actions")
+
+
+async def standing_costs(deployment, options):
+    """The actions of an idle queue, and of a slow call."""
+
+    async def billed(work):
+        await asyncio.sleep(2)
+        before = await asyncio.to_thread(_actions, options.metrics_url)
+        await work
+        await asyncio.sleep(2)
+        return await asyncio.to_thread(_actions, options.metrics_url) - before
+
+    client = await deployment.client()
+    for takeover in (2, 30):
+        deployment.kill()
+        await deployment.spawn(WORKER, TAKEOVER=str(takeover))
+        tx = await client.begin(f"slow-{takeover}")
+        count = await billed(tx.call("step", {"name": tx.intent, "takes": 10}))
+        assert (await tx.commit()).status == "committed"
+        print(f"A call that takes 10 s, with takeover={takeover}: {count:.0f} actions")
+
+    idle = await billed(asyncio.sleep(IDLE_SECONDS))
+    schedule = deployment.temporal.get_schedule_handle(sweeper.schedule_id(deployment.queue))
+    measured, runs = await billed(schedule.trigger()), MONTH / sweeper.SCHEDULED_EVERY
+    # Temporal Cloud bills a scheduled run as three, and its local activity as one more.
+    month = idle * MONTH.total_seconds() / IDLE_SECONDS + runs * max(measured, 4)
+    print(
+        f"Idle: {idle:.0f} in {IDLE_SECONDS} s, {measured:.0f} for a scheduled run, {month:,.0f} in 30 days"
+    )
 
 
 async def start(deployment, options):

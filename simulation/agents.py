@@ -162,10 +162,17 @@ class Agents:
                     hands.append((relief.agent, taken))
             name, tx = hands[-1] if world.chance(0.8) else hands[0]
             call = self._call() if world.chance(0.75) else call
-            at, calling = world.now(), tx.call(call["tool"], call["args"], wait=0)
+            wait, stop_at_gate = dice.choice((0, 0, 0, 1, 10)), world.chance(0.5)
+            at, calling = (
+                world.now(),
+                tx.call(call["tool"], call["args"], wait=wait, stop_at_gate=stop_at_gate),
+            )
             self._checks.wishes.called(
                 call, at, receipt := await heard(world, name, f"calls {call}", calling)
             )
+            if receipt and wait:
+                world.reached["call waited"] += 1
+                self._checks.wishes.waited(receipt, world.now() - at >= wait, stop_at_gate)
             steps += [receipt.step] if receipt else []
             await asyncio.sleep(world.pause(0, 2, 6, 12))
         name, tx = hands[-1]

@@ -28,5 +28,5 @@ FEATURES = (
     *("replay", "identity lapsed", "superseded", "cancel", "undo", "dry run", "handoff", "expiry"),
     *("plan gate", "step gate", "standing approval", "signal", "notified", "case raised", "lock taken"),
     *("second look", "closed case taken up", "tool paused", "two tenants"),
-    *("scope", "commit despite", "undo as previewed", "doubled by the provider"),
+    *("scope", "call waited", "commit despite", "undo as previewed", "doubled by the provider"),
 )

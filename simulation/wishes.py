@@ -41,6 +41,10 @@ class Wishes:
             could_add = tx.plan_hash is not None or (tx.forward and not tx.sealed)
             self._calls.append(Call(asked, at, receipt.operation_id, could_add))
 
+    def waited(self, receipt: cf.Receipt, ran_out: bool, stop_at_gate: bool) -> None:
+        unsent = receipt.current_state is State.PREPARED and not (stop_at_gate and receipt.gate)
+        self._checks.require(ran_out or not unsent, "P7", f"the call of {receipt.step} stopped waiting early")
+
     def submitted(self, plan: Message, transaction: str) -> None:
         self._plans.append((plan, transaction))
 

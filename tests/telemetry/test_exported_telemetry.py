@@ -104,11 +104,8 @@ def test_that_trace_spans_several_runs_of_its_workflow(seen):
 
 
 def test_each_step_of_an_open_transaction_is_in_the_trace_of_the_call_that_added_it(seen):
-    asked = [
-        each
-        for each in seen.got.spans("StartWorkflow:counterfoil.request")
-        if "::call::" in each.attributes["temporalWorkflowID"]
-    ]
+    # The calls, and then the abort.
+    *asked, _ = seen.got.spans("StartWorkflowUpdate:request", temporalWorkflowID=f"{seen.name}-open")
     assert len({each.trace for each in asked}) == 2
     for call, step in zip(asked, ("charge-1", "charge-2"), strict=True):
         found = [each for each in calls(seen, "open") if each.attributes["step"] == step]

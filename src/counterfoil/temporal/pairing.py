@@ -40,7 +40,7 @@ async def pair(engine: Engine, client: Client, queue: str) -> None:
         if error.status not in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNIMPLEMENTED):
             raise
         logger.error(
-            "There is no sweeper, so no second looks or restarts: allow this worker schedules (%s).", error
+            "Nothing checks that this queue has only one ledger: allow this worker schedules (%s).", error
         )
     if before != queue:
         await ledger.write(lambda unit: registry.set_setting(unit, QUEUE_SETTING, queue))

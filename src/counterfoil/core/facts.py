@@ -4,8 +4,10 @@ The rules get everything from here, the time included. The ledger loads a `Facts
 and stores what changed in the same database transaction.
 """
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from counterfoil.authoring.catalog import Catalog
@@ -13,7 +15,7 @@ from counterfoil.authoring.policy import Policy
 from counterfoil.model import limits
 from counterfoil.model.contract import Contract
 from counterfoil.model.op_record import Op, Outcome, Part, Role
-from counterfoil.model.records import Awaited, CaseRecord, Charge, Entry, GateRecord, Proof, Terms, Tx
+from counterfoil.model.records import Awaited, CaseRecord, Charge, Entry, GateRecord, Proof, Terms, Turn, Tx
 from counterfoil.model.states import GONE, TRANSITIONS, State
 from counterfoil.model.values import clean, digest, flaw, masked
 
@@ -59,6 +61,25 @@ class Shared(Protocol):
     def spend(self, charge: Charge, at: float, sign: int) -> None: ...
 
 
+@dataclass
+class UndoOrder:
+    """What `go_back` has worked out for one turn. It isn't stored, since it follows from the operations."""
+
+    turn: Turn
+    scope: frozenset[str]
+    waits_for: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """For each step, those right after it that must be undone first, or that themselves wait."""
+    ready: list[tuple[int, str]] = field(default_factory=list)
+    """The steps that can be undone now, each with its place in the plan, in that order."""
+
+    def mark_ready(self, place: int, step: str, ready: bool) -> None:
+        at = bisect_left(self.ready, (place, step))
+        if self.ready[at : at + 1] == [(place, step)]:
+            del self.ready[at]
+        if ready:
+            self.ready.insert(at, (place, step))
+
+
 class Facts:
     now: float
     rules: Rules
@@ -81,7 +102,8 @@ class Facts:
         self.past_undoing: dict[str, None] = {}
         self.unfinished: dict[str, None] = {}
         self.steps_to_revisit: dict[str, None] = {}
-        """Steps that may be able to move, since they or a step before them changed."""
+        """Steps that may be able to move, since they or a step next to them changed."""
+        self.undo_order: UndoOrder | None = None
         self.open_gates: dict[str, None] = {}
         self.open_cases: dict[str, None] = {}
 

@@ -1,7 +1,7 @@
 """Going back: which step is undone next, and what comes of its compensation."""
 
 from counterfoil.authoring.policy import Person
-from counterfoil.core.facts import Facts
+from counterfoil.core.facts import Facts, UndoOrder
 from counterfoil.core.lifecycle.forward import add_child
 from counterfoil.core.lifecycle.outcomes import resume
 from counterfoil.core.review.cases import open_case, review
@@ -24,16 +24,36 @@ def go_back(f: Facts, turn: Turn) -> None:
             why = f"{turn.reason} Nothing was undone, since {done.name} has happened and can't be."
             open_case(f, "no_return", why, done)
         return
-    scope = None if turn.scope is None else set(turn.scope)
-    waiting: set[str] = set()
-    """Steps that must wait, since one after them is still to be undone."""
-    for step in reversed(f.steps):
-        op = f.current(step)
-        due = op.state is S.COMMITTED and op.stands and op.undo and (scope is None or step in scope)
-        if due and not op.live and step not in waiting and len(f.live) < 2 * UNDOS_AT_ONCE:
-            f.move(op, S.COMPENSATING, turn.reason)
-        if due or op.live or step in waiting:
-            waiting.update(op.place.after)
+    for _, step in reversed(_undo_order(f, turn).ready):
+        if len(f.live) >= 2 * UNDOS_AT_ONCE:
+            break
+        f.move(f.current(step), S.COMPENSATING, turn.reason)
+
+
+def _undo_order(f: Facts, turn: Turn) -> UndoOrder:
+    """Each step is looked at once for a new turn, and after that only when something changes for it."""
+    if f.undo_order is None or f.undo_order.turn is not turn:
+        f.undo_order = UndoOrder(turn, frozenset(f.steps if turn.scope is None else turn.scope))
+        f.steps_to_revisit = dict.fromkeys(f.steps)
+    while f.steps_to_revisit:
+        step, _ = f.steps_to_revisit.popitem()
+        _revisit(f, f.undo_order, f.current(step))
+    return f.undo_order
+
+
+def _revisit(f: Facts, order: UndoOrder, op: Op) -> None:
+    due = op.state is S.COMMITTED and op.stands and op.undo is not None and op.step in order.scope
+    waits = op.live or bool(order.waits_for[op.step])
+    order.mark_ready(f.alternates(op.step)[0].seq, op.step, due and not waits)
+    for before in op.place.after:
+        later = order.waits_for[before]
+        waited = bool(later)
+        if due or waits:
+            later.add(op.step)
+        else:
+            later.discard(op.step)
+        if bool(later) != waited:
+            f.steps_to_revisit[before] = None
 
 
 def compensate(f: Facts, op: Op) -> None:

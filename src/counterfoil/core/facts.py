@@ -97,12 +97,16 @@ class Facts:
         self.followers: dict[str, list[str]] = {}
         self.children: dict[str, list[str]] = {}
         self.identities: dict[str, dict[str, None]] = {}
+        self.requests: dict[str, str] = {}
+        self.provisional: dict[str, None] = {}
         self.live: dict[str, None] = {}
         self.holds: dict[str, None] = {}
         self.past_undoing: dict[str, None] = {}
         self.unfinished: dict[str, None] = {}
         self.steps_to_revisit: dict[str, None] = {}
         """Steps that may be able to move, since they or a step next to them changed."""
+        self.steps_awaiting_room: dict[str, None] = {}
+        """Steps that could have started, had fewer been under way. The first has waited longest."""
         self.undo_order: UndoOrder | None = None
         self.open_gates: dict[str, None] = {}
         self.open_cases: dict[str, None] = {}
@@ -256,6 +260,9 @@ class Facts:
         self.ops[op.id] = op
         if op.terms.identity:
             self.identities.setdefault(op.terms.identity, {})[op.id] = None
+        if op.place.request:
+            self.requests.setdefault(op.place.request, op.id)
+        _mark(self.provisional, op.id, not op.terms.final)
         _mark(self.live, op.id, op.live)
         if op.role == "step":
             _mark(self.holds, op.id, op.is_hold)

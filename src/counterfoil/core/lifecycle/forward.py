@@ -13,6 +13,11 @@ from counterfoil.model.states import GONE, State as S
 
 
 def go_forward(f: Facts, agenda: Agenda) -> None:
+    while f.steps_awaiting_room and _has_room(f) and f.tx.forward and not f.stopped:
+        step = next(iter(f.steps_awaiting_room))
+        del f.steps_awaiting_room[step]
+        if _can_start(f, op := f.current(step)):
+            f.put(op, Place(progress="started"))
     for step in list(f.steps_to_revisit):
         if not f.tx.forward or f.stopped:
             return
@@ -71,12 +76,11 @@ def try_again(f: Facts, failed: Op) -> None:
 def _revisit(f: Facts, op: Op) -> bool:
     """Returns whether the step can be left alone until something changes."""
     unused = f.unused_after(op)
-    if op.state is S.PREPARED and not op.started:
-        if any(before in f.unfinished for before in op.place.after):
-            return True
-        if len(f.live) >= limits.STEPS_AT_ONCE:
-            return False
-        f.put(op, Place(progress="started"))
+    if _can_start(f, op):
+        if _has_room(f):
+            f.put(op, Place(progress="started"))
+        else:
+            f.steps_awaiting_room[op.step] = None
     elif op.state is S.COMMITTED:
         for other in unused:
             f.move(other, S.REJECTED, "not needed")
@@ -91,6 +95,15 @@ def _revisit(f: Facts, op: Op) -> bool:
             fail(f, op, f"Step {op.step!r} ({op.name}) failed: {why}.")
             return False
     return True
+
+
+def _can_start(f: Facts, op: Op) -> bool:
+    waiting = op.state is S.PREPARED and not op.started
+    return waiting and not any(before in f.unfinished for before in op.place.after)
+
+
+def _has_room(f: Facts) -> bool:
+    return len(f.live) < limits.STEPS_AT_ONCE
 
 
 def _may_be_done_elsewhere(op: Op) -> bool:

@@ -1,6 +1,6 @@
 """Open transactions: an agent adds steps one at a time, then commits or aborts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.terms import differences
@@ -30,16 +30,15 @@ def begin(f: Facts, agent: str, expires: float, tools: tuple[str, ...] | None) -
 
 def made_by(f: Facts, request: str) -> Op | None:
     """The same request, delivered again, is the same step."""
-    return next((op for op in f.ops.values() if op.place.request == request), None)
+    return f.ops[f.requests[request]] if request in f.requests else None
 
 
 def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> tuple[Op, bool]:
     """The operation that answers a call, and whether it was there before."""
-    own = [f.ops[each[0]] for each in f.steps.values()]
     _check_open(f)
     adding = f.tx.forward and not f.tx.sealed
     failed = []
-    for op in (each for each in reversed(own) if _is_same(each, handler, terms)):
+    for op in _same_calls(f, handler, terms):
         if adding and (op.state in GONE or op.outcome.failed):
             failed.append(op)
         elif adding and (op.is_read or identity.has_lapsed(f, op, handler.contract)):
@@ -54,13 +53,13 @@ def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> 
         raise Refused("prohibited", message, "Read its report. Begin another transaction only for new work.")
     take_over(f, agent)
     require_listed(f, handler.key)
-    if len(own) >= f.rules.policy.max_steps:
-        raise too_many_steps(len(own) + 1, f.rules.policy.max_steps)
+    if len(f.steps) >= f.rules.policy.max_steps:
+        raise too_many_steps(len(f.steps) + 1, f.rules.policy.max_steps)
     for op in failed:
         if op.place.excuse != "retried" and (op.state in GONE or op.state is State.COMPENSATING):
             f.put(op, Place(excuse="retried"))
-    step = f"{handler.key[:56]}-{len(own) + 1}"
-    after = (own[-1].step,) if own else ()
+    step = f"{handler.key[:56]}-{len(f.steps) + 1}"
+    after = (next(reversed(f.steps)),) if f.steps else ()
     op = f.add(handler.key, terms, step, Place(after=after, request=request, progress="started"), agent=agent)
     f.note("called", f"by {agent}", op)
     if terms.final:
@@ -147,6 +146,16 @@ def _check_open(f: Facts) -> None:
         message = f"{f.tx.intent!r} is a plan, not an open transaction."
         remedy = "Wait for its result, or cancel it. Use `begin` with a new intent."
         raise Refused("prohibited", message, remedy)
+
+
+def _same_calls(f: Facts, handler: Handler, terms: Terms) -> Iterator[Op]:
+    """The earlier calls that asked for the same, newest first."""
+    calls: Iterable[Op] = (f.ops[each[0]] for each in reversed(f.steps.values()))
+    if terms.final and terms.identity and handler.contract.identity != "transaction":
+        # Only those with its identity can be the same, or those whose identity isn't known yet.
+        ops = map(f.ops.__getitem__, f.identities.get(terms.identity, {}) | f.provisional)
+        calls = sorted((op for op in ops if op.id == f.steps[op.step][0]), key=lambda op: -op.seq)
+    return (op for op in calls if _is_same(op, handler, terms))
 
 
 def _is_same(op: Op, handler: Handler, terms: Terms) -> bool:

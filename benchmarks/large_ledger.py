@@ -22,13 +22,14 @@ from sqlalchemy import BigInteger, Text, cast, func, literal, select, text, true
 from counterfoil.engine.requests.dispatch import ask
 from counterfoil.engine.upgrades import check_tools
 from counterfoil.engine.upkeep import sweep
-from counterfoil.ledger import tables
+from counterfoil.ledger import tables, totals
 from counterfoil.ledger.ledger import Ledger
 from tests.ledger.bank import answer, engine_on, request, run, submit
 from tests.support.postgres import PostgresServer
 
 STEPS = 4
 OPEN_GATES = 20
+TENANT = "acme"
 COPIES_AT_ONCE = 25_000
 # A copy's mark goes after each of these, which makes its ids, keys and identities its own.
 PREFIXES = ("tx_", "op_", "cf_", "gate_", "seed", '"identity":"')
@@ -56,11 +57,15 @@ async def fill(engine, operations):
         with database.begin() as connection:
             for table in COPIED:
                 connection.execute(copy(table, first, min(first + COPIES_AT_ONCE, copies) - 1))
+    while await engine.ledger.write(totals.fold):
+        pass
     if database.name == "postgresql":
         # Autovacuum would have, in the time that it takes to gather so many rows.
         with database.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.execute(text(f"VACUUM {tables.deltas.name}"))
             connection.execute(text("ANALYZE"))
             connection.execute(text("CHECKPOINT"))
+    await run(engine, submit("of-a-tenant", tenant=TENANT))
     for number in range(OPEN_GATES):
         await ask(engine, submit(f"waiting-{number}", "wire", agent="rare"))
 
@@ -111,6 +116,14 @@ def requests(engine, operations, dice):
     async def evidence():
         await answer(fresh(), "evidence", input={"reference": old(), "outcome": "executed"})
 
+    async def exposure():
+        assert (await answer(fresh(), "exposure"))["balances"]
+        assert (await answer(engine, "exposure", tenant=TENANT))["balances"]
+
+    async def stats():
+        assert (await answer(fresh(), "stats"))["operations"] > operations
+        assert (await answer(engine, "stats", tenant=TENANT))["operations"] == 1
+
     return {
         "admission": admit,
         "show": show,
@@ -119,6 +132,8 @@ def requests(engine, operations, dice):
         "evidence": evidence,
         "sweep": lambda: sweep(fresh()),
         "start": lambda: check_tools(fresh()),
+        "exposure": exposure,
+        "stats": stats,
     }
 
 

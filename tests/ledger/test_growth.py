@@ -23,14 +23,14 @@ async def instructions(operations, book):
 
 async def test_no_everyday_request_does_more_work_in_a_larger_ledger(book):
     small, large = await instructions(200, book), await instructions(4000, book)
-    assert len(small) == 7
+    assert len(small) == 9
     assert {name: large[name] / count for name, count in small.items() if large[name] > 1.1 * count} == {}
 
 
 async def test_the_benchmarks_copies_are_transactions_like_any_other(engine):
     await fill(engine, 40)
     stats = await answer(engine, "stats")
-    assert (stats["operations"], stats["transactions"]["committed"]) == (40, 10)
+    assert (stats["operations"], stats["transactions"]["committed"]) == (41, 11)
     copy = await answer(engine, "report", intent=f"seed{mark(3)}")
     assert copy["intent"] == f"seed{mark(3)}"
     assert [each["current_state"] for each in copy["receipts"]] == ["COMMITTED"] * 4

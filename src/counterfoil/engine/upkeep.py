@@ -1,17 +1,21 @@
-"""The ledger's half of a sweep: evidence that can be matched now, and second looks that are due."""
+"""The ledger's half of a sweep: evidence that can be matched now, totals, and second looks that are due."""
 
+import asyncio
 from functools import partial
 
 from counterfoil.core.agenda import Todo
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.instructions import action_for
 from counterfoil.engine.requests.evidence import match_evidence
-from counterfoil.ledger import evidence, operations
+from counterfoil.ledger import evidence, operations, totals
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.protocol.wire import Action
 
 RECHECKS_PER_SWEEP = 200
+FOLDS_PER_SWEEP = 200
+# SQLite has one writer, and runs it on the event loop, so others need a turn.
+SECONDS_BETWEEN_FOLDS = 0.01
 # Evidence is matched when it comes, or when its reference does. The sweep covers a crash or a race
 # between the two, so it needn't read what has matched nothing for weeks.
 REMATCH_SECONDS = 30 * 86400.0
@@ -20,6 +24,7 @@ REMATCH_SECONDS = 30 * 86400.0
 async def sweep(engine: Engine) -> list[Action]:
     """Returns the second looks, as actions."""
     await _rematch(engine)
+    await _fold_totals(engine)
     catalog = engine.rules.catalog
     due = await engine.ledger.read(lambda unit: operations.due_for_recheck(unit, catalog, RECHECKS_PER_SWEEP))
     return [
@@ -28,6 +33,13 @@ async def sweep(engine: Engine) -> list[Action]:
         )
         for tx, op in due
     ]
+
+
+async def _fold_totals(engine: Engine) -> None:
+    for _ in range(FOLDS_PER_SWEEP):
+        if not await engine.ledger.write(totals.fold):
+            return
+        await asyncio.sleep(SECONDS_BETWEEN_FOLDS)
 
 
 async def _rematch(engine: Engine) -> None:

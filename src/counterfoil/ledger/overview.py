@@ -6,13 +6,15 @@ from typing import Any
 
 from sqlalchemy import Text, bindparam, cast, func, select, tuple_
 
-from counterfoil.ledger import tables
+from counterfoil.ledger import tables, totals
 from counterfoil.ledger.postings import age_of
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant
 from counterfoil.model.records import Tx
 from counterfoil.model.values import Message
 
-_t, _o, _e = tables.transactions, tables.operations, tables.evidence
+_RECOVERIES = ("retry", "reconciliation", "alternate", "compensation", "review")
+
+_t, _o = tables.transactions, tables.operations
 _after = tuple_(bindparam("at"), bindparam("id"))
 
 _AWAITED = [
@@ -27,15 +29,10 @@ _AWAITED = [
 ]
 _ACTIVE = Statement(select(_t.c.workflow, _t.c.active_at).where(_t.c.active_at.is_not(None)))
 _ACTIVE_COUNT = Statement(select(func.count()).where(_t.c.active_at.is_not(None)))
-_STATUSES = for_tenant(select(_t.c.status, func.count()).group_by(_t.c.status), _t)
-_OPERATIONS = for_tenant(
-    select(_o.c.recovery, _o.c.complete, func.count()).group_by(_o.c.recovery, _o.c.complete), _o
-)
 _OPEN_SINCE = for_tenant(select(_o.c.open_since).where(_o.c.open_since.is_not(None)), _o)
 _WAITING = {
     "open_gates": for_tenant(select(func.count()).where(tables.gates.c.due_at.is_not(None)), tables.gates),
     "open_cases": for_tenant(select(func.count()).where(tables.cases.c.due_at.is_not(None)), tables.cases),
-    "unmatched_evidence": for_tenant(select(func.count()).where(_e.c.op.is_(None)), _e),
 }
 
 
@@ -71,19 +68,19 @@ def active_count(unit: Unit) -> int:
 
 def counts(unit: Unit, tenant: str | None) -> Message:
     scoped, now = tenant is not None, unit.now()
-    recoveries = dict.fromkeys(("retry", "reconciliation", "alternate", "compensation", "review"), 0)
-    steps = [0, 0]
-    for recovery, complete, count in unit.rows(_OPERATIONS[scoped], tenant=tenant):
-        if recovery:
-            recoveries[recovery] += count
-        if complete is not None:
-            steps[complete] += count
+    counted = {
+        measure: Counter({label: int(count) for label, count in sorted(labels.items()) if count})
+        for measure, labels in totals.read(
+            unit, tenant, "status", "recovery", "complete", "unmatched"
+        ).items()
+    }
     ages = sorted(now - since for (since,) in unit.rows(_OPEN_SINCE[scoped], tenant=tenant))
     return {
-        "operations": sum(steps),
-        "operations_with_full_contract": steps[1],
-        "recoveries": recoveries,
-        "transactions": dict(unit.rows(_STATUSES[scoped], tenant=tenant)),
+        "operations": counted["complete"].total(),
+        "operations_with_full_contract": counted["complete"]["1"],
+        "recoveries": {each: counted["recovery"][each] for each in _RECOVERIES},
+        "transactions": dict(counted["status"]),
+        "unmatched_evidence": counted["unmatched"].total(),
         "unresolved": dict(Counter(map(age_of, ages))),
         "oldest_unresolved_seconds": ages[-1] if ages else None,
         **{name: unit.value(query[scoped], tenant=tenant) for name, query in _WAITING.items()},

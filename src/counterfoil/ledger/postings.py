@@ -4,26 +4,20 @@ from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal, localcontext
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from counterfoil.core.facts import Facts
-from counterfoil.ledger import tables
+from counterfoil.ledger import tables, totals
 from counterfoil.ledger.unit import Statement, Unit, for_tenant, insert_into
 from counterfoil.model.op_record import Op
 from counterfoil.model.reports import Balance, Exposed, Exposure
 
 AGES = ((60, "under 1 min"), (900, "1 to 15 min"), (3600, "15 to 60 min"), (86400, "1 to 24 h"))
-_DIGITS = 200
+_ACCOUNTS = ("origin", "in_transit", "settled")
 
 _p, _o = tables.postings, tables.operations
 
 _POST = insert_into(_p, without="id")
-_SUMS = for_tenant(
-    select(_p.c.currency, _p.c.account, _p.c.amount, func.count()).group_by(
-        _p.c.currency, _p.c.account, _p.c.amount
-    ),
-    _p,
-)
 _OPEN: dict[bool, Statement] = for_tenant(
     select(_o.c.open_since, _o.c.body).where(_o.c.open_since.is_not(None)), _o
 )
@@ -48,8 +42,7 @@ def exposure(unit: Unit, tenant: str | None) -> Exposure:
     now = unit.now()
     counts: Counter[tuple[str, str, str]] = Counter()
     sums: dict[tuple[str, str, str], Decimal] = {}
-    books: dict[str, dict[str, Decimal]] = {}
-    with localcontext(prec=_DIGITS):
+    with localcontext(prec=totals.DIGITS):
         for since, body in sorted(unit.rows(_OPEN[tenant is not None], tenant=tenant)):
             op = Op.from_row(body)
             if op.account == "in_transit":
@@ -57,9 +50,10 @@ def exposure(unit: Unit, tenant: str | None) -> Exposure:
                 counts[group := (money.currency if money else "", op.name, age_of(now - since))] += 1
                 if money:
                     sums[group] = sums.get(group, Decimal(0)) + money.value
-        for currency, account, amount, count in unit.rows(_SUMS[tenant is not None], tenant=tenant):
-            book = books.setdefault(currency, dict.fromkeys(("origin", "in_transit", "settled"), Decimal(0)))
-            book[account] += Decimal(amount) * count
+    books: dict[str, dict[str, Decimal]] = {}
+    for account, amounts in totals.read(unit, tenant, *_ACCOUNTS).items():
+        for currency, amount in amounts.items():
+            books.setdefault(currency, dict.fromkeys(_ACCOUNTS, Decimal(0)))[account] = amount
     return Exposure(
         in_transit=[
             Exposed(

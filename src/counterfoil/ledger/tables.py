@@ -5,7 +5,7 @@ A change here needs a migration: see CONTRIBUTING.md.
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Double, Index, Integer, Table, Text, text
+from sqlalchemy import BigInteger, Double, Identity, Index, Integer, Table, Text, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
@@ -23,8 +23,8 @@ def _time(**options: Any) -> Any:
     return Field(sa_type=Double, **options)
 
 
-def _serial() -> Any:
-    return Field(primary_key=True, sa_type=BigInteger().with_variant(Integer, "sqlite"))
+def _serial(**options: Any) -> Any:
+    return Field(primary_key=True, sa_type=BigInteger().with_variant(Integer, "sqlite"), **options)
 
 
 def _index(table: str, *columns: str, where: str | None = None, unique: bool = False) -> Index:
@@ -168,6 +168,27 @@ class Posting(Row, table=True):
     """A decimal as text, since SQLite would round a number."""
 
 
+class Total(Row, table=True):
+    __tablename__ = "counterfoil_totals"
+    tenant: str = _text(primary_key=True)
+    """Empty for the whole ledger."""
+    measure: str = _text(primary_key=True)
+    label: str = _text(primary_key=True)
+    amount: str = _text()
+
+
+class Delta(Row, table=True):
+    """Adds `amount` to a total, `times` times. Only triggers write these."""
+
+    __tablename__ = "counterfoil_deltas"
+    id: int = _serial(sa_column_args=[Identity()])
+    tenant: str | None = _text()
+    measure: str = _text()
+    label: str = _text()
+    amount: str = _text()
+    times: int = Field(sa_type=BigInteger)
+
+
 class Tool(Row, table=True):
     __tablename__ = "counterfoil_tools"
     name: str = _text(primary_key=True)
@@ -182,3 +203,4 @@ def _table(model: Any) -> Table:
 settings, transactions, operations, journal = map(_table, (Setting, Transaction, Operation, Journal))
 gates, cases, evidence, locks = map(_table, (Gate, Case, Evidence, Lock))
 spending, postings, tools = map(_table, (Spending, Posting, Tool))
+totals, deltas = map(_table, (Total, Delta))

@@ -84,18 +84,15 @@ def test_a_setting_that_is_off_or_wrong_leaves_the_client_as_it_is(
     telemetry._make_provider.cache_clear()
 
 
-@pytest.mark.parametrize(("counting", "rest"), [(0.01, 60), (7, 700)])
-async def test_a_ledger_that_is_slow_to_count_is_counted_less_often(monkeypatch, counting, rest):
-    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-
+@pytest.mark.parametrize(("interval", "rest"), [("5000", 5), ("0", 60), ("soon", 60)])
+async def test_the_ledger_is_counted_once_in_each_export_interval(monkeypatch, interval, rest):
     async def stats(context, request):
-        clock.now += counting
         return {}
 
     async def sleep(seconds):
         raise InterruptedError(seconds)
 
-    monkeypatch.setattr(telemetry_metrics, "time", clock)
+    monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", interval)
     monkeypatch.setattr(telemetry_metrics, "asyncio", SimpleNamespace(sleep=sleep))
     monkeypatch.setattr(telemetry_metrics.queries, "stats", stats)
     with pytest.raises(InterruptedError) as rested:

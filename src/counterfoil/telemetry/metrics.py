@@ -21,8 +21,6 @@ from counterfoil.model.values import Message
 from counterfoil.telemetry import setting
 from counterfoil.telemetry.labels import labels, outcome_of
 
-# Counting reads the whole ledger, so the wait between counts grows with what one takes.
-REST_PER_SECOND_COUNTING = 100
 USUAL_INTERVAL_MS = 60_000
 
 _CALL_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -87,14 +85,13 @@ class Measures(Probe):
         interval = (int(given) if given.isdecimal() and int(given) else USUAL_INTERVAL_MS) / 1000
         try:
             while True:
-                began, rest = time.monotonic(), interval
+                began = time.monotonic()
                 try:
                     stats = await queries.stats(Context(engine, {}), GetStats())
                     self._stats[engine.ledger.id] = began, dict(stats)
-                    rest = max(rest, REST_PER_SECOND_COUNTING * (time.monotonic() - began))
                 except Exception as error:
                     logger.warning("The gauges are out of date. %s", error)
-                await asyncio.sleep(rest)
+                await asyncio.sleep(interval)
         finally:
             self._stats.pop(engine.ledger.id, None)
 

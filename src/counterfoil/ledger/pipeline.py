@@ -4,7 +4,7 @@ psycopg has a pipeline of its own, but polls the socket for each statement, and 
 """
 
 import selectors
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,16 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from counterfoil.ledger.unit import Row
+
+# A deadline can move closer during a wait, when the ledger is closed.
+LOOK_SECONDS = 0.5
+
+Deadline = Callable[[], float]
+"""Gives the seconds that are left."""
+
+
+class Overdue(Exception):
+    """The deadline has passed. What was sent may still be carried out."""
 
 
 @dataclass
@@ -28,7 +38,10 @@ class Query:
 class Pipeline:
     """One connection, for one thread. Each statement is prepared the first time that it is sent."""
 
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, connection: psycopg.Connection[Any], deadline: Deadline) -> None:
+        self.deadline = deadline
+        self.session: Row | None = None
+        """What the server knows it by."""
         self._connection, self._wire = connection, connection.pgconn
         self._types = Transformer(connection)
         self._prepared: dict[str, bytes] = {}
@@ -43,6 +56,8 @@ class Pipeline:
 
     def exchange(self, queries: Sequence[Query]) -> None:
         """Raises the first error. The server skips whatever follows it, a COMMIT included."""
+        if self.deadline() <= 0:
+            raise Overdue
         texts = [
             self._types.dump_sequence(each.values, [PyFormat.TEXT] * len(each.values)) for each in queries
         ]
@@ -85,7 +100,9 @@ class Pipeline:
 
     def _wait(self, events: int) -> None:
         self._selector.modify(self._socket, events)
-        self._selector.select()
+        while not self._selector.select(min(self.deadline(), LOOK_SECONDS)):
+            if self.deadline() <= 0:
+                raise Overdue
         self._wire.consume_input()
 
 

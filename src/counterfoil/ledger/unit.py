@@ -101,7 +101,10 @@ class Database(ABC):
 
     @abstractmethod
     async def run(self, work: Callable[[Unit], T], *, writes: bool, slow: bool = False) -> T:
-        """`work` may be run more than once. Raises Unavailable if the database is."""
+        """`work` may be run more than once. Raises Unavailable if the database is, or takes too long.
+
+        A unit that raised Unavailable may still have been committed. A `slow` one is given longer.
+        """
 
     def close(self) -> None:
         self.engine.dispose()

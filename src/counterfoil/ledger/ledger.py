@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote, unquote_to_bytes
 
 from sqlalchemy import URL, make_url, select
@@ -30,6 +30,37 @@ QUICK_TO_LOAD = 32
 _FORMS = "Use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE."
 
 
+class Location(NamedTuple):
+    """Where a ledger is, or would be."""
+
+    url: URL
+    file: Path | None
+    """None for PostgreSQL."""
+
+    @classmethod
+    def of(cls, url: str) -> "Location":
+        parsed = _parse(url.strip())
+        backend = parsed.get_backend_name().lower()
+        if backend in ("postgresql", "postgres"):
+            return cls(parsed, None)
+        if backend == "sqlite" and parsed.database and parsed.database != ":memory:":
+            return cls(parsed, _file(url.strip(), parsed.database))
+        raise SetupError(f"A ledger can't be kept in {_shown(parsed)}. {_FORMS}")
+
+    @property
+    def shown(self) -> str:
+        return _shown(self.url)
+
+    def postgres(self) -> Database:
+        try:
+            from counterfoil.ledger.postgres import Postgres
+        except ImportError:
+            raise SetupError(
+                "A PostgreSQL ledger needs psycopg. Install Counterfoil's `postgres` extra."
+            ) from None
+        return Postgres(self.url)
+
+
 class Ledger:
     def __init__(self, database: Database, ledger_id: str) -> None:
         self.database = database
@@ -41,21 +72,16 @@ class Ledger:
     @classmethod
     def open(cls, url: str) -> "Ledger":
         """Creates or migrates its tables as needed."""
-        parsed = _parse(url.strip())
-        # The query is left out, since libpq takes passwords there too.
-        backend, shown = parsed.get_backend_name().lower(), repr(parsed.set(query={}))
+        shown = _shown(_parse(url.strip()))
         database: Database | None = None
         try:
-            if backend in ("postgresql", "postgres"):
-                database = _postgres(parsed)
-            elif backend == "sqlite" and parsed.database and parsed.database != ":memory:":
-                path = _file(url.strip(), parsed.database)
+            if (path := (location := Location.of(url)).file) is None:
+                database = location.postgres()
+            else:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if not path.exists():
                     path.touch(0o600)
                 database = Sqlite(str(path))
-            else:
-                raise SetupError(f"A ledger can't be kept in {shown}. {_FORMS}")
             migrate(database.engine)
             with database.engine.connect() as connection:
                 ledger_id = connection.scalar(select(tables.settings.c.value).filter_by(name="ledger_id"))
@@ -133,14 +159,9 @@ def _file(url: str, database: str) -> Path:
     return decoded
 
 
-def _postgres(url: URL) -> Database:
-    try:
-        from counterfoil.ledger.postgres import Postgres
-    except ImportError:
-        raise SetupError(
-            "A PostgreSQL ledger needs psycopg. Install Counterfoil's `postgres` extra."
-        ) from None
-    return Postgres(url)
+def _shown(url: URL) -> str:
+    """The query is left out, since libpq takes passwords there too."""
+    return repr(url.set(query={}))
 
 
 def _parse(url: str) -> URL:

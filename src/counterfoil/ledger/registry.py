@@ -8,6 +8,8 @@ from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Statement, Unit
 from counterfoil.model import limits
 
+QUEUE = "task_queue"
+OUTLINE = "outline"
 RESTORED = "restored_at"
 RESTORE_ENDED = "restore_ended_at"
 

@@ -1,6 +1,7 @@
 """A worker's flags, the same for `python worker.py` and `counterfoil worker`. It imports nothing slow."""
 
 import argparse
+import re
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -16,5 +17,18 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--restored", action="store_true", help="the ledger is from a backup: pause every tool first"
     )
     parser.add_argument(
+        "--health-port",
+        metavar="[HOST:]PORT",
+        type=_address,
+        help="answer GET /readyz and /healthz there (default host: 127.0.0.1)",
+    )
+    parser.add_argument(
         "--log-level", default="info", type=str.lower, choices=["debug", "info", "warning", "error"]
     )
+
+
+def _address(given: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[(.+)\]:|([^:]+):)?([0-9]{1,5})", given)
+    if not found or int(found[3]) > 65535:
+        raise argparse.ArgumentTypeError(f"{given!r} is not a port. Give one like 8401 or 0.0.0.0:8401.")
+    return found[1] or found[2] or "127.0.0.1", int(found[3])

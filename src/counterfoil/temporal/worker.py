@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from temporalio.client import Client
@@ -15,15 +16,20 @@ from temporalio.client import Client
 from counterfoil import telemetry
 from counterfoil.devserver.embedded import FOLDER, embedded_server
 from counterfoil.devserver.ledger import ledger_url
+from counterfoil.engine import outline
 from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.upgrades import hold_after_restore
+from counterfoil.ledger import registry
 from counterfoil.model.errors import SetupError, Unavailable
 from counterfoil.telemetry.logs import format_logs
 from counterfoil.temporal import search, settings
 from counterfoil.temporal.capacity import new_worker
+from counterfoil.temporal.core_logs import forward_core_logs
 from counterfoil.temporal.flags import add_flags
+from counterfoil.temporal.health_port import health_port
 from counterfoil.temporal.plugin import RuntimePlugin
+from counterfoil.temporal.readiness import Readiness, check_temporal
 
 
 def main(runtime: Blueprint, argv: Sequence[str] | None) -> None:
@@ -38,9 +44,10 @@ def serve(runtime: Blueprint, options: argparse.Namespace) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(options.log_level.upper())
     format_logs()
+    forward_core_logs(options.log_level.upper())
     telemetry.share()
     try:
-        asyncio.run(_serve(runtime, options.queue, options.migrate_identity, options.restored))
+        asyncio.run(_serve(runtime, options))
     except (SetupError, Unavailable) as error:
         print(error, file=sys.stderr)
         sys.exit(2)
@@ -63,17 +70,19 @@ async def running(
     engine = await plugin.start(client, queue)
     if restored:
         await hold_after_restore(engine)
+    await outline.publish(engine)
     worker = new_worker(client, queue, plugin, engine, runtime._drain_seconds)
     async with worker:
+        publishing = asyncio.create_task(outline.keep_published(engine))
         try:
             yield engine
         finally:
+            publishing.cancel()
             engine.draining = True
 
 
-async def _serve(
-    runtime: Blueprint, tool_queue: str | None, migrate: Collection[str], restored: bool
-) -> None:
+async def _serve(runtime: Blueprint, flags: argparse.Namespace) -> None:
+    tool_queue, readiness = flags.queue, Readiness()
     queues = sorted({each.queue for each in runtime._rules.catalog.values() if each.queue})
     if tool_queue and tool_queue not in queues:
         raise SetupError(
@@ -85,6 +94,7 @@ async def _serve(
     def on_signal(number: int) -> None:
         # A second one ends the process at once.
         signal.signal(number, signal.SIG_DFL)
+        readiness.draining = True
         stop.set()
 
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -92,6 +102,8 @@ async def _serve(
             loop.add_signal_handler(number, on_signal, number)
 
     async with AsyncExitStack() as stack:
+        if flags.health_port:
+            await stack.enter_async_context(health_port(readiness, *flags.health_port))
         options, ledger = settings.configured(), settings.ledger_url()
         if embedded := options is None:
             ledger = ledger or ledger_url(Path(FOLDER))
@@ -103,7 +115,12 @@ async def _serve(
         if embedded:
             await search.register(client)
         queue = tool_queue or settings.task_queue()
-        await stack.enter_async_context(running(runtime, client, queue, ledger, migrate, restored))
+        worker = running(runtime, client, queue, ledger, flags.migrate_identity, flags.restored)
+        engine = await stack.enter_async_context(worker)
+        readiness.checks = {
+            "temporal": partial(check_temporal, client, queue),
+            "ledger": partial(engine.ledger.read, partial(registry.setting, name=registry.QUEUE)),
+        }
         # What has been loaded by now stays for good, and each full collection would walk it.
         gc.freeze()
         logger.info("The worker is ready on the task queue %r", queue)

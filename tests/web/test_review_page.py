@@ -46,8 +46,12 @@ async def test_gate_appears_by_itself_and_is_approved_by_keyboard(client, door, 
 
     await page.get_by_role("link", name=tx.intent).click()
     await expect(page.locator("#timeline")).to_contain_text("approve by dana: Stock is low")
+    workflows, [run] = "http://127.0.0.1:1/namespaces/default/workflows", (await tx.report()).runs
     await expect(page.get_by_role("link", name="Open in Temporal")).to_have_attribute(
-        "href", f"http://127.0.0.1:1/namespaces/default/workflows/{tx.intent}"
+        "href", f"{workflows}/{tx.intent}/{run}/history"
+    )
+    await expect(page.get_by_label("Main").get_by_role("link", name="Temporal")).to_have_attribute(
+        "href", f"{workflows}?query=WorkflowType%3D%22counterfoil.transaction%22"
     )
 
 
@@ -128,6 +132,8 @@ async def test_undo_sends_nothing_until_its_preview_is_confirmed(client, door, b
     await expect(page.locator(".step .state")).to_have_text(["Undone"] * 3)
     assert sandbox.live() == []
     assert len(sandbox.records("refunds")) == 1
+    for name, run in zip(("Open in Temporal", "Run 2"), (await tx.report()).runs, strict=True):
+        assert (await page.get_by_role("link", name=name).get_attribute("href")).endswith(f"/{run}/history")
 
 
 async def test_markup_in_arguments_messages_and_notes_stays_text(client, door, browse, sandbox, expect):

@@ -60,6 +60,16 @@ async def test_serve_with_no_settings_is_on_loopback_and_closed(client, deployme
             assert (await http.get(path, headers={"authorization": f"Bearer {given}"})).status_code == 200
 
 
+async def test_serve_reads_the_folders_own_ledger(deployment, temporal_cli):
+    (deployment.folder / "worker.py").write_text("import counterfoil as cf\ncf.Runtime([]).main()")
+    own = {"TEMPORAL_ADDRESS": "", "COUNTERFOIL_LEDGER": "", "COUNTERFOIL_TEMPORAL_BIN": str(temporal_cli)}
+    await deployment.spawn("worker.py", cwd=deployment.folder, **own)
+    async with serve(deployment, **own) as (process, _, http):
+        assert (await http.get("/readyz")).text == "temporal: ok\nledger: ok\n"
+        files = {each.path: each.mode for each in psutil.Process(process.pid).open_files()}
+        assert files[str(deployment.folder / ".counterfoil" / "ledger.db")] == "r"
+
+
 async def test_documented_service_takes_a_call_and_a_banks_webhook(client, deployment, sandbox):
     env = {"SUPPORT_BOT_TOKEN": token("bot"), "REVIEWER_TOKEN": token("dana")}
     env |= {"BANK_WEBHOOK_SECRET": SECRET, "STRIPE_WEBHOOK_SECRET": SECRET}
@@ -93,6 +103,7 @@ async def test_serve_explains_what_stops_it_in_one_line(deployment):
         for args, before, words in [
             ([f"--port={taken.getsockname()[1]}"], "", "already in use"),
             (["empty.py"], "", "has no Service named 'service'"),
+            (["--ledger=mysql://me:hidden@db/x"], "", "can't be kept in mysql://me:***@db/x"),
             ([], "import sys; sys.modules['fastapi'] = None; ", "pip install 'counterfoil[web]'"),
         ]:
             process = await start(deployment, *args, before=before)

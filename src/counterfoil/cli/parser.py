@@ -155,6 +155,11 @@ def _serving(verbs: _Verbs) -> None:
     add("--port", type=int, default=SERVE_PORT, metavar="N", help=f"(default: {SERVE_PORT}; 0 takes any)")
     add("--url", help="where people reach it, if that is through a proxy")
     add("--temporal-ui", metavar="URL", help="Temporal's Web UI (default: the dev server's)")
+    add(
+        "--ledger",
+        metavar="URL",
+        help="read from this ledger (default: COUNTERFOIL_LEDGER, or this folder's)",
+    )
 
     mcp = verbs.add("mcp", "mcp.run", "serve the worker's tools to an MCP client")
     _add_connection(mcp, agent_flag=False)

@@ -11,7 +11,9 @@ from secrets import token_urlsafe
 from counterfoil._spelling import safe
 from counterfoil.cli.common import Options, dev_server, say, with_client
 from counterfoil.client.client import Client
+from counterfoil.devserver.ledger import ledger_url
 from counterfoil.model.errors import SetupError
+from counterfoil.temporal import settings
 from counterfoil.temporal.loading import load
 
 try:
@@ -30,9 +32,10 @@ def run(options: Options) -> None:
             with suppress(NotImplementedError):
                 asyncio.get_running_loop().add_signal_handler(each, stop.set)
         temporal_ui = options.temporal_ui or service.temporal_ui
-        if not temporal_ui:
-            temporal_ui = server.ui_url if (server := dev_server()) else None
-        complete = replace(service, url=options.url or service.url, temporal_ui=temporal_ui)
+        ledger = settings.ledger_url(options.ledger or service.ledger)
+        if server := dev_server():
+            temporal_ui, ledger = temporal_ui or server.ui_url, ledger or ledger_url(server.home)
+        complete = replace(service, url=options.url or service.url, temporal_ui=temporal_ui, ledger=ledger)
         async with complete.running(client, host=options.host, port=options.port) as site:
             _announce(options, complete, site)
             await stop.wait()

@@ -2,6 +2,7 @@
 
 Start at `_service.py`. `_app.py` joins the routes of `_api.py`, `_pages.py`, `_login.py` and `_webhooks.py`.
 `_auth.py` finds out who sent a request, and the route then calls the client under that name.
+Given a ledger, `_direct.py` stands in for the client's transport, and answers reads without a worker.
 """
 
 from counterfoil._extras import extra

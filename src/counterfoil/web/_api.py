@@ -9,8 +9,10 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
 from counterfoil.client.client import Client
+from counterfoil.client.transaction import Transaction
 from counterfoil.model import limits, reports
 from counterfoil.model.errors import Refused
+from counterfoil.model.identifiers import checked_name
 from counterfoil.model.plan import Plan
 from counterfoil.model.states import Status
 from counterfoil.web import _bodies
@@ -184,7 +186,7 @@ async def begin(client: AsAgent, body: Begin) -> reports.Report:
 @router.post("/transaction/call", tags=["agents"])
 async def add_step(client: AsAgent, body: AddStep) -> reports.Receipt:
     """Add a step to an open transaction."""
-    tx = await client.get(body.intent)
+    tx = Transaction(client._sender, checked_name("intent", body.intent))
     return await tx.call(body.tool, body.args, wait=body.wait, stop_at_gate=body.stop_at_gate)
 
 

@@ -52,6 +52,11 @@ def build(context: Context) -> ASGIApp:
     async def health() -> Response:
         return PlainTextResponse("ok")
 
+    @app.get("/readyz", include_in_schema=False)
+    async def readiness() -> Response:
+        status, text = await context.readiness.verdict()
+        return PlainTextResponse(text, status)
+
     return _with_headers(app)
 
 

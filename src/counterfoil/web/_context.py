@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from starlette.requests import Request
 
 from counterfoil.client.client import Client
+from counterfoil.temporal.readiness import Readiness
 from counterfoil.web._auth import Authenticator
+from counterfoil.web._direct import DirectTransport
 from counterfoil.web._polling import SharedReads
 from counterfoil.web._signatures import Webhook
 
@@ -18,6 +20,9 @@ class Context:
     webhooks: Mapping[str, Webhook]
     https: bool
     workflows_url: str | None
+    direct: DirectTransport | None
+    """The client's transport, if the service was given a ledger."""
+    readiness: Readiness = field(default_factory=Readiness)
     reads: SharedReads = field(default_factory=SharedReads)
 
 

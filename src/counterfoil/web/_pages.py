@@ -24,16 +24,14 @@ Form = dict[str, str]
 
 INBOX_ROWS = 300
 LIST_ROWS = 50
-FIGURES_SECONDS = 10.0
 
 
 @router.get("/")
 async def inbox(here: Here, after: str | None = None) -> Response:
     client = here.reviewing.client
-    waiting, exposure, stats = await asyncio.gather(
-        here.read(("inbox", after), partial(client.inbox, limit=INBOX_ROWS, after=after)),
-        here.read("exposure", client.exposure, every=FIGURES_SECONDS),
-        here.read("stats", client.stats, every=FIGURES_SECONDS),
+    waiting = await here.read(("inbox", after), partial(client.inbox, limit=INBOX_ROWS, after=after))
+    exposure, stats = await asyncio.gather(
+        here.figures("exposure", client.exposure), here.figures("stats", client.stats)
     )
     return here.page("inbox", inbox=waiting, after=after, exposure=exposure, stats=stats)
 

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from counterfoil._spelling import safe
 from counterfoil.model import limits
 from counterfoil.model.identifiers import temporal_id, workflow_id
+from counterfoil.model.protocol import names
 from counterfoil.model.values import clean
 from counterfoil.views.phrases import money, needed, total
 from counterfoil.web import _picture, _words
@@ -65,5 +66,6 @@ templates.globals |= {
     "words": _words,
     "drawing": _picture,
     "limits": limits,
+    "only_transactions": urlencode({"query": f'WorkflowType="{names.TRANSACTION}"'}),
     "workflow_id": lambda tenant, intent: temporal_id(workflow_id(tenant, intent)),
 }

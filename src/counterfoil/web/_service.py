@@ -6,18 +6,23 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
+from typing import cast
 from urllib.parse import quote
 
 import uvicorn
 
 from counterfoil._serving import address_of, listen
 from counterfoil.client.client import Client
-from counterfoil.client.transport import TemporalTransport
+from counterfoil.client.transport import TemporalTransport, Transport
+from counterfoil.ledger.ledger import Location
 from counterfoil.model.errors import SetupError
+from counterfoil.temporal import settings
 from counterfoil.web._app import build
 from counterfoil.web._auth import Authenticator
 from counterfoil.web._callers import Agent, Reviewer, SingleSignOn
 from counterfoil.web._context import Context
+from counterfoil.web._direct import DirectTransport
+from counterfoil.web._readiness import checks
 from counterfoil.web._signatures import Webhook
 
 DRAIN_SECONDS = 5
@@ -37,7 +42,10 @@ class Site:
 
 @dataclass(kw_only=True)
 class Service:
-    """`url` is where people reach it, if that is through a proxy. `temporal_ui` is Temporal's Web UI."""
+    """`url` is where people reach it, if that is through a proxy. `temporal_ui` is Temporal's Web UI.
+
+    `ledger` stands in for COUNTERFOIL_LEDGER. The service only reads it, to spare the workers.
+    """
 
     agents: Sequence[Agent] = ()
     reviewers: Sequence[Reviewer] = ()
@@ -45,6 +53,7 @@ class Service:
     single_sign_on: SingleSignOn | None = None
     url: str | None = None
     temporal_ui: str | None = None
+    ledger: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         everyone: list[Agent | Reviewer] = [*self.agents, *self.reviewers]
@@ -66,10 +75,13 @@ class Service:
         """Serve on this event loop until the block ends. Port 0 takes any that is free."""
         auth = Authenticator(self.agents, self.reviewers, self.single_sign_on)
         https = (self.url or "").startswith("https:")
-        app = build(Context(client, auth, self.webhooks, https, self._workflows_url(client)))
+        workflows_url, direct = self._workflows_url(client), self._direct(client)
+        client = Client(cast(Transport, direct), client.agent, client.tenant) if direct else client
+        context = Context(client, auth, self.webhooks, https, workflows_url, direct)
+        context.readiness.checks = checks(client._sender.transport, direct)
         # No access log: a login link's code is in its address.
         config = uvicorn.Config(
-            app,
+            build(context),
             log_config=None,
             access_log=False,
             lifespan="off",
@@ -82,10 +94,22 @@ class Service:
             server = _Server(config)
             serving = asyncio.create_task(server.serve([listener]))
             try:
+                if direct:
+                    # So that the log says at once if the ledger is of no use.
+                    await direct.obstacle()
                 yield Site(url.rstrip("/"), auth)
             finally:
-                server.should_exit = True
+                context.readiness.draining = server.should_exit = True
                 await serving
+                context.reads.cancel()
+                if direct:
+                    await direct.close()
+
+    def _direct(self, client: Client) -> DirectTransport | None:
+        transport, url = client._sender.transport, settings.ledger_url(self.ledger)
+        if url is None or not isinstance(transport, TemporalTransport):
+            return None
+        return DirectTransport(transport, Location.of(url))
 
     def _workflows_url(self, client: Client) -> str | None:
         transport = client._sender.transport

@@ -11,7 +11,6 @@ from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.web import _bodies
 from counterfoil.web._auth import Session, constant_time_equal
 from counterfoil.web._context import context
-from counterfoil.web._polling import MIN_SECONDS
 from counterfoil.web._problems import Problem
 from counterfoil.web._rendering import templates
 from counterfoil.web._reviewing import ReviewerClient
@@ -19,6 +18,8 @@ from counterfoil.web._reviewing import ReviewerClient
 T = TypeVar("T")
 
 POLL = "x-counterfoil-poll"
+FIGURES_SECONDS = 10.0
+FIGURES_PATIENCE = 0.25
 
 
 class Visit:
@@ -27,14 +28,34 @@ class Visit:
         self.context = context(request)
         self.session = session
         self.reviewing = ReviewerClient(self.context.client, session.reviewer)
+        self._fresh = POLL not in request.headers
+        self._absent: str | None = None
 
-    async def read(self, key: Hashable, read: Callable[[], Awaitable[T]], *, every: float | None = None) -> T:
-        """A poll may get a cached answer. With `every`, any request may get one of about that age."""
-        reads, fresh = self.context.reads, POLL not in self.request.headers
-        if not await reads.get("worker", self.context.client._sender.transport.has_worker, fresh=fresh):
-            raise Unavailable("No worker is running. Start one with `counterfoil worker`.")
+    async def read(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> T:
+        """A poll may get a cached answer."""
+        await self._check_workers()
+        return await self.context.reads.get((self.session.reviewer.tenant, key), read, fresh=self._fresh)
+
+    async def figures(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> T | None:
+        """What a page can do without, and so doesn't wait for."""
         key = (self.session.reviewer.tenant, key)
-        return await reads.get(key, read, fresh=fresh and every is None, at_least=every or MIN_SECONDS)
+        return await self.context.reads.latest(key, read, at_least=FIGURES_SECONDS, patience=FIGURES_PATIENCE)
+
+    async def _check_workers(self) -> None:
+        """With no worker, a page can be made only from the ledger, and must say what is missing."""
+        reads, direct = self.context.reads, self.context.direct
+        try:
+            if await reads.get("worker", self.context.client._sender.transport.has_worker, fresh=self._fresh):
+                return
+            absent, problem = (
+                "worker",
+                Unavailable("No worker is running. Start one with `counterfoil worker`."),
+            )
+        except Unavailable as error:
+            absent, problem = "temporal", error
+        if direct is None or await direct.obstacle():
+            raise problem
+        self._absent = absent
 
     async def form(self) -> dict[str, str]:
         fields = await same_origin_form(self.request)
@@ -43,7 +64,7 @@ class Visit:
         return fields
 
     def page(self, name: str, problem: Problem | None = None, **values: Any) -> Response:
-        return render(self.request, name, problem, **values)
+        return render(self.request, name, problem, absent=self._absent, **values)
 
 
 async def visit(request: Request) -> Visit:

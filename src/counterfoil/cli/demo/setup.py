@@ -61,7 +61,7 @@ async def _run(folder: Path, sandbox: Sandbox, keep: bool, as_json: bool) -> int
             demo.check("The stories", "finished", f"still running after {STORIES_SECONDS:g} s")
         code = conclude(demo, as_json)
         if keep:
-            await _keep_running(demo, server, await _review_page(stack, demo, server))
+            await _keep_running(demo, server, await _review_page(stack, demo, server, ledger))
     return code
 
 
@@ -90,12 +90,12 @@ def conclude(demo: Demo, as_json: bool) -> int:
     return FAILED if wrong else 0
 
 
-async def _review_page(stack: AsyncExitStack, demo: Demo, server: Server) -> str:
+async def _review_page(stack: AsyncExitStack, demo: Demo, server: Server, ledger: str) -> str:
     try:
         from counterfoil.web import Reviewer, Service
     except ModuleNotFoundError:
         return "install counterfoil[web] to see it"
-    service = Service(reviewers=[Reviewer(PERSON, roles=["*"])], temporal_ui=server.ui_url)
+    service = Service(reviewers=[Reviewer(PERSON, roles=["*"])], temporal_ui=server.ui_url, ledger=ledger)
     site = await stack.enter_async_context(service.running(demo.client.acting_as("serve")))
     return site.login_link(PERSON)
 

@@ -26,7 +26,7 @@ x-postgres: &postgres
 
 x-worker: &worker
   <<: *ours
-  command: [python, worker.py]
+  command: [python, worker.py, --health-port=8401]
   environment:
     <<: *temporal
     COUNTERFOIL_LEDGER: postgresql://counterfoil:${POSTGRES_PASSWORD:-local-only}@ledger:5432/counterfoil
@@ -40,10 +40,8 @@ x-worker: &worker
   # Longer than a worker takes to drain, which is twice its tools' longest timeout, plus five seconds.
   stop_grace_period: 30s
   healthcheck:
-    test: [CMD, counterfoil, list, --limit=1]
-    interval: 20s
-    timeout: 30s
-    retries: 5
+    <<: *patience
+    test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8401/readyz')"]
 
 services:
   ledger:
@@ -152,7 +150,7 @@ services:
       temporal-namespace: {condition: service_completed_successfully}
     healthcheck:
       <<: *patience
-      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8400/healthz')"]
+      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8400/readyz')"]
 
 configs:
   temporal:

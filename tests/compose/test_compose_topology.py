@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -57,9 +58,12 @@ def test_the_package_builds_from_what_the_dockerfile_copies(image):
 class Stack:
     def __init__(self, services, folder, changes, path):
         self.services, self.folder, self._changes, self._path = services, folder, changes, path
+        self._health_ports = defaultdict(free_port)
 
-    def local(self, text):
-        return re.sub("|".join(map(re.escape, self._changes)), lambda found: self._changes[found[0]], text)
+    def local(self, text, name=None):
+        """Each container has a loopback of its own, so each worker's health port differs."""
+        changes = self._changes | {"8401": str(self._health_ports[name])}
+        return re.sub("|".join(map(re.escape, changes)), lambda found: changes[found[0]], text)
 
     def options(self, name):
         env = {key: self.local(value) for key, value in self.services[name].get("environment", {}).items()}
@@ -67,13 +71,13 @@ class Stack:
 
     def run(self, name, command, check=True):
         done = subprocess.run(
-            [*map(self.local, command)], capture_output=True, text=True, **self.options(name)
+            [self.local(each, name) for each in command], capture_output=True, text=True, **self.options(name)
         )
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return done
 
     def start(self, name):
-        command = [*map(self.local, self.services[name]["command"])]
+        command = [self.local(each, name) for each in self.services[name]["command"]]
         return Tethered(command, log=self.folder / f"{name}.log", **self.options(name))
 
     def is_healthy(self, name):
@@ -116,7 +120,9 @@ def test_the_stack_runs_the_manuals_plan_once_and_carries_on_with_one_worker_kil
     for _ in range(2):
         stack.run("temporal-namespace", job["entrypoint"] + job["command"])
     assert stack.is_healthy("ledger")
-    assert not stack.is_healthy("sandbox") and not stack.is_healthy("serve")
+    assert (
+        not stack.is_healthy("sandbox") and not stack.is_healthy("serve") and not stack.is_healthy("worker-1")
+    )
 
     with ExitStack() as running:
         processes = {}
@@ -127,7 +133,7 @@ def test_the_stack_runs_the_manuals_plan_once_and_carries_on_with_one_worker_kil
         for name in ("worker-1", "worker-2"):
             assert json.loads(stack.says(name, ".*worker is ready.*")[0])["level"] == "INFO"
         token = stack.says("serve", r"Agent's token: (\S+)")[1]
-        for name in ("sandbox", "serve", "worker-1"):
+        for name in ("sandbox", "serve", "worker-1", "worker-2"):
             eventually_sync(lambda name=name: stack.is_healthy(name), 120)
         assert with_temporal(stack, search.are_registered)
 
@@ -138,6 +144,7 @@ def test_the_stack_runs_the_manuals_plan_once_and_carries_on_with_one_worker_kil
         assert [len(sandbox.live(each)) for each in ("charges", "entries", "accounts")] == [1, 1, 1]
 
         processes["worker-1"].end(signal.SIGKILL)
+        assert not stack.is_healthy("worker-1") and stack.is_healthy("worker-2")
         call = {"intent": "second", "tool": "charge", "args": {"invoice": "B", "customer": "7", "cents": 5}}
 
         def through_the_service():

@@ -7,7 +7,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from benchmarks import burst, calls, costs, speed
+from benchmarks import burst, calls, costs, growth, speed
 from tests.support.postgres import PostgresServer
 from tests.support.serving import Deployment
 from tests.support.temporal import TemporalServer
@@ -37,6 +37,8 @@ PARTS = [
     costs.takeover,
     costs.waiting,
     costs.start,
+    growth.undoing,
+    growth.memory,
 ]
 
 

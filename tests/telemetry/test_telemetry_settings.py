@@ -59,7 +59,7 @@ async def test_the_cli_sends_its_spans_over_grpc_before_it_exits(deployment, ref
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.listen_for_grpc(), "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
     command = [Path(sys.executable).with_name("counterfoil"), "stats"]
     await asyncio.to_thread(subprocess.run, command, env=deployment.env | env, check=True)
-    (span,) = receiver.spans("StartWorkflow:counterfoil.request")
+    (span,) = receiver.spans("StartActivity:counterfoil.ledger")
     assert "::stats::" in span.attributes["temporalWorkflowID"]
 
 

@@ -210,13 +210,12 @@ class TemporalTransport:
 
     @_surviving_forks
     async def has_worker(self) -> bool:
-        """Temporal lists a worker for minutes after it has died, but a live one polls anew every minute."""
+        """Temporal lists a worker for minutes after it has died, so this takes a few looks to turn false."""
         try:
             await asyncio.shield(self._presence.look(self.temporal, 0))
         except RPCError as error:
             raise Unavailable(self._trouble(error)) from None
-        polled = self._presence.last_poll
-        return polled is not None and time.time() - polled < 70
+        return self._presence.seems_alive(WORKER_SECONDS)
 
     async def _start(self, delivery: Delivery, workflow: str, summary: str) -> Any:
         delivery.workflow = await ids.current_id(self.temporal, workflow)

@@ -24,6 +24,7 @@ from counterfoil.engine.probe import Probe
 from counterfoil.engine.watchdog import Watchdog
 from counterfoil.ledger import evidence, operations, transactions
 from counterfoil.ledger.ledger import Ledger
+from counterfoil.ledger.outages import OutageLog
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.protocol import names
@@ -75,6 +76,7 @@ class Engine:
     """The calls of users' functions that it is waiting for, which need none of its time."""
     draining: bool = False
     breaker: Breaker = field(default_factory=Breaker)
+    outages: OutageLog = field(default_factory=OutageLog)
     watchdog: Watchdog = field(default_factory=Watchdog)
     unreferenced: set[str] = field(default_factory=set)
     """The tools that have been warned of, for a result with no reference."""

@@ -73,7 +73,7 @@ def rules_from(outline: str) -> Rules | None:
 
 
 async def publish(engine: Engine) -> None:
-    """Call it once the worker is paired. One on a tool's own queue answers no reads, so it writes nothing."""
+    """For a worker of the main queue, once it is paired."""
     ours = outline_of(engine.rules)
 
     def is_due(unit: Unit) -> bool:

@@ -18,7 +18,7 @@ class OutageLog:
         self._warned_at = -math.inf
         self._is_reported = False
 
-    def failed(self, error: Unavailable) -> None:
+    def failed(self, error: Unavailable | str) -> None:
         with self._lock:
             if (now := time.monotonic()) >= self._warned_at + REPEAT_SECONDS:
                 self._warned_at, self._is_reported = now, True

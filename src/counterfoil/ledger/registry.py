@@ -9,6 +9,7 @@ from counterfoil.ledger.unit import Statement, Unit
 from counterfoil.model import limits
 
 QUEUE = "task_queue"
+SWEPT = "swept_at"
 OUTLINE = "outline"
 RESTORED = "restored_at"
 RESTORE_ENDED = "restore_ended_at"

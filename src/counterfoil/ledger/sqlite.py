@@ -87,7 +87,7 @@ class Sqlite(Database):
         for pragma in (
             "synchronous=FULL",
             "fullfsync=ON",
-            "cache_size=-32000",
+            "cache_size=-8000",
             f"busy_timeout={int(wait * 1000)}",
         ):
             connection.execute(f"PRAGMA {pragma}")

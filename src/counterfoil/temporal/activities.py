@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.engine.actions.perform import perform
-from counterfoil.engine.engine import Engine, WrongLedger, logger
+from counterfoil.engine.engine import Engine, WrongLedger
 from counterfoil.engine.instructions import HOOKS, NOTIFY, activity_name
 from counterfoil.engine.requests.dispatch import ask
 from counterfoil.model.errors import Refusal, Unavailable
@@ -47,7 +47,7 @@ def activities(
         work[names.SWEEP] = lambda about: sweep(engine(), activity.client(), about)
     else:
         work[names.ASK] = lambda request: _audit(engine(), request)
-    return {name: _named(name, each) for name, each in work.items()}
+    return {name: _named(engine, name, each) for name, each in work.items()}
 
 
 async def _audit(engine: Engine, request: Message) -> Reply:
@@ -80,7 +80,7 @@ def _heartbeats(timeout: timedelta | None) -> Iterator[None]:
         timer.cancel()
 
 
-def _named(name: str, work: Activity) -> Activity:
+def _named(engine: Callable[[], Engine], name: str, work: Activity) -> Activity:
     @activity.defn(name=name)
     async def named(message: Any) -> Any:
         info = activity.info()
@@ -91,7 +91,7 @@ def _named(name: str, work: Activity) -> Activity:
                 reply = await work(message)
         except (Unavailable, WrongLedger) as error:
             # Temporal tries it again. Unless it is marked benign, the SDK logs a traceback each time.
-            logger.warning("%s has to wait. %s", name, error)
+            engine().outages.failed(f"{name} has to wait. {error}")
             raise ApplicationError(
                 str(error), type=type(error).__name__, category=ApplicationErrorCategory.BENIGN
             ) from None

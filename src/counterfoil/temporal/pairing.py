@@ -21,14 +21,13 @@ from counterfoil.model.protocol import names
 from counterfoil.model.protocol.wire import VERSION
 from counterfoil.temporal import ids, sweeper
 
-QUEUE_SETTING = "task_queue"
 HELLO_SECONDS = 4.0
 
 
 async def pair(engine: Engine, client: Client, queue: str) -> None:
     """Raises if a running worker has this ledger on another queue, or another ledger on this queue."""
     ledger = engine.ledger
-    before = await ledger.read(lambda unit: registry.setting(unit, QUEUE_SETTING))
+    before = await ledger.read(lambda unit: registry.setting(unit, registry.QUEUE))
     if before not in (None, queue) and await _ledger_behind(client, before or "") == ledger.id:
         raise SetupError(
             f"This ledger is in use on the task queue {before!r}. Set COUNTERFOIL_TASK_QUEUE to that, "
@@ -43,7 +42,7 @@ async def pair(engine: Engine, client: Client, queue: str) -> None:
             "Nothing checks that this queue has only one ledger: allow this worker schedules (%s).", error
         )
     if before != queue:
-        await ledger.write(lambda unit: registry.set_setting(unit, QUEUE_SETTING, queue))
+        await ledger.write(lambda unit: registry.set_setting(unit, registry.QUEUE, queue))
 
 
 async def _keep_schedule(engine: Engine, client: Client, queue: str) -> None:

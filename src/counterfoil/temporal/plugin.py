@@ -11,6 +11,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig, WorkflowReplayResult
 
 from counterfoil import telemetry
+from counterfoil.engine import outline
 from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.upgrades import check_tools
@@ -61,6 +62,7 @@ class RuntimePlugin(Plugin):
         if self._is_main(worker.task_queue):
             every = max(self._runtime._sweep_every, 1.0)
             chores.append(asyncio.create_task(sweeper.keep_sweeping(engine, worker.client, every)))
+            chores.append(asyncio.create_task(outline.keep_published(engine)))
         try:
             with (
                 nearby.serving(nearby.place_of(worker.client, worker.task_queue)) if eager else nullcontext()
@@ -84,7 +86,7 @@ class RuntimePlugin(Plugin):
         traced, main = telemetry.traced(client), self._is_main(queue)
 
         async def wake(workflow: str) -> None:
-            home = queue if main else await ledger.read(partial(registry.setting, name=pairing.QUEUE_SETTING))
+            home = queue if main else await ledger.read(partial(registry.setting, name=registry.QUEUE))
             await sweeper.wake(traced, home or settings.task_queue(), ledger.id, workflow)
 
         engine.wake = wake
@@ -93,6 +95,7 @@ class RuntimePlugin(Plugin):
             engine.searchable = await search.are_registered(client)
             if main:
                 await pairing.pair(engine, client, queue)
+                await outline.publish(engine)
         except BaseException as error:
             ledger.close()
             if isinstance(error, RPCError):

@@ -46,7 +46,7 @@ class Presence:
         self._look: tuple[float, asyncio.Task[None]] | None = None
         self._unchanged_since = 0.0
         self._answered_at = -math.inf
-        self.last_poll: float | None = None
+        self._last_poll: float | None = None
         """On the server's clock. Temporal remembers a worker for five minutes."""
         self.has_beacon = False
         """A worker of version 0.1.0 has none."""
@@ -59,7 +59,13 @@ class Presence:
         if time.monotonic() - self._answered_at < within:
             return 0.0
         await asyncio.shield(self.look(client, within))
-        return math.inf if self.last_poll is None else time.monotonic() - self._unchanged_since
+        return math.inf if self._last_poll is None else time.monotonic() - self._unchanged_since
+
+    def seems_alive(self, patience: float) -> bool:
+        """As of the last look."""
+        if self._last_poll is None or time.time() - self._last_poll > _POLL_TIMEOUT.total_seconds():
+            return False
+        return not self.has_beacon or time.monotonic() - self._unchanged_since < patience
 
     def look(self, client: Client, within: float) -> asyncio.Task[None]:
         now, loop = time.monotonic(), asyncio.get_running_loop()
@@ -73,8 +79,8 @@ class Presence:
         own = await _polls(client, self._queue, TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW)
         self.has_beacon = bool(beacon)
         # Only compared with its last value, so that no two clocks need agree.
-        if (latest := max([*beacon, *own], default=None)) != self.last_poll:
-            self.last_poll, self._unchanged_since = latest, time.monotonic()
+        if (latest := max([*beacon, *own], default=None)) != self._last_poll:
+            self._last_poll, self._unchanged_since = latest, time.monotonic()
 
 
 async def _polls(client: Client, queue: str, kind: TaskQueueType.ValueType) -> list[float]:

@@ -39,7 +39,6 @@ RESTARTS_AT_ONCE = 20
 RESTARTS_PER_SWEEP = 2000
 SCHEDULED_EVERY = timedelta(hours=1)
 SWEEP_SECONDS = 120.0
-SWEPT_SETTING = "swept_at"
 RECENTLY = timedelta(minutes=5)
 
 
@@ -86,10 +85,10 @@ async def keep_sweeping(engine: Engine, client: Client, every: float) -> None:
     """Until cancelled. Of all the workers, about one sweeps in each period."""
 
     def take_turn(unit: Unit) -> bool:
-        now, last = unit.now(), float(registry.setting(unit, SWEPT_SETTING) or 0)
+        now, last = unit.now(), float(registry.setting(unit, registry.SWEPT) or 0)
         # A time in the future is from before a clock was set back.
         if is_due := not 0 <= now - last < 0.9 * every:
-            registry.set_setting(unit, SWEPT_SETTING, str(now))
+            registry.set_setting(unit, registry.SWEPT, str(now))
         return is_due
 
     first = True

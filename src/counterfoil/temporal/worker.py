@@ -16,7 +16,6 @@ from temporalio.client import Client
 from counterfoil import telemetry
 from counterfoil.devserver.embedded import FOLDER, embedded_server
 from counterfoil.devserver.ledger import ledger_url
-from counterfoil.engine import outline
 from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.upgrades import hold_after_restore
@@ -70,14 +69,11 @@ async def running(
     engine = await plugin.start(client, queue)
     if restored:
         await hold_after_restore(engine)
-    await outline.publish(engine)
     worker = new_worker(client, queue, plugin, engine, runtime._drain_seconds)
     async with worker:
-        publishing = asyncio.create_task(outline.keep_published(engine))
         try:
             yield engine
         finally:
-            publishing.cancel()
             engine.draining = True
 
 

@@ -200,7 +200,7 @@ async def _record_patiently(engine: Engine, find: Find, work: Callable[[Facts], 
         try:
             return await engine.record(find, work)
         except Unavailable as error:
-            logger.warning("An answer can't be recorded yet. %s", error)
+            engine.outages.failed(f"An answer can't be recorded yet. {error}")
             await asyncio.sleep(backoff(tries, 0.2, 5.0))
     return await engine.record(find, work)
 

@@ -31,8 +31,8 @@ from temporalio.common import (
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from counterfoil.client import lanes
 from counterfoil.client.delivery import Delivery
-from counterfoil.client.lanes import lanes_of
 from counterfoil.client.withdrawal import admission_in, history, was_begun, withdraw
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import temporal_id
@@ -131,7 +131,8 @@ class TemporalTransport:
     async def start(self, workflow: str, request: Message, summary: str) -> Reply:
         first = Delivery(ids.with_full_name(request, workflow), temporal_id(workflow))
         try:
-            return await self._attended(first, partial(self._start, first, workflow, summary))
+            async with lanes.for_starts(self.queue):
+                return await self._attended(first, partial(self._start, first, workflow, summary))
         except WorkflowAlreadyStartedError:
             maybe_ours = first.doubtful
         except _NO_REPLY:
@@ -171,9 +172,12 @@ class TemporalTransport:
 
     @_surviving_forks
     async def hold(self, workflow: str, request: Message) -> Held | None:
-        lanes, began, hold = lanes_of(workflow), time.monotonic(), request["hold"]
+        began, hold = time.monotonic(), request["hold"]
         with suppress(*_NO_REPLY, *_RPC_FAILED):
-            async with asyncio.timeout(min(hold["seconds"], LANE_SECONDS)) as limit, lanes.holding:
+            async with (
+                asyncio.timeout(min(hold["seconds"], LANE_SECONDS)) as limit,
+                lanes.for_holding(workflow),
+            ):
                 left = max(hold["seconds"] - (time.monotonic() - began), 0)
                 limit.reschedule(asyncio.get_running_loop().time() + left + RESEND_SECONDS)
                 handle = self.temporal.get_workflow_handle(await ids.current_id(self.temporal, workflow))
@@ -270,12 +274,12 @@ class TemporalTransport:
         return await run.result(follow_runs=False)
 
     async def _update(self, delivery: Delivery, workflow: str) -> Any:
-        lanes, request = lanes_of(workflow), delivery.request
+        holding, request = lanes.for_holding(workflow), delivery.request
         waits = bool(request.get("hold", {}).get("seconds"))
-        if waits and lanes.holding.locked():
+        if waits and holding.locked():
             # It is admitted now, in its turn, and its caller waits for a place to hold in.
             waits, request = False, request | {"hold": request["hold"] | {"seconds": 0}}
-        async with lanes.holding if waits else lanes.passing:
+        async with holding if waits else lanes.for_passing(workflow):
             delivery.workflow = await ids.current_id(self.temporal, workflow)
             handle = self.temporal.get_workflow_handle(delivery.workflow)
             return await handle.execute_update(names.UPDATE, request, id=request["id"])

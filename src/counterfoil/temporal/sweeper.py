@@ -135,9 +135,17 @@ async def _put_in_step(engine: Engine, client: Client, workflow: str, should_run
         if error.status not in ids.ABSENT:
             raise
         is_running = False
-    if is_running != should_run:
+    if is_running == should_run:
+        return False
+
+    def is_active(unit: Unit) -> bool:
+        f = engine.load(unit, "workflow", workflow)
+        return f is not None and f.tx.active
+
+    # It may have ended, or begun, since the ledger was first read.
+    if is_due := await engine.ledger.read(is_active) == should_run:
         await engine.wake(workflow)
-    return is_running != should_run
+    return is_due
 
 
 def of_queue(queue: str) -> str:

@@ -27,6 +27,7 @@ async def postgresql(deployment, options):
 
 PARTS = [
     calls.calls,
+    calls.idle_page,
     burst.burst,
     sqlite,
     postgresql,

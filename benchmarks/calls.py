@@ -1,4 +1,4 @@
-"""An agent's call, with the client and each worker in a process of its own."""
+"""An agent's call and a reviewer's page, with the client and each worker in a process of its own."""
 
 import asyncio
 import statistics
@@ -7,8 +7,12 @@ import uuid
 from collections import defaultdict
 from functools import partial
 
+from playwright.async_api import async_playwright
+
 from benchmarks import floors, floors_worker, steps
 from benchmarks.speed import against
+from counterfoil.web import Reviewer, Service
+from tests.web.rig import launch
 
 CALLS = 30
 
@@ -67,3 +71,28 @@ async def _median(call):
         await call(uuid.uuid4().hex)
         times.append(1000 * (time.perf_counter() - began))
     return statistics.median(times)
+
+
+async def idle_page(deployment, options):
+    """What a review page that updates itself makes in Temporal, with and without a ledger to read."""
+    await deployment.spawn(steps.__file__)
+    client, temporal = await deployment.client(), deployment.temporal
+    await client.submit(steps.plan("gated", 1))
+
+    async def made():
+        return await workflows_made(deployment), (await temporal.count_activities()).count
+
+    for ledger in (deployment.ledger, None):
+        service = Service(reviewers=[Reviewer("dana", roles=["*"])], ledger=ledger)
+        async with service.running(client) as site, async_playwright() as playwright:
+            page = await (await launch(playwright)).new_page()
+            await page.goto(site.login_link("dana"))
+            polls = []
+            page.on("response", lambda response, polls=polls: polls.append(response.status))
+            before = await made()
+            await asyncio.sleep(60)
+            workflows, activities = (b - a for a, b in zip(before, await made(), strict=True))
+        given = "with" if ledger else "without"
+        print(
+            f"In a minute, {given} a ledger: {polls.count(200)} polls, {workflows} workflows, {activities} activities"
+        )

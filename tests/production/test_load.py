@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -80,7 +81,9 @@ async def test_a_worker_with_no_room_is_waited_for(deployment, provider, monkeyp
         assert (await (await submitting).result(120)).status == "committed"
 
 
-async def test_600_local_steps_side_by_side_never_overfill_a_workflow_task(deployment):
+async def test_600_local_steps_side_by_side_never_overfill_a_workflow_task(deployment, monkeypatch):
+    # So that a slow machine loses no task, and its results with it.
+    monkeypatch.setattr(names, "TASK_TIMEOUT", timedelta(seconds=120))
     sent = []
 
     @cf.tool(effect="idempotent", identity=["name"], dedupes_for=600, residue=None, local=True)
@@ -100,7 +103,7 @@ async def test_600_local_steps_side_by_side_never_overfill_a_workflow_task(deplo
             carried += [0] * (event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
             carried[-1] += event.ByteSize()
         await Replayer(workflows=WORKFLOWS).replay_workflow(history)
-    assert max(carried) < 3 * 2**20
+    assert max(carried) < 3 * 2**20 < sum(carried)
 
 
 async def test_undoing_goes_ahead_of_new_work_and_takeover_sets_the_heartbeat(deployment, provider):

@@ -60,7 +60,7 @@ async def test_the_cli_sends_its_spans_over_grpc_before_it_exits(deployment, ref
     command = [Path(sys.executable).with_name("counterfoil"), "stats"]
     await asyncio.to_thread(subprocess.run, command, env=deployment.env | env, check=True)
     (span,) = receiver.spans("StartActivity:counterfoil.ledger")
-    assert "::stats::" in span.attributes["temporalWorkflowID"]
+    assert "::stats::" in span.attributes["temporalActivityID"]
 
 
 @pytest.mark.parametrize(

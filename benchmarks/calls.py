@@ -93,6 +93,5 @@ async def idle_page(deployment, options):
             await asyncio.sleep(60)
             workflows, activities = (b - a for a, b in zip(before, await made(), strict=True))
         given = "with" if ledger else "without"
-        print(
-            f"In a minute, {given} a ledger: {polls.count(200)} polls, {workflows} workflows, {activities} activities"
-        )
+        counts = f"{polls.count(200)} polls, {workflows} workflows, {activities} activities"
+        print(f"In a minute, {given} a ledger: {counts}")

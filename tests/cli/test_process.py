@@ -90,7 +90,7 @@ async def test_undo_on_a_terminal_asks_first(client, deployment, sandbox):
 
 
 async def test_with_no_worker_a_plan_is_dropped_and_a_decision_is_held(cli, deployment, reference, sandbox):
-    with patch("counterfoil.client.transport.WORKER_SECONDS", 0.5):
+    with patch("counterfoil.client.attending.WORKER_SECONDS", 0.5):
         assert "No worker is running" in (await cli("run", UPGRADE, code=3)).err
         held = await cli("pause", "charge", "--by", "dana", "--json", code=3)
     assert held.json["queued"] and "Temporal holds the request" in held.err

@@ -83,7 +83,7 @@ async def test_model_is_told_to_ask_the_same_again_when_no_worker_answers(
 ):
     tools = await PydanticAI.tools(await client.begin(intent))
     await deployment.stop()
-    monkeypatch.setattr("counterfoil.client.transport.WORKER_SECONDS", 0.5)
+    monkeypatch.setattr("counterfoil.client.attending.WORKER_SECONDS", 0.5)
     agent = PydanticAI(tools, [[("settle", {"invoice": "1", "cents": 5})]])
     await agent.run()
     assert agent.told["call-0-0"].startswith("NO ANSWER")

@@ -13,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode, ServiceClient, WorkflowS
 from temporalio.worker import Replayer
 
 import counterfoil as cf
-from counterfoil.client import transport
+from counterfoil.client import attending
 from counterfoil.engine import driver
 from counterfoil.model.protocol import names
 from counterfoil.temporal.workflows import WORKFLOWS
@@ -143,6 +143,17 @@ async def test_a_failure_is_not_counted_as_seen_by_a_caller_who_has_gone(deploym
     assert items(provider, "undo_pay") == ["a"]
 
 
+async def test_a_caller_can_be_cancelled_in_a_later_wait_too(
+    deployment, client, provider, asked, monkeypatch
+):
+    monkeypatch.setattr(names, "LONGEST_HOLD", 0.5)
+    await deployment.serve(shop(provider))
+    calling = asyncio.create_task((await begin(client)).call("ship", {"item": "a"}, wait=600))
+    await eventually(lambda: asked[UPDATE] >= 2, interval=0.01)
+    calling.cancel()
+    await eventually(calling.cancelled)
+
+
 async def test_a_long_result_stays_out_of_the_history(deployment, client, provider):
     @cf.tool(effect="read_only")
     async def read(op: cf.Operation) -> str:
@@ -199,7 +210,7 @@ async def test_a_call_whose_only_worker_dies_gives_its_receipt_so_far(deployment
     await eventually(lambda: provider.records("pay"))
     await asyncio.to_thread(process.end)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transport, "OUTAGE_SECONDS", 0)
+        patch.setattr(attending, "OUTAGE_SECONDS", 0)
         receipt = await calling
     assert (receipt.observed_status, receipt.key) == ("unknown", provider.records("pay")[0]["key"])
     assert "repeat" in receipt.prohibited

@@ -12,7 +12,7 @@ import temporalio.service
 from temporalio.client import WorkflowExecutionStatus
 
 import counterfoil as cf
-from counterfoil.client import transport
+from counterfoil.client import attending, transport
 from counterfoil.client.toolbox import explained
 from counterfoil.engine.requests import dispatch
 from counterfoil.model.protocol import names
@@ -57,8 +57,8 @@ async def client(deployment):
 @contextmanager
 def impatient():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transport, "WORKER_SECONDS", 0.2)
-        patch.setattr(transport, "OUTAGE_SECONDS", 0)
+        patch.setattr(attending, "WORKER_SECONDS", 0.2)
+        patch.setattr(attending, "OUTAGE_SECONDS", 0)
         yield patch
 
 
@@ -84,7 +84,7 @@ async def test_a_plan_whose_reply_died_with_temporal_is_answered_once_temporal_i
 
     monkeypatch.setitem(dispatch.HANDLERS, "submit", admit_then_kill)
     monkeypatch.setattr(temporalio.service.WorkflowService, "execute_multi_operation", send_once)
-    monkeypatch.setattr(transport, "OUTAGE_SECONDS", 200)
+    monkeypatch.setattr(attending, "OUTAGE_SECONDS", 200)
     submitting = asyncio.create_task(client.submit(charge()))
     await lost.wait()
     await asyncio.to_thread(server.start)
@@ -111,8 +111,8 @@ async def test_a_worker_gets_time_to_come_back_after_an_outage_though_the_plan_i
 
     monkeypatch.setattr(transport.TemporalTransport, "_start_anywhere", arrive_unanswered)
     monkeypatch.setattr(transport.TemporalTransport, "_absence", note_absence)
-    monkeypatch.setattr(transport, "WORKER_SECONDS", 0.2)
-    monkeypatch.setattr(transport, "OUTAGE_SECONDS", 200)
+    monkeypatch.setattr(attending, "WORKER_SECONDS", 0.2)
+    monkeypatch.setattr(attending, "OUTAGE_SECONDS", 200)
     submitting = asyncio.create_task(client.submit(plan))
     await waited.wait()
     await deployment.serve(reference)
@@ -129,7 +129,7 @@ async def test_an_approval_that_temporal_froze_on_is_never_called_not_taken(
     os.kill(server._process.pid, signal.SIGSTOP)
     try:
         with impatient() as patch, pytest.raises(cf.Unavailable, match="isn't known") as caught:
-            patch.setattr(transport, "RPC_TIMEOUT", timedelta(seconds=0.5))
+            patch.setattr(attending, "RPC_TIMEOUT", timedelta(seconds=0.5))
             await client.approve(gate.id, by="dana")
     finally:
         os.kill(server._process.pid, signal.SIGCONT)
@@ -155,8 +155,8 @@ async def test_an_approval_that_temporal_took_before_it_froze_is_said_to_be_held
 
     async def freeze(handle):
         os.kill(server._process.pid, signal.SIGSTOP)
-        patch.setattr(transport, "RPC_TIMEOUT", timedelta(seconds=0.5))
-        patch.setattr(transport, "OUTAGE_SECONDS", 0)
+        patch.setattr(attending, "RPC_TIMEOUT", timedelta(seconds=0.5))
+        patch.setattr(attending, "OUTAGE_SECONDS", 0)
         return await result(handle)
 
     result = temporalio.client.WorkflowHandle.result
@@ -181,7 +181,7 @@ async def test_a_plan_that_a_dying_worker_admitted_is_neither_withdrawn_nor_call
     async def once_it_has_died(*asked, absence=transport.TemporalTransport._absence):
         if worker.running:
             return None
-        patch.setattr(transport, "ANSWER_SECONDS", 0)
+        patch.setattr(attending, "ANSWER_SECONDS", 0)
         return await absence(*asked)
 
     with impatient() as patch, pytest.raises(cf.Unavailable, match="isn't known") as caught:

@@ -1,15 +1,13 @@
 """How a client reaches a worker."""
 
 import asyncio
-import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from temporalio.api.enums.v1 import EventType
 from temporalio.client import (
     ActivityFailureError,
     Client,
@@ -19,7 +17,6 @@ from temporalio.client import (
     WorkflowHandle,
     WorkflowQueryFailedError,
     WorkflowUpdateFailedError,
-    WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.common import (
     ActivityIDConflictPolicy,
@@ -31,46 +28,30 @@ from temporalio.common import (
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from counterfoil.client import lanes
+from counterfoil.client import attending, lanes
+from counterfoil.client.attending import RPC_FAILED, Attendant
 from counterfoil.client.delivery import Delivery
-from counterfoil.client.withdrawal import admission_in, history, was_begun, withdraw
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.protocol import names
 from counterfoil.model.protocol.wire import Held, Progress, Reply
 from counterfoil.model.values import Message
 from counterfoil.temporal import forks, ids, nearby
-from counterfoil.temporal.presence import Presence
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Method = Callable[Concatenate["TemporalTransport", P], Coroutine[Any, Any, T]]
 
-# A worker that is restarting gets this long to appear.
-WORKER_SECONDS = 6.0
-# Temporal gets this long to come back, and a worker that has begun a request this long to finish it.
-OUTAGE_SECONDS = 20.0
-RESEND_SECONDS = 0.5
-LOOKS = 6
+# A call with no place to hold in looks at the transaction's progress this often.
 LANE_SECONDS = 1.0
+# A hold's reply may come this long after its time.
+LATE_SECONDS = 0.5
 # A server without standalone activities is asked again after this long.
 ACTIVITIES_OFF_SECONDS = 600.0
-ANSWER_SECONDS = 300.0
-RPC_TIMEOUT = timedelta(seconds=5)
 
 # The workflow just started can't say, or the server won't ask it: update-with-start is off before 1.26, and
 # updates fail while a workflow's task keeps timing out. The ledger can say.
 _NO_REPLY = (WorkflowUpdateFailedError, WorkflowFailureError, WorkflowContinuedAsNewError, RPCError)
-_RPC_FAILED = (RPCError, WorkflowUpdateRPCTimeoutOrCancelledError, TimeoutError)
-# Sent again, a call would get the same answer.
-_LASTING = (
-    RPCStatusCode.INVALID_ARGUMENT,
-    RPCStatusCode.NOT_FOUND,
-    RPCStatusCode.PERMISSION_DENIED,
-    RPCStatusCode.UNAUTHENTICATED,
-    RPCStatusCode.FAILED_PRECONDITION,
-    RPCStatusCode.UNIMPLEMENTED,
-)
 
 
 class Transport(Protocol):
@@ -112,15 +93,11 @@ def _surviving_forks(method: Method[P, T]) -> Method[P, T]:
     return call
 
 
-class TemporalTransport:
-    """It sends a request again through a short outage. The request's id makes that safe."""
+class TemporalTransport(Attendant):
+    """Each request goes the cheapest way that is open. A short workflow of its own always is."""
 
     def __init__(self, temporal: Client, queue: str) -> None:
-        self.temporal = temporal
-        self.queue = queue
-        # Workers need time to find a server that has come back. Until then, none is called absent.
-        self._rejoined = 0.0
-        self._presence = Presence(queue)
+        super().__init__(temporal, queue)
         self._activities_off_until = 0.0
 
     @property
@@ -172,20 +149,13 @@ class TemporalTransport:
 
     @_surviving_forks
     async def hold(self, workflow: str, request: Message) -> Held | None:
-        began, hold = time.monotonic(), request["hold"]
-        with suppress(*_NO_REPLY, *_RPC_FAILED):
-            async with (
-                asyncio.timeout(min(hold["seconds"], LANE_SECONDS)) as limit,
-                lanes.for_holding(workflow),
-            ):
-                left = max(hold["seconds"] - (time.monotonic() - began), 0)
-                limit.reschedule(asyncio.get_running_loop().time() + left + RESEND_SECONDS)
-                handle = self.temporal.get_workflow_handle(await ids.current_id(self.temporal, workflow))
-                reply: Reply = await handle.execute_update(
-                    names.UPDATE, request | {"hold": hold | {"seconds": left}}
-                )
-                return reply.get("held")
-        return None
+        # A task of its own, since the SDK turns a cancellation into an error like any other.
+        holding = asyncio.ensure_future(self._hold(workflow, request))
+        try:
+            await asyncio.wait([holding])
+        finally:
+            holding.cancel()
+        return holding.result()
 
     @_surviving_forks
     async def leave(self, request: Message) -> None:
@@ -198,7 +168,7 @@ class TemporalTransport:
     @_surviving_forks
     async def progress(self, workflow: str) -> Progress | None:
         with suppress(RPCError, WorkflowQueryFailedError, TimeoutError):
-            async with asyncio.timeout(RPC_TIMEOUT.total_seconds()):
+            async with asyncio.timeout(attending.RPC_TIMEOUT.total_seconds()):
                 handle = self.temporal.get_workflow_handle(await ids.current_id(self.temporal, workflow))
                 return await handle.query(names.PROGRESS)  # type: ignore[no-any-return]
         return None
@@ -219,7 +189,7 @@ class TemporalTransport:
             await asyncio.shield(self._presence.look(self.temporal, 0))
         except RPCError as error:
             raise Unavailable(self._trouble(error)) from None
-        return self._presence.seems_alive(WORKER_SECONDS)
+        return self._presence.seems_alive(attending.WORKER_SECONDS)
 
     async def _start(self, delivery: Delivery, workflow: str, summary: str) -> Any:
         delivery.workflow = await ids.current_id(self.temporal, workflow)
@@ -284,6 +254,18 @@ class TemporalTransport:
             handle = self.temporal.get_workflow_handle(delivery.workflow)
             return await handle.execute_update(names.UPDATE, request, id=request["id"])
 
+    async def _hold(self, workflow: str, request: Message) -> Held | None:
+        loop, hold, lane = asyncio.get_running_loop(), request["hold"], lanes.for_holding(workflow)
+        until = loop.time() + hold["seconds"]
+        with suppress(*_NO_REPLY, *RPC_FAILED):
+            async with asyncio.timeout(min(hold["seconds"], LANE_SECONDS)) as limit, lane:
+                limit.reschedule(until + LATE_SECONDS)
+                request = request | {"hold": hold | {"seconds": max(until - loop.time(), 0)}}
+                handle = self.temporal.get_workflow_handle(await ids.current_id(self.temporal, workflow))
+                reply: Reply = await handle.execute_update(names.UPDATE, request)
+                return reply.get("held")
+        return None
+
     async def _read(self, delivery: Delivery) -> Any:
         """A standalone activity, which makes no workflow."""
         return await self.temporal.execute_activity(
@@ -291,12 +273,12 @@ class TemporalTransport:
             delivery.request | {"within": None, "signal": False},
             id=delivery.workflow,
             task_queue=self.queue,
-            schedule_to_close_timeout=timedelta(seconds=ANSWER_SECONDS),
+            schedule_to_close_timeout=timedelta(seconds=attending.ANSWER_SECONDS),
             heartbeat_timeout=names.TASK_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),
             id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
             priority=Priority(names.URGENT),
-            rpc_timeout=2 * RPC_TIMEOUT,
+            rpc_timeout=2 * attending.RPC_TIMEOUT,
         )
 
     async def _ask(self, delivery: Delivery) -> Reply:
@@ -322,98 +304,15 @@ class TemporalTransport:
                 id=delivery.workflow,
                 task_queue=self.queue,
                 task_timeout=names.TASK_TIMEOUT,
-                execution_timeout=None if delivery.durable else timedelta(seconds=ANSWER_SECONDS),
+                execution_timeout=None if delivery.durable else timedelta(seconds=attending.ANSWER_SECONDS),
                 # A resend then finds the first try and its answer, even if that has finished.
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 priority=Priority(names.URGENT),
-                rpc_timeout=2 * RPC_TIMEOUT,
+                rpc_timeout=2 * attending.RPC_TIMEOUT,
                 request_eager_start=nearby.has_worker(self._place),
             )
         delivery.held = True
         return self.temporal.get_workflow_handle(delivery.workflow)
-
-    async def _attended(self, delivery: Delivery, send: Callable[[], Awaitable[Reply]]) -> Reply:
-        """Wait for an answer, for as long as there is a worker to give one. A lasting RPCError is raised."""
-        began = heard = time.monotonic()
-        task = asyncio.ensure_future(send())
-        # A worker is known to be alive by a poll that is newer than the last, so it takes two looks.
-        soon = WORKER_SECONDS / LOOKS
-        first_look = asyncio.get_running_loop().call_later(soon, self._presence.look, self.temporal, soon)
-        try:
-            while time.monotonic() < began + ANSWER_SECONDS:
-                sent = bool((await asyncio.wait([task], timeout=WORKER_SECONDS))[0])
-                try:
-                    if sent:
-                        reply = task.result()
-                        self._presence.note_answer()
-                        # The ledger may have committed as its connection broke.
-                        if "unavailable" in reply:
-                            raise delivery.unanswered(reply["unavailable"])
-                        return reply
-                    async with asyncio.timeout(2 * RPC_TIMEOUT.total_seconds()):
-                        problem = await self._absence(delivery, time.monotonic() - began)
-                    heard = time.monotonic()
-                    if problem and heard > self._rejoined and not task.done():
-                        task.cancel()
-                        return await self._give_up(delivery, problem)
-                except _RPC_FAILED as error:
-                    if sent and isinstance(error, RPCError) and error.status in _LASTING:
-                        raise
-                    if not sent and task.done():
-                        continue
-                    if time.monotonic() > heard + OUTAGE_SECONDS:
-                        raise delivery.unanswered(self._trouble(error)) from None
-                    self._rejoined = time.monotonic() + OUTAGE_SECONDS
-                    if sent:
-                        delivery.doubtful = True
-                        await asyncio.sleep(RESEND_SECONDS)
-                        task = asyncio.ensure_future(send())
-            raise delivery.unanswered(f"No answer came in {ANSWER_SECONDS:g} s. See the worker's log.")
-        finally:
-            first_look.cancel()
-            task.cancel()
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
-
-    async def _absence(self, delivery: Delivery, waited: float) -> str | None:
-        """Why no answer is to be expected, unless a worker has shown itself, or may yet finish."""
-        silence = await self._presence.silence(self.temporal, WORKER_SECONDS / LOOKS)
-        # Without a beacon, a worker that is at work on the request may show nothing for as long as it takes.
-        patience = OUTAGE_SECONDS if self._presence.has_beacon else math.inf
-        seen_since_sent = silence < waited - WORKER_SECONDS / 3
-        if seen_since_sent and silence < max(patience, WORKER_SECONDS / 2):
-            return None
-        events = [] if delivery.way == "activity" else await history(self.temporal, delivery.workflow)
-        if not was_begun(delivery, events):
-            return (
-                f"No worker is running on the task queue {self.queue!r}. Start one with `counterfoil worker`."
-            )
-        problem = "A worker began the request, and then stopped or stalled. See its log."
-        if delivery.way == "update":
-            patience = max(OUTAGE_SECONDS, delivery.request.get("hold", {}).get("seconds", 0))
-            return (
-                problem if waited > patience or await admission_in(self.temporal, delivery, events) else None
-            )
-        if not any(each.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED for each in events):
-            patience = OUTAGE_SECONDS
-        return problem if waited > patience else None
-
-    async def _give_up(self, delivery: Delivery, problem: str) -> Reply:
-        """Raises, unless the history has the reply."""
-        with suppress(*_RPC_FAILED):
-            async with asyncio.timeout(2 * RPC_TIMEOUT.total_seconds()):
-                if not delivery.durable and await withdraw(self.temporal, delivery):
-                    raise delivery.withdrawn(problem)
-                if delivery.way == "update":
-                    events = await history(self.temporal, delivery.workflow)
-                    if reply := await admission_in(self.temporal, delivery, events):
-                        return reply
-        raise delivery.unanswered(problem)
-
-    def _trouble(self, error: Exception) -> str:
-        address, said = self.temporal.service_client.config.target_host, str(error)[:300].rstrip(".")
-        if isinstance(error, RPCError) and error.status in _LASTING:
-            return f"Temporal at {address} answered: {said}. Check TEMPORAL_NAMESPACE and its credentials."
-        return f"Temporal at {address} is down or overloaded ({said or 'no answer in time'})."
 
 
 def _request_id(request: Message) -> str:

@@ -17,10 +17,12 @@ from counterfoil.client import attending
 from counterfoil.engine import driver
 from counterfoil.model.protocol import names
 from counterfoil.temporal.workflows import WORKFLOWS
+from tests.mcp.test_server import session
 from tests.production import shop as worker
 from tests.production.shop import plan, shop, simple
 from tests.support.serving import until
 from tests.support.waiting import eventually
+from tests.web.rig import serving
 
 UPDATE = "update_workflow_execution"
 
@@ -91,6 +93,31 @@ async def test_a_call_of_its_own_is_one_update_too(deployment, client, provider,
     assert asked == {"execute_multi_operation": 1}
     paid = await client.call("pay", {"item": "a"}, intent=uuid.uuid4().hex, wait=60, stop_at_gate=True)
     assert paid.current_state == "COMMITTED"
+
+
+async def test_a_call_over_http_is_one_update(deployment, client, provider, asked):
+    await deployment.serve(shop(provider))
+    async with serving(client) as door:
+        await door.post("bot", "/v1/transaction/begin", intent=(intent := uuid.uuid4().hex))
+        asked.clear()
+        step = {"intent": intent, "tool": "pay", "args": {"item": "a"}, "wait": 60}
+        assert (await door.post("bot", "/v1/transaction/call", **step)).json()["current_state"] == "COMMITTED"
+        assert asked == {UPDATE: 1}
+
+
+async def test_a_call_over_mcp_is_one_update_with_its_envelope(deployment, client, provider, asked):
+    await deployment.serve(shop(provider))
+    async with session(client, intent=uuid.uuid4().hex) as mcp:
+        await mcp.call_tool("pay", {"item": "a"})
+        asked.clear()
+        data = (await mcp.call_tool("pay", {"item": "b"})).structured_content
+        assert asked == {UPDATE: 1}
+    assert (data["receipt"]["current_state"], data["envelope"]["args"]) == ("COMMITTED", {"item": "b"})
+    async with session(client, scope=uuid.uuid4().hex) as mcp:
+        await mcp.list_tools()
+        asked.clear()
+        assert (await mcp.call_tool("ship", {"item": "a"})).structured_content["envelope"]["gate"]
+        assert asked == {"execute_multi_operation": 1}
 
 
 async def test_calls_at_once_go_past_the_limit_of_updates_and_the_end_of_a_run(

@@ -12,7 +12,7 @@ import temporalio.client
 from counterfoil import telemetry
 from counterfoil.client import audit
 from counterfoil.client.sender import Sender, decision, duration, plain
-from counterfoil.client.transaction import Transaction
+from counterfoil.client.transaction import Answered, Transaction
 from counterfoil.client.transport import TemporalTransport, Transport
 from counterfoil.model import limits, reports
 from counterfoil.model.errors import Refused, Unavailable
@@ -85,10 +85,7 @@ class Client:
         again: bool = False,
     ) -> reports.Receipt:
         """One step, as a transaction of its own. If `wait` runs out, this returns the receipt so far."""
-        duration("wait", wait)
-        step = {"id": "call", "tool": tool, "args": plain(args or {}, "args object", limits.ARGS_BYTES)}
-        started = await self._submit({"steps": [step]}, intent, again, single=True)
-        return await Transaction._from_start(self._sender, started)._only_receipt(started, wait, stop_at_gate)
+        return (await self._call(tool, args, intent, wait, stop_at_gate, again=again)).receipt
 
     async def begin(
         self,
@@ -263,14 +260,29 @@ class Client:
         undone = await self._sender.ask(verbs.Undo(intent=intent, input=signed, roles=self._sender.roles))
         return Transaction(self._sender, undone.intent)
 
-    async def _submit(
-        self, plan: Written, intent: str | None, again: bool, single: bool | None = None
-    ) -> Started:
+    async def _call(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None,
+        intent: str,
+        wait: Duration,
+        stop_at_gate: bool,
+        *,
+        again: bool = False,
+        envelope: bool | None = None,
+    ) -> Answered:
+        duration("wait", wait)
+        step = {"id": "call", "tool": tool, "args": plain(args or {}, "args object", limits.ARGS_BYTES)}
+        started = await self._submit({"steps": [step]}, intent, again, single=True, envelope=envelope)
+        tx = Transaction._from_start(self._sender, started)
+        return Answered(await tx._only_receipt(started, wait, stop_at_gate), started.envelope)
+
+    async def _submit(self, plan: Written, intent: str | None, again: bool, **wanted: bool | None) -> Started:
         written = as_message(plan)
         lowered = {name.lower(): value for name, value in written.items()}
         named = lowered.get("intent") if intent is None else intent
         named = checked_name("intent", str(named) if type(named) is int else named)
-        request = verbs.Submit(intent=named, plan=written, again=again or None, single=single)
+        request = verbs.Submit(intent=named, plan=written, again=again or None, **wanted)
         return await self._sender.start(request, lowered.get("goal"))
 
     async def _preview(self, plan: Written, intent: str | None, again: bool = False) -> reports.Preview:

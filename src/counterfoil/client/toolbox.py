@@ -2,12 +2,13 @@
 
 import uuid
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import TypeVar
 
 from counterfoil.client import paging
 from counterfoil.client.client import Client
 from counterfoil.client.sender import duration, plain
-from counterfoil.client.transaction import Transaction
+from counterfoil.client.transaction import Answered, Transaction
 from counterfoil.core import scopes
 from counterfoil.core.scopes import checked_scope, is_fresh
 from counterfoil.model import limits
@@ -42,18 +43,14 @@ class Toolbox:
 
     async def call(self, tool: ToolInfo, args: Message, call_id: str | None = None) -> Receipt:
         """`call_id` is the framework's, which is the same when it runs the call again after a pause."""
-        args = plain(args, "args object", limits.ARGS_BYTES)
-        if self.tx:
-            pinned = None if is_fresh(tool) else call_id
-            return await self.tx.call(tool.name, args, wait=self.wait, stop_at_gate=True, call_id=pinned)
+        return (await self._call(tool, args, call_id, None)).receipt
 
-        intents = await self._intents_of(tool, args, call_id)
-
-        async def start(intent: str) -> Receipt:
-            intent = await self._current(intent, intents.own, [tool.name], call_id)
-            return await self.client.call(tool.name, args, intent=intent, wait=self.wait, stop_at_gate=True)
-
-        return await _named(intents, start)
+    async def call_with_envelope(self, tool: ToolInfo, args: Message) -> Answered:
+        answered = await self._call(tool, args, None, True)
+        # The call has been made, so nothing may now keep its receipt from the caller.
+        with suppress(Refused, Unavailable):
+            return Answered(answered.receipt, answered.envelope or await self.envelope(tool, args))
+        return answered
 
     async def intents_for(self, tool: ToolInfo, args: Message, call_id: str | None) -> list[str]:
         """Where this call is, if it has been made."""
@@ -86,6 +83,24 @@ class Toolbox:
         # Not `check`, which would raise at the identity or the locks that this call's own first try holds.
         plan = {"steps": [{"id": "call", "tool": tool.name, "args": args}]}
         return (await self.client._preview(plan, self.scope)).envelopes[0]
+
+    async def _call(
+        self, tool: ToolInfo, args: Message, call_id: str | None, envelope: bool | None
+    ) -> Answered:
+        args = plain(args, "args object", limits.ARGS_BYTES)
+        if self.tx:
+            pinned = None if is_fresh(tool) else call_id
+            request = verbs.AddCall(
+                intent=self.tx.intent, tool=tool.name, args=args, call_id=pinned, envelope=envelope
+            )
+            return await self.tx._call(request, self.wait, stop_at_gate=True)
+        intents = await self._intents_of(tool, args, call_id)
+
+        async def start(intent: str) -> Answered:
+            intent = await self._current(intent, intents.own, [tool.name], call_id)
+            return await self.client._call(tool.name, args, intent, self.wait, True, envelope=envelope)
+
+        return await _named(intents, start)
 
     async def _intents_of(self, tool: ToolInfo, args: Message, call_id: str | None) -> scopes.Intents:
         normalized = (await self.envelope(tool, args)).args if scopes.needs_normalizing(tool) else args

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from counterfoil.client.sender import Sender, duration, plain
 from counterfoil.model import limits
@@ -13,7 +13,7 @@ from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.protocol import names, verbs
 from counterfoil.model.protocol.answers import ReportPage, Started
 from counterfoil.model.protocol.wire import Held, Hold, has_arrived
-from counterfoil.model.reports import Event, Receipt, Report
+from counterfoil.model.reports import Envelope, Event, Receipt, Report
 from counterfoil.model.states import State
 from counterfoil.model.values import Duration
 
@@ -22,6 +22,12 @@ MOST_PATIENCE = 300.0
 WATCH_SECONDS = 0.2
 # Most one-step plans end within this, and then need no Update to watch for a gate that opens late.
 QUICK_SECONDS = 1.0
+
+
+class Answered(NamedTuple):
+    receipt: Receipt
+    envelope: Envelope | None
+    """If it was asked for, of a worker that knows to give it."""
 
 
 class Transaction:
@@ -107,13 +113,9 @@ class Transaction:
         With `stop_at_gate`, it also returns as soon as the step is waiting for approval. The same call
         with the same `call_id` is the same step, even one that failed: a rerun is not a new try.
         """
-        deadline, given = _Deadline(wait), plain(args or {}, "args object", limits.ARGS_BYTES)
+        given = plain(args or {}, "args object", limits.ARGS_BYTES)
         request = verbs.AddCall(intent=self.intent, tool=tool, args=given, call_id=call_id)
-        added, held = await self._sender.update(request, deadline.hold(stop_at_gate))
-        step = verbs.HandOver(intent=self.intent, op=added.op, repeated=added.repeated, version=added.version)
-        if not (added.settled or held.get("arrived")):
-            held = await self._hold(step, deadline, stop_at_gate, held)
-        return await self._newest(held, added.receipt, added.repeated, added.settled)
+        return (await self._call(request, wait, stop_at_gate)).receipt
 
     async def commit(self, wait: Duration | None = 20, *, despite: Iterable[str] | None = None) -> Report:
         """Take no more steps, and commit once those under way succeed. Returns as `result` does.
@@ -129,6 +131,16 @@ class Transaction:
         """Undo what took effect. Returns as `result` does."""
         await self._sender.update(verbs.Abort(intent=self.intent))
         return await self.result(wait)
+
+    async def _call(self, request: verbs.AddCall, wait: Duration, stop_at_gate: bool) -> Answered:
+        deadline = _Deadline(wait)
+        added, held = await self._sender.update(request, deadline.hold(stop_at_gate))
+        step = verbs.HandOver(intent=self.intent, op=added.op, repeated=added.repeated, version=added.version)
+        if not added.settled:
+            held = await self._hold(step, deadline, stop_at_gate, held)
+        return Answered(
+            await self._newest(held, added.receipt, added.repeated, added.settled), added.envelope
+        )
 
     async def _report(self, *, watching: bool = True) -> Report:
         """With `watching`, the agent isn't taken to have seen the failures in it."""

@@ -77,10 +77,12 @@ def built_in_tools() -> list[types.Tool]:
     ]
 
 
-def of_receipt(receipt: Receipt, envelope: Envelope) -> types.CallToolResult:
-    # The envelope comes from a separate check, so its forecast says nothing of this call.
-    terms = envelope.model_dump(mode="json", exclude={"forecast", "reason", "result"})
-    data = {"receipt": receipt.model_dump(mode="json"), "envelope": terms | {"step": receipt.step}}
+def of_receipt(receipt: Receipt, envelope: Envelope | None) -> types.CallToolResult:
+    data = {"receipt": receipt.model_dump(mode="json")}
+    if envelope:
+        # It comes from a separate check, so its forecast says nothing of this call.
+        terms = envelope.model_dump(mode="json", exclude={"forecast", "reason", "result"})
+        data["envelope"] = terms | {"step": receipt.step}
     # A client may refuse an argument that the tool doesn't list.
     text = paging.told(receipt, None if receipt.effect == "read_only" else RECEIPTS)
     return result(f"{text}\nIntent: {receipt.intent}", data, failed=receipt.current_state in GONE)

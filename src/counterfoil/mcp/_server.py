@@ -116,14 +116,16 @@ class _Handlers:
         args, cursor = paging.split(args)
         if cursor is not None:
             return listing.of_page(await self._toolbox(intent, None).page(tool, cursor))
-        envelope = await self._toolbox(intent, None).envelope(tool, args)
-        tx = await self._begun(intent) if intent else None
-        return listing.of_receipt(await self._toolbox(intent, tx).call(tool, args), envelope)
+        tx = await self._transaction(intent, tool, args) if intent else None
+        return listing.of_receipt(*await self._toolbox(intent, tx).call_with_envelope(tool, args))
 
-    async def _begun(self, intent: str) -> Transaction:
-        """Joining a transaction takes a workflow, so each is joined once."""
-        tx = self._joined.get(intent) or await self._client.begin(intent, expires=self._expires)
-        self._joined[intent] = tx
+    async def _transaction(self, intent: str, tool: ToolInfo, args: Message) -> Transaction:
+        """Joining one takes a workflow, so each is joined once."""
+        if tx := self._joined.get(intent):
+            return tx
+        # A call that would be refused opens nothing.
+        await self._toolbox(intent, None).envelope(tool, args)
+        tx = self._joined[intent] = await self._client.begin(intent, expires=self._expires)
         if len(self._joined) > JOINED_KEPT:
             del self._joined[next(iter(self._joined))]
         return tx

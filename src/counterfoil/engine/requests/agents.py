@@ -12,6 +12,7 @@ from counterfoil.core.lifecycle import direction, open_transactions
 from counterfoil.engine.engine import decide_fully
 from counterfoil.engine.hooks import due_for_hooks, run_hooks, terms_of
 from counterfoil.engine.requests.context import Context, handles
+from counterfoil.engine.requests.previews import check
 from counterfoil.ledger import registry, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
@@ -58,7 +59,8 @@ async def submit(c: Context, r: verbs.Submit) -> Started:
             plans.check_same(f, drafts) if f.stored_tx else plans.admit(f, drafts)
         return _started(f, fresh, next(iter(f.ops.values()), None) if r.single else None)
 
-    return await c.change(partial(_find_or_create, c, r, fresh), enter)
+    asked_for = await _envelope(c, r.plan, who.intent) if r.envelope else {}
+    return (await c.change(partial(_find_or_create, c, r, fresh), enter)).model_copy(update=asked_for)
 
 
 @handles(verbs.CurrentIntent)
@@ -126,8 +128,11 @@ async def call(c: Context, r: verbs.AddCall) -> Called:
             shown, settled = shown.model_copy(update={"result": None}), False
         return Called(op=op.id, repeated=repeated, settled=settled, receipt=shown, request=c.id)
 
+    alone = {"steps": [{"id": "call", "tool": r.tool, "args": r.args or {}}]}
+    asked_for = await _envelope(c, alone, r.intent) if r.envelope else {}
     added = await c.change(c.transaction(r.intent), add)
-    return added.model_copy(update={"version": c.changes[workflow_id(c.tenant, r.intent)].next["version"]})
+    version = c.changes[workflow_id(c.tenant, r.intent)].next["version"]
+    return added.model_copy(update=asked_for | {"version": version})
 
 
 @handles(verbs.HandOver)
@@ -161,6 +166,14 @@ async def advance(c: Context, r: verbs.Advance) -> None:
 
 def plan_hash(plan: Plan) -> str:
     return digest([step.model_dump() for step in plan.steps])
+
+
+async def _envelope(c: Context, plan: Message, intent: str) -> Message:
+    """The field for an answer, if it can be had. Only the request itself may be refused."""
+    try:
+        return {"envelope": (await check(c, verbs.Check(plan=plan, intent=intent))).envelopes[0]}
+    except Refused:
+        return {}
 
 
 async def _draft_call(c: Context, r: verbs.AddCall) -> tuple[Handler, Terms]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer
 
-from counterfoil.model.reports import Case, Discrepancy, Event, Gate, Receipt, Report, ToolInfo
+from counterfoil.model.reports import Case, Discrepancy, Envelope, Event, Gate, Receipt, Report, ToolInfo
 from counterfoil.model.values import Frozen, Message
 
 
@@ -17,6 +17,7 @@ class Started(Frozen):
     op: str | None = None
     """With `receipt`, only for a plan that is a single call."""
     receipt: Receipt | None = None
+    envelope: Envelope | None = None
 
 
 class Called(Frozen):
@@ -27,6 +28,7 @@ class Called(Frozen):
     version: int = 0
     request: str | None = None
     """The id of the request that this answers, by which a client can find it in a history."""
+    envelope: Envelope | None = None
 
 
 class Named(Frozen):

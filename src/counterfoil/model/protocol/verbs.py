@@ -38,6 +38,8 @@ class PlanRequest(Request[A]):
 class Submit(PlanRequest[answers.Started], verb="submit"):
     shown_in = _REPORT
     single: StrictBool | None = None
+    envelope: StrictBool | None = None
+    """Whether the answer is to have its first step's, which spares a `check`."""
 
 
 class Check(PlanRequest[reports.Preview], verb="check"): ...
@@ -59,6 +61,7 @@ class AddCall(About[answers.Called], verb="call"):
     tool: str = ""
     args: Message | None = None
     call_id: str | None = None
+    envelope: StrictBool | None = None
 
 
 class HandOver(About[reports.Receipt | None], verb="hand_over"):

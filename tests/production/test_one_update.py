@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
@@ -13,8 +14,9 @@ from temporalio.service import RPCError, RPCStatusCode, ServiceClient, WorkflowS
 from temporalio.worker import Replayer
 
 import counterfoil as cf
-from counterfoil.client import attending
+from counterfoil.client import attending, lanes, updates
 from counterfoil.engine import driver
+from counterfoil.engine.requests import dispatch
 from counterfoil.model.protocol import names
 from counterfoil.temporal.workflows import WORKFLOWS
 from tests.mcp.test_server import session
@@ -45,6 +47,8 @@ def asked(client, monkeypatch):
         return await real(self, rpc, *args, **options)
 
     monkeypatch.setattr(type(service), "_rpc_call", counting)
+    # On a slow machine any call may be one that takes long enough to be looked for.
+    monkeypatch.setattr(updates, "FIRST_LOOK_SECONDS", 600)
     return counts
 
 
@@ -123,8 +127,8 @@ async def test_a_call_over_mcp_is_one_update_with_its_envelope(deployment, clien
 async def test_calls_at_once_go_past_the_limit_of_updates_and_the_end_of_a_run(
     deployment, client, provider, monkeypatch
 ):
-    monkeypatch.setattr(driver, "TURNS_PER_RUN", 10)
-    monkeypatch.setattr(driver, "MOST_TURNS_PER_RUN", 30)
+    monkeypatch.setattr(driver, "TURNS_PER_RUN", 5)
+    monkeypatch.setattr(driver, "MOST_TURNS_PER_RUN", 8)
     await deployment.serve(shop(provider))
     tx, wanted = await begin(client), sorted(map(str, range(24)))
     provider.hold("pay")
@@ -143,6 +147,92 @@ async def test_calls_at_once_go_past_the_limit_of_updates_and_the_end_of_a_run(
     assert len(report.runs) > 1
     for run in report.runs:
         await Replayer(workflows=WORKFLOWS).replay_workflow(await history_of(deployment, tx, run))
+
+
+async def test_callers_with_no_place_to_wait_add_nothing_to_the_history(
+    deployment, client, provider, asked, monkeypatch
+):
+    # As if each were a process of its own.
+    monkeypatch.setattr(lanes, "for_holding", lambda _: asyncio.Semaphore())
+    monkeypatch.setattr(names, "LONGEST_HOLD", 600)
+    await deployment.serve(shop(provider))
+    tx, wanted = await begin(client), sorted(map(str, range(names.HELD_AT_ONCE + 2)))
+    provider.hold("pay")
+    calls = asyncio.gather(*(tx.call("pay", {"item": item}, wait=300) for item in wanted))
+    await eventually(lambda: items(provider, "pay") == wanted and asked["query_workflow"] >= 10)
+    accepted = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ACCEPTED
+    assert sum(e.event_type == accepted for e in (await history_of(deployment, tx)).events) == 1 + len(wanted)
+    provider.release("pay")
+    assert {each.current_state for each in await calls} == {"COMMITTED"}
+
+
+async def test_calls_that_wait_for_another_transaction_hold_up_no_others(
+    deployment, client, provider, asked, monkeypatch
+):
+    monkeypatch.setattr(updates, "LANE_SECONDS", 600)
+    await deployment.serve(shop(provider, busy_wait=600))
+    holder, tx, wanted = await begin(client), await begin(client), sorted(map(str, range(11)))
+    for item in wanted:
+        await holder.call("pay", {"item": item}, wait=60)
+    calls = asyncio.gather(*(tx.call("pay", {"item": item}, wait=60) for item in wanted))
+    await eventually(lambda: asked["start_workflow_execution"] == len(wanted))
+    assert (await tx.call("pay", {"item": "free"}, wait=60)).current_state == "COMMITTED"
+    assert (await holder.commit(60)).status == "committed"
+    assert [each.replayed for each in await calls] == [True] * len(wanted)
+    assert items(provider, "pay") == [*wanted, "free"]
+
+
+async def test_an_abort_does_not_queue_behind_calls(deployment, client, provider, monkeypatch):
+    await deployment.serve(shop(provider))
+    tx = await begin(client)
+    await tx.call("pay", {"item": "a"}, wait=60)
+    monkeypatch.setattr(lanes, "for_passing", lambda _: asyncio.Semaphore(0))
+    assert ((await tx.abort(60)).status, items(provider, "undo_pay")) == ("compensated", ["a"])
+
+
+async def test_a_receipt_so_far_is_not_from_before_the_local_step_that_delayed_it(
+    deployment, client, provider, asked, monkeypatch
+):
+    monkeypatch.setattr(names, "TASK_TIMEOUT", timedelta(seconds=120))
+    await deployment.serve(shop(provider))
+    assert (await (await begin(client)).call("book", {"item": "a"}, wait=0)).current_state == "COMMITTED"
+
+
+async def test_a_call_keeps_to_its_wait_though_its_reply_is_held_up(
+    deployment, client, provider, monkeypatch
+):
+    thawed = asyncio.Event()
+    monkeypatch.setitem(dispatch.HANDLERS, "hand_over", lambda *_: thawed.wait())
+    await deployment.serve(shop(provider))
+    tx = await begin(client)
+    receipt = await asyncio.wait_for(tx.call("ship", {"item": "a"}, wait=0.2), 60)
+    assert receipt.gate == (await tx.report()).gates[0].id
+    thawed.set()
+
+
+async def test_the_time_that_a_silent_ledger_took_counts_as_waiting(
+    deployment, client, provider, monkeypatch
+):
+    tries = []
+
+    async def silent(*request):
+        tries.append(request)
+        await asyncio.sleep(0.3)
+        raise cf.Unavailable("The ledger didn't answer.")
+
+    await deployment.serve(shop(provider, busy_wait=0.25))
+    monkeypatch.setitem(dispatch.HANDLERS, "inbox", silent)
+    with pytest.raises(cf.Unavailable, match="The ledger didn't answer"):
+        await client.inbox()
+    assert len(tries) == 1
+
+
+async def test_plans_in_line_are_not_sent_once_those_ahead_have_found_no_worker(client, asked, monkeypatch):
+    monkeypatch.setattr(lanes, "STARTS_AT_ONCE", 1)
+    monkeypatch.setattr(attending, "WORKER_SECONDS", 1)
+    errors = await asyncio.gather(*(client.submit(plan("pay")) for _ in range(4)), return_exceptions=True)
+    assert [(each.not_taken, "No worker is running" in str(each)) for each in errors] == [(True, True)] * 4
+    assert asked["execute_multi_operation"] == 1
 
 
 async def test_a_failure_is_not_counted_as_seen_by_a_caller_who_has_gone(deployment, client, provider):

@@ -12,13 +12,15 @@ import temporalio.service
 from temporalio.client import WorkflowExecutionStatus
 
 import counterfoil as cf
-from counterfoil.client import attending, transport
+from counterfoil.client import attending, transport, updates
 from counterfoil.client.toolbox import explained
 from counterfoil.engine.requests import dispatch
 from counterfoil.model.protocol import names
+from tests.production.shop import Provider, shop
 from tests.stories.plans import charge
 from tests.support.serving import Deployment, until
 from tests.support.temporal import TemporalServer
+from tests.support.waiting import eventually
 
 DYING_ONCE_IT_HAS_ADMITTED = """
 import os, runpy, signal, sys
@@ -90,6 +92,39 @@ async def test_a_plan_whose_reply_died_with_temporal_is_answered_once_temporal_i
     await asyncio.to_thread(server.start)
     assert (await (await submitting).result(120)).status == "committed"
     assert len(sandbox.records("charges")) == 1
+
+
+async def test_a_call_that_was_admitted_outlasts_an_outage_that_its_update_does_not(
+    server, deployment, client, tmp_path, monkeypatch
+):
+    admitted, lost = asyncio.Event(), asyncio.Event()
+    admission, send = updates._admission, temporalio.service.WorkflowService.update_workflow_execution
+
+    async def note_admission(*given):
+        reply = await admission(*given)
+        admitted.set()
+        return reply
+
+    async def send_once(service, request, **options):
+        try:
+            return await send(service, request, **options | {"retry": False})
+        finally:
+            lost.set()
+
+    await deployment.serve(shop(provider := Provider(tmp_path)))
+    tx = await client.begin("outlasts")
+    monkeypatch.setattr(updates, "_admission", note_admission)
+    monkeypatch.setattr(temporalio.service.WorkflowService, "update_workflow_execution", send_once)
+    provider.hold("pay")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(attending, "OUTAGE_SECONDS", 0)
+        calling = asyncio.create_task(tx.call("pay", {"item": "a"}, wait=200))
+        await eventually(lambda: admitted.is_set() and provider.records("pay"))
+        server.kill()
+        await lost.wait()
+        await asyncio.to_thread(server.start)
+    provider.release("pay")
+    assert ((await calling).current_state, len(provider.records("pay"))) == ("COMMITTED", 1)
 
 
 async def test_a_worker_gets_time_to_come_back_after_an_outage_though_the_plan_is_asked_about_anew(

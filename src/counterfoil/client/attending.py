@@ -6,13 +6,21 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from temporalio.api.enums.v1 import EventType
-from temporalio.client import Client, WorkflowUpdateRPCTimeoutOrCancelledError
+from temporalio.client import (
+    Client,
+    WorkflowContinuedAsNewError,
+    WorkflowFailureError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
 from temporalio.service import RPCError, RPCStatusCode
 
 from counterfoil.client.delivery import Delivery
-from counterfoil.client.withdrawal import admission_in, history, was_begun, withdraw
+from counterfoil.client.withdrawal import history, was_begun, withdraw
+from counterfoil.model.errors import Unavailable
 from counterfoil.model.protocol.wire import Reply
 from counterfoil.temporal.presence import Presence
 
@@ -26,6 +34,9 @@ LOOKS = 6
 ANSWER_SECONDS = 300.0
 RPC_TIMEOUT = timedelta(seconds=5)
 RPC_FAILED = (RPCError, WorkflowUpdateRPCTimeoutOrCancelledError, TimeoutError)
+# The workflow can't say, or the server won't ask it: update-with-start is off before 1.26, and Updates fail
+# while a workflow's task keeps timing out. The ledger can say.
+NO_REPLY = (WorkflowUpdateFailedError, WorkflowFailureError, WorkflowContinuedAsNewError, RPCError)
 # Sent again, a call would get the same answer.
 _LASTING = (
     RPCStatusCode.INVALID_ARGUMENT,
@@ -46,8 +57,12 @@ class Attendant:
         # Workers need time to find a server that has come back. Until then, none is called absent.
         self._rejoined = 0.0
         self._presence = Presence(queue)
+        self._found_absent_at = -math.inf
+        self._no_worker = (
+            f"No worker is running on the task queue {queue!r}. Start one with `counterfoil worker`."
+        )
 
-    async def _attended(self, delivery: Delivery, send: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def attended(self, delivery: Delivery, send: Callable[[], Awaitable[Reply]]) -> Reply:
         """Wait for an answer, for as long as there is a worker to give one. A lasting RPCError is raised."""
         began = heard = time.monotonic()
         task = asyncio.ensure_future(send())
@@ -61,6 +76,7 @@ class Attendant:
                     if sent:
                         reply = task.result()
                         self._presence.note_answer()
+                        self._found_absent_at = -math.inf
                         # The ledger may have committed as its connection broke.
                         if "unavailable" in reply:
                             raise delivery.unanswered(reply["unavailable"])
@@ -70,7 +86,9 @@ class Attendant:
                     heard = time.monotonic()
                     if problem and heard > self._rejoined and not task.done():
                         task.cancel()
-                        return await self._give_up(delivery, problem)
+                        if problem is self._no_worker:
+                            self._found_absent_at = heard
+                        raise await self._give_up(delivery, problem)
                 except RPC_FAILED as error:
                     if sent and isinstance(error, RPCError) and error.status in _LASTING:
                         raise
@@ -86,8 +104,7 @@ class Attendant:
             raise delivery.unanswered(f"No answer came in {ANSWER_SECONDS:g} s. See the worker's log.")
         finally:
             first_look.cancel()
-            task.cancel()
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            discard(task)
 
     async def _absence(self, delivery: Delivery, waited: float) -> str | None:
         """Why no answer is to be expected, unless a worker has shown itself, or may yet finish."""
@@ -99,33 +116,29 @@ class Attendant:
             return None
         events = [] if delivery.way == "activity" else await history(self.temporal, delivery.workflow)
         if not was_begun(delivery, events):
-            return (
-                f"No worker is running on the task queue {self.queue!r}. Start one with `counterfoil worker`."
-            )
+            return self._no_worker
         problem = "A worker began the request, and then stopped or stalled. See its log."
         if delivery.way == "update":
             patience = max(OUTAGE_SECONDS, delivery.request.get("hold", {}).get("seconds", 0))
-            return (
-                problem if waited > patience or await admission_in(self.temporal, delivery, events) else None
-            )
-        if not any(each.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED for each in events):
+        elif not any(each.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED for each in events):
             patience = OUTAGE_SECONDS
         return problem if waited > patience else None
 
-    async def _give_up(self, delivery: Delivery, problem: str) -> Reply:
-        """Raises, unless the history has the reply."""
+    async def _give_up(self, delivery: Delivery, problem: str) -> Unavailable:
         with suppress(*RPC_FAILED):
             async with asyncio.timeout(2 * RPC_TIMEOUT.total_seconds()):
                 if not delivery.durable and await withdraw(self.temporal, delivery):
-                    raise delivery.withdrawn(problem)
-                if delivery.way == "update":
-                    events = await history(self.temporal, delivery.workflow)
-                    if reply := await admission_in(self.temporal, delivery, events):
-                        return reply
-        raise delivery.unanswered(problem)
+                    return delivery.withdrawn(problem)
+        return delivery.unanswered(problem)
 
     def _trouble(self, error: Exception) -> str:
         address, said = self.temporal.service_client.config.target_host, str(error)[:300].rstrip(".")
         if isinstance(error, RPCError) and error.status in _LASTING:
             return f"Temporal at {address} answered: {said}. Check TEMPORAL_NAMESPACE and its credentials."
         return f"Temporal at {address} is down or overloaded ({said or 'no answer in time'})."
+
+
+def discard(task: asyncio.Future[Any]) -> None:
+    """Cancel it, and keep asyncio from logging what it may have raised."""
+    task.cancel()
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())

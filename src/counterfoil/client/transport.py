@@ -12,11 +12,9 @@ from temporalio.client import (
     ActivityFailureError,
     Client,
     WithStartWorkflowOperation,
-    WorkflowContinuedAsNewError,
     WorkflowFailureError,
     WorkflowHandle,
     WorkflowQueryFailedError,
-    WorkflowUpdateFailedError,
 )
 from temporalio.common import (
     ActivityIDConflictPolicy,
@@ -28,8 +26,8 @@ from temporalio.common import (
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from counterfoil.client import attending, lanes
-from counterfoil.client.attending import RPC_FAILED, Attendant
+from counterfoil.client import attending, lanes, updates
+from counterfoil.client.attending import NO_REPLY, Attendant
 from counterfoil.client.delivery import Delivery
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import temporal_id
@@ -42,16 +40,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Method = Callable[Concatenate["TemporalTransport", P], Coroutine[Any, Any, T]]
 
-# A call with no place to hold in looks at the transaction's progress this often.
-LANE_SECONDS = 1.0
-# A hold's reply may come this long after its time.
-LATE_SECONDS = 0.5
 # A server without standalone activities is asked again after this long.
 ACTIVITIES_OFF_SECONDS = 600.0
-
-# The workflow just started can't say, or the server won't ask it: update-with-start is off before 1.26, and
-# updates fail while a workflow's task keeps timing out. The ledger can say.
-_NO_REPLY = (WorkflowUpdateFailedError, WorkflowFailureError, WorkflowContinuedAsNewError, RPCError)
 
 
 class Transport(Protocol):
@@ -109,10 +99,13 @@ class TemporalTransport(Attendant):
         first = Delivery(ids.with_full_name(request, workflow), temporal_id(workflow))
         try:
             async with lanes.for_starts(self.queue):
-                return await self._attended(first, partial(self._start, first, workflow, summary))
+                if self._found_absent_at > first.sent_at:
+                    # Those ahead of it have just waited for a worker in vain.
+                    raise first.withdrawn(self._no_worker)
+                return await self.attended(first, partial(self._start, first, workflow, summary))
         except WorkflowAlreadyStartedError:
             maybe_ours = first.doubtful
-        except _NO_REPLY:
+        except NO_REPLY:
             maybe_ours = True
         # Whoever's that workflow is, it may run this very plan.
         second = Delivery(request, _request_id(request), doubtful=True)
@@ -128,7 +121,7 @@ class TemporalTransport(Attendant):
         if delivery.only_reads and time.monotonic() > self._activities_off_until:
             read = Delivery(request, delivery.workflow, "activity")
             try:
-                if "retry_in" not in (reply := await self._attended(read, partial(self._read, read))):
+                if "retry_in" not in (reply := await self.attended(read, partial(self._read, read))):
                     return reply
             except RPCError:
                 self._activities_off_until = time.monotonic() + ACTIVITIES_OFF_SECONDS
@@ -139,23 +132,14 @@ class TemporalTransport(Attendant):
 
     @_surviving_forks
     async def update(self, workflow: str, request: Message) -> Reply:
-        delivery = Delivery(request, temporal_id(workflow), "update")
-        with suppress(*_NO_REPLY):
-            reply = await self._attended(delivery, partial(self._update, delivery, workflow))
-            if not reply.get("misdirected"):
-                return reply
-        # It has no workflow just now, or its worker is too old for Updates. It may have begun, even so.
-        return await self._ask(Delivery(request, _request_id(request), doubtful=True))
+        first = Delivery(request, temporal_id(workflow), "update")
+        if reply := await updates.send(self, workflow, first):
+            return reply
+        return await self._ask(Delivery(request, _request_id(request), doubtful=first.doubtful))
 
     @_surviving_forks
     async def hold(self, workflow: str, request: Message) -> Held | None:
-        # A task of its own, since the SDK turns a cancellation into an error like any other.
-        holding = asyncio.ensure_future(self._hold(workflow, request))
-        try:
-            await asyncio.wait([holding])
-        finally:
-            holding.cancel()
-        return holding.result()
+        return await updates.hold(self.temporal, workflow, request)
 
     @_surviving_forks
     async def leave(self, request: Message) -> None:
@@ -243,29 +227,6 @@ class TemporalTransport(Attendant):
         # The run is over, and its result has the reply.
         return await run.result(follow_runs=False)
 
-    async def _update(self, delivery: Delivery, workflow: str) -> Any:
-        holding, request = lanes.for_holding(workflow), delivery.request
-        waits = bool(request.get("hold", {}).get("seconds"))
-        if waits and holding.locked():
-            # It is admitted now, in its turn, and its caller waits for a place to hold in.
-            waits, request = False, request | {"hold": request["hold"] | {"seconds": 0}}
-        async with holding if waits else lanes.for_passing(workflow):
-            delivery.workflow = await ids.current_id(self.temporal, workflow)
-            handle = self.temporal.get_workflow_handle(delivery.workflow)
-            return await handle.execute_update(names.UPDATE, request, id=request["id"])
-
-    async def _hold(self, workflow: str, request: Message) -> Held | None:
-        loop, hold, lane = asyncio.get_running_loop(), request["hold"], lanes.for_holding(workflow)
-        until = loop.time() + hold["seconds"]
-        with suppress(*_NO_REPLY, *RPC_FAILED):
-            async with asyncio.timeout(min(hold["seconds"], LANE_SECONDS)) as limit, lane:
-                limit.reschedule(until + LATE_SECONDS)
-                request = request | {"hold": hold | {"seconds": max(until - loop.time(), 0)}}
-                handle = self.temporal.get_workflow_handle(await ids.current_id(self.temporal, workflow))
-                reply: Reply = await handle.execute_update(names.UPDATE, request)
-                return reply.get("held")
-        return None
-
     async def _read(self, delivery: Delivery) -> Any:
         """A standalone activity, which makes no workflow."""
         return await self.temporal.execute_activity(
@@ -286,7 +247,7 @@ class TemporalTransport(Attendant):
             return await (await self._begin(delivery)).result()
 
         try:
-            return await self._attended(delivery, send)
+            return await self.attended(delivery, send)
         except WorkflowFailureError:
             problem = "The request's workflow was ended before it had answered."
         except RPCError as error:

@@ -5,7 +5,6 @@ to go on.
 """
 
 import time
-from contextlib import suppress
 from itertools import takewhile
 
 from temporalio.api.enums.v1 import EventType
@@ -16,7 +15,6 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from counterfoil.client.delivery import Delivery
 from counterfoil.model.protocol import names
-from counterfoil.model.protocol.wire import Reply
 
 _WHY = "no worker was running"
 # All that a workflow's history holds until a worker takes its first task, or someone signals it.
@@ -57,18 +55,6 @@ def was_begun(delivery: Delivery, events: list[HistoryEvent]) -> bool:
             return True
         events = _since_last_task(events)
     return any(each.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED for each in events)
-
-
-async def admission_in(temporal: Client, delivery: Delivery, events: list[HistoryEvent]) -> Reply | None:
-    """The reply to a call whose Update was still waiting for the step when its worker went."""
-    for event in reversed(events):
-        # Where the SDK keeps a local activity's result.
-        if stored := event.marker_recorded_event_attributes.details.get("result"):
-            with suppress(Exception):
-                answer = (await temporal.data_converter.decode(stored.payloads))[0]["answer"]
-                if answer["request"] == delivery.request["id"]:
-                    return Reply(answer=answer)
-    return None
 
 
 async def _withdraw_update(temporal: Client, delivery: Delivery, events: list[HistoryEvent]) -> bool:

@@ -50,10 +50,10 @@ class Host(Protocol):
 
 
 async def ask_patiently(host: Host, request: Message) -> Reply:
-    waited = 0.0
+    began, waited = host.clock(), 0.0
     while "retry_in" in (reply := await host.ask(request | {"waited": waited})):
         await host.sleep(reply["retry_in"], "Wait for another transaction")
-        waited += reply["retry_in"]
+        waited = max(waited + reply["retry_in"], host.clock() - began)
     return reply
 
 
@@ -110,10 +110,14 @@ class Driver:
     def resumption(self) -> Message:
         return ADVANCE | {"ledger": self.current.get("ledger")}
 
+    def has_place_for(self, request: Message) -> bool:
+        """An Update that could only come back at once is better rejected, which leaves no history."""
+        return request["verb"] != HandOver.verb or len(self._listeners) < names.HELD_AT_ONCE
+
     def answer(self, request: Message) -> Coroutine[Any, Any, Reply]:
         """An Update. From now on, this run stays until it has its reply.
 
-        It is asked beside the mail, since it may have to wait for another transaction. With a `hold`, a
+        It is asked beside the mail, and only once: a `retry_in` is the caller's to heed. With a `hold`, a
         call's reply waits for its step. A `hand_over` is that wait alone.
         """
         self._callers += 1
@@ -124,9 +128,9 @@ class Driver:
             await self.answered.wait()
             began, hold, reply = self._host.clock(), request.get("hold"), Reply(v=VERSION)
             if request["verb"] != HandOver.verb:
-                heard, reply = self._heard, await self._exchange(request, self._workflow)
+                heard, reply = self._heard, await self._ask_once(request, self._workflow)
                 then = reply.pop("next", None)
-                if "unavailable" in reply:
+                if "unavailable" in reply or "retry_in" in reply:
                     # It may have been stored all the same.
                     self.tell(ADVANCE)
                 elif then:
@@ -150,17 +154,22 @@ class Driver:
         def arrived() -> bool:
             return has_arrived(self.current, hold, request["op"], request["version"])
 
-        if hold["seconds"] and not arrived() and len(self._listeners) < names.HELD_AT_ONCE:
-            await self._listen(arrived, min(hold["seconds"] - spent, names.LONGEST_HOLD))
+        time_is_up = not hold["seconds"]
+        if not (time_is_up or arrived()) and len(self._listeners) < names.HELD_AT_ONCE:
+            time_is_up = await self._listen(arrived, min(hold["seconds"] - spent, names.LONGEST_HOLD))
         held = Held(arrived=arrived())
+        # No reply leaves before the local activities have ended, and they may outdate a receipt so far.
+        is_delayed = any(each.get("local") for each in self.current.get("actions", ()))
+        if not held["arrived"] and (is_delayed or not time_is_up):
+            return held
         receipt = None if request["repeated"] else self.current.get("receipts", {}).get(request["op"])
         if receipt is None:
             self._turns += 1
-            receipt = (await self._exchange(request, None)).get("answer")
+            receipt = (await self._ask_once(request, None)).get("answer")
         return held | {"receipt": receipt} if receipt else held
 
-    async def _listen(self, arrived: Callable[[], bool], seconds: float) -> None:
-        """It also ends when this run must hand over, and its caller then asks the next one."""
+    async def _listen(self, arrived: Callable[[], bool], seconds: float) -> bool:
+        """Whether the time ran out. It also ends when this run must hand over to the next."""
         self._listeners.append(news := asyncio.Event())
         timer = asyncio.create_task(self._host.sleep(max(seconds, SHORTEST_SLEEP), "A caller waits"))
         timer.add_done_callback(lambda _: news.set())
@@ -168,6 +177,7 @@ class Driver:
             while not (arrived() or timer.done() or (self._is_full and not self._running)):
                 await news.wait()
                 news.clear()
+            return timer.done()
         finally:
             self._listeners.remove(news)
             timer.cancel()
@@ -176,12 +186,15 @@ class Driver:
         for each in self._listeners:
             each.set()
 
-    async def _exchange(self, request: Message, within: str | None) -> Reply:
+    def _addressed(self, request: Message, within: str | None) -> Message:
         known = {"ledger": self.current["ledger"]} if "ledger" in self.current else {}
-        return await ask_patiently(self._host, request | known | {"within": within})
+        return request | known | {"within": within}
+
+    async def _ask_once(self, request: Message, within: str | None) -> Reply:
+        return await self._host.ask(self._addressed(request, within) | {"waited": 0.0})
 
     async def _ask(self, request: Message) -> None:
-        heard, reply = self._heard, await self._exchange(request, self._workflow)
+        heard, reply = self._heard, await ask_patiently(self._host, self._addressed(request, self._workflow))
         self._hear(reply["next"], heard)
         if not self.answered.is_set():
             self.first_reply = reply.copy()

@@ -134,14 +134,15 @@ class Cluster:
         return await ask_patiently(self, request | {"within": None, "signal": False})
 
     async def update(self, workflow: str, request: Message) -> Reply:
-        return await self._updated(workflow, request) or await self.ask(request)
+        reply = await self._updated(workflow, request)
+        return reply if reply and "retry_in" not in reply else await self.ask(request)
 
     async def hold(self, workflow: str, request: Message) -> Held | None:
         return (await self._updated(workflow, request) or {}).get("held")
 
     async def _updated(self, workflow: str, request: Message) -> Reply | None:
-        """None if the workflow isn't running, or is cut short before it answers."""
-        if (run := self.running(workflow)) is None:
+        """None if the workflow isn't running, has no place for it, or is cut short before it answers."""
+        if (run := self.running(workflow)) is None or not run.driver.has_place_for(request):
             return None
         check_update(request)
         answering = self.spawn(run.driver.answer(request | {"signal": False}))

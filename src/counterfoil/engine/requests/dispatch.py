@@ -27,11 +27,12 @@ async def ask(engine: Engine, message: Message) -> Reply:
     c, verb = Context(engine, message), str(message.get("verb"))
     verb = verb if c.is_signal else verb.removesuffix(BINDING)
     waited = message.get("waited", 0.0)
-    may_wait, retry = waited < engine.rules.busy_wait, Reply(retry_in=min(max(waited / 2, 0.1), 1.0))
+    patient_until = engine.clock() + engine.rules.busy_wait - waited
+    retry = Reply(retry_in=min(max(waited / 2, 0.1), 1.0))
     try:
         reply = _fitted(await _answer(c, verb), may_pack=bool(message.get("packed")))
     except Refused as refused:
-        if refused.code == "busy" and verb in _WAIT_WHILE_BUSY and may_wait:
+        if refused.code == "busy" and verb in _WAIT_WHILE_BUSY and engine.clock() < patient_until:
             return retry
         if refused.code == "internal" and c.has_written:
             why = f"The request was stored, but not answered. {refused.message} {refused.remedy}"
@@ -42,7 +43,9 @@ async def ask(engine: Engine, message: Message) -> Reply:
     except Unavailable as error:
         if c.is_signal or message.get("durable"):
             raise
-        return retry if may_wait else Reply(v=VERSION, unavailable=str(error), next=no_transaction())
+        if engine.clock() < patient_until:
+            return retry
+        return Reply(v=VERSION, unavailable=str(error), next=no_transaction())
     if c.within and c.within not in c.changes:
         with suppress(Refused):
             await c.change(engine.by_workflow(c.within), lambda f: None)

@@ -91,6 +91,23 @@ async def test_the_same_update_gives_the_receipt_so_far_or_at_a_gate(deployment,
     provider.release("pay")
 
 
+async def test_a_call_does_not_stop_at_a_gate_that_has_just_been_approved(
+    deployment, client, provider, monkeypatch
+):
+    hand_over = dispatch.HANDLERS["hand_over"]
+
+    async def approved_first(context, request):
+        monkeypatch.setitem(dispatch.HANDLERS, "hand_over", hand_over)
+        await client.approve((await tx.report()).gates[0].id, by="dana")
+        return await hand_over(context, request)
+
+    await deployment.serve(shop(provider))
+    tx = await begin(client)
+    monkeypatch.setitem(dispatch.HANDLERS, "hand_over", approved_first)
+    receipt = await tx.call("ship", {"item": "a"}, wait=60, stop_at_gate=True)
+    assert (receipt.current_state, receipt.approved_by) == ("COMMITTED", "dana")
+
+
 async def test_a_call_of_its_own_is_one_update_too(deployment, client, provider, asked):
     await deployment.serve(shop(provider))
     assert (await client.call("ship", {"item": "a"}, intent=uuid.uuid4().hex, stop_at_gate=True)).gate

@@ -14,7 +14,7 @@ from counterfoil.model.protocol import names, verbs
 from counterfoil.model.protocol.answers import ReportPage, Started
 from counterfoil.model.protocol.wire import Held, Hold, has_arrived
 from counterfoil.model.reports import Envelope, Event, Receipt, Report
-from counterfoil.model.states import State
+from counterfoil.model.states import UNSENT, State
 from counterfoil.model.values import Duration
 
 FIRST_PATIENCE = 15.0
@@ -136,11 +136,11 @@ class Transaction:
         deadline = _Deadline(wait)
         added, held = await self._sender.update(request, deadline.hold(stop_at_gate))
         step = verbs.HandOver(intent=self.intent, op=added.op, repeated=added.repeated, version=added.version)
-        if not added.settled:
-            held = await self._hold(step, deadline, stop_at_gate, held)
-        return Answered(
-            await self._newest(held, added.receipt, added.repeated, added.settled), added.envelope
-        )
+        if added.settled:
+            receipt = await self._newest(held, added.receipt, added.repeated, settled=True)
+        else:
+            receipt = await self._await_step(step, added.receipt, deadline, stop_at_gate, held)
+        return Answered(receipt, added.envelope)
 
     async def _report(self, *, watching: bool = True) -> Report:
         """With `watching`, the agent isn't taken to have seen the failures in it."""
@@ -149,7 +149,7 @@ class Transaction:
 
     async def _only_receipt(self, started: Started, wait: Duration, stop_at_gate: bool) -> Receipt:
         """The receipt of a one-step plan, which isn't final until the plan is."""
-        deadline, first, held = _Deadline(wait), started.receipt, Held()
+        deadline, first = _Deadline(wait), started.receipt
         assert first
         if stop_at_gate and first.gate and not self._ended:
             return first
@@ -158,11 +158,11 @@ class Transaction:
                 return ending.receipts[0]
             if stop_at_gate:
                 step = verbs.HandOver(intent=self.intent, op=first.operation_id, repeated=started.repeated)
-                held = await self._hold(step, deadline, stop_at_gate, held, to_the_end=True)
-            elif deadline.left > 0:
+                return await self._await_step(step, first, deadline, stop_at_gate, Held(), to_the_end=True)
+            if deadline.left > 0:
                 with suppress(Unavailable):
                     await self.result(deadline.left)
-        return await self._newest(held, first, started.repeated, started.ended)
+        return await self._newest(Held(), first, started.repeated, started.ended)
 
     async def _ending(self, seconds: float) -> ReportPage | None:
         """Waits for the workflow, and gives its report if that is of the transaction that this handle made.
@@ -173,15 +173,29 @@ class Transaction:
         report = outcome.get("report") if outcome else None
         return ReportPage.model_validate(report) if report and report["id"] == self._made else None
 
-    async def _hold(
+    async def _await_step(
         self,
         step: verbs.HandOver,
+        first: Receipt,
         deadline: "_Deadline",
         stop_at_gate: bool,
         held: Held,
         to_the_end: bool = False,
+    ) -> Receipt:
+        """`held` is what came of the last wait for it."""
+        while True:
+            held = await self._hold(step, deadline, stop_at_gate, held, to_the_end)
+            receipt = await self._newest(held, first, step.repeated, settled=False)
+            # The gate that ended the wait may have been approved before the receipt was read.
+            is_under_way = receipt.current_state in (*UNSENT, State.DISPATCHED) and not receipt.gate
+            if not (stop_at_gate and is_under_way and deadline.left > 0):
+                return receipt
+            held = Held()
+            await asyncio.sleep(min(WATCH_SECONDS, deadline.left))
+
+    async def _hold(
+        self, step: verbs.HandOver, deadline: "_Deadline", stop_at_gate: bool, held: Held, to_the_end: bool
     ) -> Held:
-        """Go on waiting for a step. `held` is what came of the last wait."""
         pause = 0.0
         while deadline.left > 0 and not held.get("arrived"):
             await asyncio.sleep(min(pause, deadline.left))

@@ -89,7 +89,10 @@ class Agents:
     async def _chat(self, client: cf.Client, scope: str) -> None:
         """As a framework's tools do it: each call is a transaction of its own, and some come again later."""
         world = self.world
-        call = self._call() | ({"tool": "tag"} if world.chance(0.3) else {})
+        call = self._call()
+        if world.chance(0.3):
+            # Only `charge` normalizes its item.
+            call = {"tool": "tag", "args": call["args"] | {"item": call["args"]["item"].lower()}}
         tools = await heard(world, client.agent, "lists its tools", client.tools())
         box = Toolbox(client, tools or [], scope, None, 0)
         for _ in range(self._dice.randint(1, 3)):

@@ -120,7 +120,7 @@ class Providers:
             return await self._silence()
         effect = self._land(handler, op, latest, partial=fault == "partial")
         if self.lies and handler.key == "charge" and world.chance(0.3):
-            self._double(handler, op)
+            self._double(handler, op, effect)
         if fault == "lose_response":
             return await self._silence()
         await asyncio.sleep(world.pause(0, 0.05, 0.5))
@@ -180,14 +180,16 @@ class Providers:
         self.flying.append(op.key)
         world.loop.call_later((latest - world.now()) * world.dice.choice((world.dice.random(), 0.99)), land)
 
-    def _double(self, handler: Handler, op: cf.Operation) -> None:
-        """The provider's own fault, which only its webhooks give away."""
+    def _double(self, handler: Handler, op: cf.Operation, first: Effect) -> None:
+        """The provider's own fault, which only its webhooks give away. They show the first effect too."""
         self.lied_about.add(business_of(handler, op))
         self.world.say("provider", "it will happen twice more", "doubled by the provider")
 
         def again() -> None:
             self.webhook(op, "doubled", self._land(handler, op, self.world.now()).id)
 
+        if first.happened and not first.partial:
+            self.world.loop.call_later(5, self.webhook, op, "doubled", first.id)
         for _ in range(2):
             self.world.loop.call_later(5 + self.world.pause(10), again)
 

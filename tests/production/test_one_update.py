@@ -199,6 +199,49 @@ async def test_calls_that_wait_for_another_transaction_hold_up_no_others(
     assert items(provider, "pay") == [*wanted, "free"]
 
 
+@pytest.mark.parametrize("tries", [1, 3])
+async def test_a_call_that_waits_through_an_abort_is_not_made_in_the_next_transaction(
+    deployment, client, provider, tries, monkeypatch
+):
+    call, tried, begun_again = dispatch.HANDLERS["call"], [], asyncio.Event()
+
+    async def held_up(*request):
+        tried.append(request)
+        if len(tried) > tries:
+            await begun_again.wait()
+        return await call(*request)
+
+    await deployment.serve(shop(provider, busy_wait=600))
+    holder, tx = await begin(client), await begin(client)
+    await holder.call("pay", {"item": "a"}, wait=60)
+    monkeypatch.setitem(dispatch.HANDLERS, "call", held_up)
+    calling = asyncio.create_task(tx.call("pay", {"item": "a"}, wait=60))
+    await eventually(lambda: len(tried) > tries)
+    for each in (tx, holder):
+        assert (await each.abort(60)).ended
+    again = await client.begin(tx.intent, again=True)
+    begun_again.set()
+    with pytest.raises(cf.Refused, match="begun again"):
+        await calling
+    assert ((await again.commit(60)).receipts, items(provider, "pay")) == ([], ["a"])
+
+
+async def test_updates_that_keep_failing_do_not_hide_that_there_is_no_worker(client, monkeypatch):
+    async def crowded(*_, **__):
+        await asyncio.sleep(0.5)
+        raise RPCError("too many updates are in flight", RPCStatusCode.RESOURCE_EXHAUSTED, b"")
+
+    async def absent_once_it_has_failed(self, delivery, waited):
+        return self._no_worker if delivery.doubtful else None
+
+    monkeypatch.setattr(WorkflowService, UPDATE, crowded)
+    monkeypatch.setattr(attending.Attendant, "_absence", absent_once_it_has_failed)
+    monkeypatch.setattr(attending, "WORKER_SECONDS", 0.2)
+    monkeypatch.setattr(attending, "OUTAGE_SECONDS", 3)
+    with pytest.raises(cf.Unavailable, match="No worker is running"):
+        await asyncio.wait_for(cf.Transaction(client._sender, "crowded").call("pay", {"item": "a"}), 60)
+
+
 async def test_an_abort_does_not_queue_behind_calls(deployment, client, provider, monkeypatch):
     await deployment.serve(shop(provider))
     tx = await begin(client)

@@ -1,8 +1,10 @@
 """Temporal or the worker stops while a caller waits. What the caller is told must agree with the provider."""
 
 import asyncio
+import json
 import os
 import signal
+import sys
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -33,6 +35,14 @@ async def submit(*request, real=dispatch.HANDLERS["submit"]):
 dispatch.HANDLERS["submit"] = submit
 sys.path.insert(0, ".")
 runpy.run_path("worker.py")["runtime"].main()
+"""
+
+IMPATIENT_CLI = """
+from counterfoil import cli
+from counterfoil.client import attending
+
+attending.OUTAGE_SECONDS = 0
+cli.main()
 """
 
 
@@ -125,6 +135,27 @@ async def test_a_call_that_was_admitted_outlasts_an_outage_that_its_update_does_
         await asyncio.to_thread(server.start)
     provider.release("pay")
     assert ((await calling).current_state, len(provider.records("pay"))) == ("COMMITTED", 1)
+
+
+async def test_the_sdks_warnings_stay_out_of_a_commands_json(server, deployment):
+    command = await asyncio.create_subprocess_exec(
+        sys.executable,
+        "-c",
+        IMPATIENT_CLI,
+        "inbox",
+        "--json",
+        env=deployment.env,
+        stdout=asyncio.subprocess.PIPE,
+    )
+
+    async def is_asking():
+        return (await deployment.temporal.count_activities(f"TaskQueue = '{deployment.queue}'")).count
+
+    await eventually(is_asking)
+    server.kill()
+    printed, _ = await command.communicate()
+    await asyncio.to_thread(server.start)
+    assert "error" in json.loads(printed)
 
 
 async def test_a_worker_gets_time_to_come_back_after_an_outage_though_the_plan_is_asked_about_anew(

@@ -37,6 +37,14 @@ def with_client(options: Options, work: Callable[[cf.Client], Awaitable[T]]) -> 
     """Connect as `--agent` and `--tenant` say, and do some work."""
     import asyncio
 
+    from counterfoil.temporal import settings
+    from counterfoil.temporal.core_logs import forward_core_logs
+
+    # The user's module comes first, since it may set a runtime of its own.
+    settings.data_converter()
+    # Left alone, the SDK's core writes its warnings to stdout, among our JSON or MCP's messages.
+    forward_core_logs("ERROR")
+
     async def connected() -> T:
         return await work(await cf.connect(options.agent, options.tenant))
 

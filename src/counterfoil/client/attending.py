@@ -65,6 +65,8 @@ class Attendant:
     async def attended(self, delivery: Delivery, send: Callable[[], Awaitable[Reply]]) -> Reply:
         """Wait for an answer, for as long as there is a worker to give one. A lasting RPCError is raised."""
         began = heard = time.monotonic()
+        # Since when Temporal has kept saying that there is no worker. A send can fail without any outage.
+        absent_since = math.inf
         task = asyncio.ensure_future(send())
         # A worker is known to be alive by a poll that is newer than the last, so it takes two looks.
         soon = WORKER_SECONDS / LOOKS
@@ -84,7 +86,9 @@ class Attendant:
                     async with asyncio.timeout(2 * RPC_TIMEOUT.total_seconds()):
                         problem = await self._absence(delivery, time.monotonic() - began)
                     heard = time.monotonic()
-                    if problem and heard > self._rejoined and not task.done():
+                    absent_since = min(absent_since, heard) if problem else math.inf
+                    is_sure = heard > min(self._rejoined, absent_since + OUTAGE_SECONDS)
+                    if problem and is_sure and not task.done():
                         task.cancel()
                         if problem is self._no_worker:
                             self._found_absent_at = heard
@@ -101,6 +105,8 @@ class Attendant:
                         delivery.doubtful = True
                         await asyncio.sleep(RESEND_SECONDS)
                         task = asyncio.ensure_future(send())
+                    else:
+                        absent_since = math.inf
             raise delivery.unanswered(f"No answer came in {ANSWER_SECONDS:g} s. See the worker's log.")
         finally:
             first_look.cancel()

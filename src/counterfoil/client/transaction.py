@@ -12,7 +12,7 @@ from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.protocol import names, verbs
 from counterfoil.model.protocol.answers import ReportPage, Started
-from counterfoil.model.protocol.wire import Held, Hold, has_arrived
+from counterfoil.model.protocol.wire import Held, Hold, Progress, has_arrived
 from counterfoil.model.reports import Envelope, Event, Receipt, Report
 from counterfoil.model.states import UNSENT, State
 from counterfoil.model.values import Duration
@@ -196,21 +196,25 @@ class Transaction:
     async def _hold(
         self, step: verbs.HandOver, deadline: "_Deadline", stop_at_gate: bool, held: Held, to_the_end: bool
     ) -> Held:
-        pause = 0.0
+        pause, has_place = 0.0, not held.get("no_place")
         while deadline.left > 0 and not held.get("arrived"):
             await asyncio.sleep(min(pause, deadline.left))
             hold, pause = deadline.hold(stop_at_gate, to_the_end), min(1.4 * pause + 0.02, 1.0)
-            held = await self._sender.hold(step, hold) or Held()
-            if not held and deadline.left > 0:
-                # Its workflow has ended, or has no place for another caller, or its worker is an older one.
-                with suppress(TimeoutError):
-                    asking = self._sender.transport.progress(self._workflow)
-                    if progress := await asyncio.wait_for(asking, min(deadline.left, 60)):
-                        held = Held(
-                            arrived=bool(progress["version"])
-                            and has_arrived(progress, hold, step.op, step.version)
-                        )
+            held = (await self._sender.hold(step, hold) if has_place else None) or Held(no_place=True)
+            if held.get("no_place") and deadline.left > 0:
+                # Its workflow is over, or crowded, or on an older worker. A query leaves no history.
+                progress = await self._progress(min(deadline.left, 60))
+                has_place = bool(progress.get("has_place"))
+                held = Held(
+                    arrived=bool(progress.get("version"))
+                    and has_arrived(progress, hold, step.op, step.version)
+                )
         return held
+
+    async def _progress(self, seconds: float) -> Progress:
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(self._sender.transport.progress(self._workflow), seconds) or {}
+        return {}
 
     async def _newest(self, held: Held, first: Receipt, repeated: bool, settled: bool) -> Receipt:
         """The newest version of the receipt that came with the step's admission."""
@@ -221,7 +225,7 @@ class Transaction:
             return await self._sender.ask(request)
         except Unavailable:
             # The step is admitted, and an exception would invite a retry in other words.
-            why = "no worker is answering; it carries on when one is back"
+            why = "its state can't be read just now; it carries on when the outage is over"
             unknown = {"current_state": State.UNKNOWN, "observed_status": "unknown", "gate": None}
             return first if settled else first.model_copy(update=unknown | {"reason": why})
 

@@ -135,7 +135,7 @@ class TemporalTransport(Attendant):
         first = Delivery(request, temporal_id(workflow), "update")
         if reply := await updates.send(self, workflow, first):
             return reply
-        return await self._ask(Delivery(request, _request_id(request), doubtful=first.doubtful))
+        return await self._ask(Delivery(first.request, _request_id(request), doubtful=first.doubtful))
 
     @_surviving_forks
     async def hold(self, workflow: str, request: Message) -> Held | None:

@@ -12,7 +12,7 @@ from counterfoil.client.delivery import Delivery
 from counterfoil.client.withdrawal import history
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.protocol import names, verbs
-from counterfoil.model.protocol.wire import Held, Reply
+from counterfoil.model.protocol.wire import Held, Reply, retried
 from counterfoil.model.values import Message
 from counterfoil.temporal import ids
 
@@ -44,6 +44,7 @@ async def send(attendant: Attendant, workflow: str, delivery: Delivery) -> Reply
             # One that must wait for another transaction would keep its lane from those that needn't.
             if not (reply.get("misdirected") or "retry_in" in reply):
                 return reply
+            delivery.request = retried(delivery.request, reply)
     finally:
         lane.release()
     # It may have begun, even if there is no workflow now, or its worker is too old for Updates.

@@ -21,6 +21,7 @@ from counterfoil.model.protocol.wire import (
     Progress,
     Reply,
     has_arrived,
+    retried,
 )
 from counterfoil.model.values import Message
 
@@ -52,6 +53,7 @@ class Host(Protocol):
 async def ask_patiently(host: Host, request: Message) -> Reply:
     began, waited = host.clock(), 0.0
     while "retry_in" in (reply := await host.ask(request | {"waited": waited})):
+        request = retried(request, reply)
         await host.sleep(reply["retry_in"], "Wait for another transaction")
         waited = max(waited + reply["retry_in"], host.clock() - began)
     return reply
@@ -81,7 +83,8 @@ class Driver:
         self._woken.set()
 
     def progress(self) -> Progress:
-        return cast(Progress, {name: self.current.get(name) for name in Progress.__annotations__})
+        told = cast(Progress, {name: self.current.get(name) for name in Progress.__annotations__})
+        return told | {"has_place": self._has_place}
 
     async def run(self, first: Message) -> Reply | None:
         """Returns the result; or None if a new run should carry on, starting from `resumption()`."""
@@ -109,10 +112,6 @@ class Driver:
 
     def resumption(self) -> Message:
         return ADVANCE | {"ledger": self.current.get("ledger")}
-
-    def has_place_for(self, request: Message) -> bool:
-        """An Update that could only come back at once is better rejected, which leaves no history."""
-        return request["verb"] != HandOver.verb or len(self._listeners) < names.HELD_AT_ONCE
 
     def answer(self, request: Message) -> Coroutine[Any, Any, Reply]:
         """An Update. From now on, this run stays until it has its reply.
@@ -150,12 +149,18 @@ class Driver:
     def _is_full(self) -> bool:
         return self._turns >= MOST_TURNS_PER_RUN or self._host.is_crowded()
 
+    @property
+    def _has_place(self) -> bool:
+        return len(self._listeners) < names.HELD_AT_ONCE
+
     async def _hold(self, request: Message, hold: Hold, spent: float) -> Held:
         def arrived() -> bool:
             return has_arrived(self.current, hold, request["op"], request["version"])
 
         time_is_up = not hold["seconds"]
-        if not (time_is_up or arrived()) and len(self._listeners) < names.HELD_AT_ONCE:
+        if not (time_is_up or arrived()):
+            if not self._has_place:
+                return Held(no_place=True)
             time_is_up = await self._listen(arrived, min(hold["seconds"] - spent, names.LONGEST_HOLD))
         held = Held(arrived=arrived())
         # No reply leaves before the local activities have ended, and they may outdate a receipt so far.

@@ -38,7 +38,7 @@ def configured() -> dict[str, Any] | None:
 
 
 async def connect(options: dict[str, Any]) -> Client:
-    converter = _data_converter()
+    converter = data_converter()
     try:
         return await asyncio.wait_for(_connect(options | {"data_converter": converter}), CONNECT_SECONDS)
     except (RuntimeError, RPCError, TimeoutError, ValueError) as error:
@@ -62,7 +62,7 @@ async def _connect(options: dict[str, Any]) -> Client:
     return client
 
 
-def _data_converter() -> DataConverter:
+def data_converter() -> DataConverter:
     name = os.environ.get("COUNTERFOIL_DATA_CONVERTER", "").strip()
     if not name:
         return DataConverter.default

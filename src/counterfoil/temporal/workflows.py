@@ -148,8 +148,6 @@ class TransactionWorkflow:
     def _check_request(self, request: Any) -> None:
         """One of the wrong shape would fail the workflow's task for ever."""
         check_update(request)
-        if not self._driver.has_place_for(request):
-            raise ValueError("Too many callers are waiting. Use the progress query.")
 
     @workflow.query(name=names.PROGRESS)
     def progress(self) -> Any:

@@ -15,7 +15,7 @@ from counterfoil.ledger import overview, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Statement
 from counterfoil.model.protocol.updates import check_update
-from counterfoil.model.protocol.wire import Action, Held, Instructions, Progress, Reply
+from counterfoil.model.protocol.wire import Action, Held, Instructions, Progress, Reply, retried
 from counterfoil.model.values import Message
 from counterfoil.temporal.runtime import Runtime
 
@@ -134,15 +134,15 @@ class Cluster:
         return await ask_patiently(self, request | {"within": None, "signal": False})
 
     async def update(self, workflow: str, request: Message) -> Reply:
-        reply = await self._updated(workflow, request)
-        return reply if reply and "retry_in" not in reply else await self.ask(request)
+        reply = await self._updated(workflow, request) or Reply()
+        return reply if reply and "retry_in" not in reply else await self.ask(retried(request, reply))
 
     async def hold(self, workflow: str, request: Message) -> Held | None:
         return (await self._updated(workflow, request) or {}).get("held")
 
     async def _updated(self, workflow: str, request: Message) -> Reply | None:
-        """None if the workflow isn't running, has no place for it, or is cut short before it answers."""
-        if (run := self.running(workflow)) is None or not run.driver.has_place_for(request):
+        """None if the workflow isn't running, or is cut short before it answers."""
+        if (run := self.running(workflow)) is None:
             return None
         check_update(request)
         answering = self.spawn(run.driver.answer(request | {"signal": False}))

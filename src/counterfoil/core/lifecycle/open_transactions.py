@@ -33,6 +33,13 @@ def made_by(f: Facts, request: str) -> Op | None:
     return f.ops[f.requests[request]] if request in f.requests else None
 
 
+def require_same(f: Facts, met: str) -> None:
+    """A call that has been waiting belongs to the transaction that it first met."""
+    if f.tx.id != met:
+        message = f"While the call waited, {f.tx.intent!r} was turned back and begun again."
+        raise Refused("prohibited", message, "Make the call again only if the new transaction needs it.")
+
+
 def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> tuple[Op, bool]:
     """The operation that answers a call, and whether it was there before."""
     _check_open(f)

@@ -118,6 +118,8 @@ async def call(c: Context, r: verbs.AddCall) -> Called:
         drafted = refused
 
     def add(f: Facts) -> Called:
+        c.met = c.met or f.tx.id
+        open_transactions.require_same(f, c.met)
         op, repeated = open_transactions.made_by(f, request), False
         if op is None:
             if isinstance(drafted, Refused):

@@ -32,6 +32,8 @@ class Context:
         """The workflow that is asking, if it is a transaction's."""
         self.is_signal = bool(message.get("signal"))
         self.changes: dict[str, Change[Any]] = {}
+        self.met: str | None = message.get("met")
+        """The transaction that a call found under its intent, on this try or an earlier one."""
         self.has_written = False
         """From then on it can't be refused, since a refusal says that nothing changed."""
         self.about: Find | None = engine.by_workflow(self.within) if self.within and self.is_signal else None

@@ -28,12 +28,11 @@ async def ask(engine: Engine, message: Message) -> Reply:
     verb = verb if c.is_signal else verb.removesuffix(BINDING)
     waited = message.get("waited", 0.0)
     patient_until = engine.clock() + engine.rules.busy_wait - waited
-    retry = Reply(retry_in=min(max(waited / 2, 0.1), 1.0))
     try:
         reply = _fitted(await _answer(c, verb), may_pack=bool(message.get("packed")))
     except Refused as refused:
         if refused.code == "busy" and verb in _WAIT_WHILE_BUSY and engine.clock() < patient_until:
-            return retry
+            return _retry(c, waited)
         if refused.code == "internal" and c.has_written:
             why = f"The request was stored, but not answered. {refused.message} {refused.remedy}"
             reply = Reply(unavailable=why)
@@ -44,7 +43,7 @@ async def ask(engine: Engine, message: Message) -> Reply:
         if c.is_signal or message.get("durable"):
             raise
         if engine.clock() < patient_until:
-            return retry
+            return _retry(c, waited)
         return Reply(v=VERSION, unavailable=str(error), next=no_transaction())
     if c.within and c.within not in c.changes:
         with suppress(Refused):
@@ -55,6 +54,11 @@ async def ask(engine: Engine, message: Message) -> Reply:
     if c.within:
         reply["next"] = c.changes[c.within].next if c.within in c.changes else no_transaction()
     return Reply(v=VERSION) | reply
+
+
+def _retry(c: Context, waited: float) -> Reply:
+    reply = Reply(retry_in=min(max(waited / 2, 0.1), 1.0))
+    return reply | {"met": c.met} if c.met else reply
 
 
 async def _answer(c: Context, verb: str) -> Any:

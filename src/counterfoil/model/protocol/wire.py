@@ -55,6 +55,8 @@ class Progress(TypedDict, total=False):
     done: bool
     live: dict[str, Literal["gate", "case", "work"]]
     """What each unfinished operation waits for."""
+    has_place: bool
+    """Whether one more caller may wait in an Update. The workflow itself adds this."""
 
 
 class Instructions(Progress, total=False):
@@ -86,6 +88,8 @@ class Held(TypedDict, total=False):
     """Whether what it waited for has come."""
     receipt: Message
     """The newest, unless the caller has to ask for that."""
+    no_place: bool
+    """It didn't wait, since too many others do."""
 
 
 class Reply(TypedDict, total=False):
@@ -96,6 +100,8 @@ class Reply(TypedDict, total=False):
     refusal: Message
     unavailable: str
     retry_in: float
+    met: str
+    """With `retry_in`: the transaction that the request found under its intent."""
     v: int
     next: Instructions
     held: Held
@@ -120,6 +126,11 @@ def has_arrived(progress: Progress, hold: Hold, op: str, version: int) -> bool:
     if hold["to_the_end"]:
         return hold["stop_at_gate"] and "gate" in live.values()
     return op not in live or (hold["stop_at_gate"] and live[op] == "gate")
+
+
+def retried(request: Message, reply: Reply) -> Message:
+    """The request to send after this reply. It must not land in a later transaction of the same intent."""
+    return request | {"met": reply["met"]} if "met" in reply else request
 
 
 def pack(answer: Any) -> str:

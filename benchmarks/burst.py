@@ -16,13 +16,15 @@ async def burst(deployment, options):
     print("| Steps | Plans at once | Errors | Plans/s | Ratio | Slowest read, s |\n|" + " --- |" * 6)
     for tool in options.tools:
         await _at_once(client, tool, SMALL)
-        sizes = (SMALL, SMALL, options.burst, SMALL)
+        # The dev server slows down as its database fills, so the small bursts are on both sides of the large.
+        sizes = (SMALL, SMALL, options.burst, SMALL, SMALL)
         found = [await _at_once(client, tool, count) for count in sizes]
         errors, rate, read = found.pop(2)
-        small = statistics.median(each[1] for each in found)
-        failed, slowest = sum(each[0] for each in found), max(each[2] for each in found)
-        print(f"| {tool} | {SMALL} | {failed} | {small:.1f} | | {slowest:.1f} |")
-        print(f"| {tool} | {options.burst:,} | {errors} | {rate:.1f} | {rate / small:.2f}x | {read:.1f} |")
+        failed, rates, reads = zip(*found, strict=True)
+        small = f"{statistics.mean(rates[:2]):.1f} before, {statistics.mean(rates[2:]):.1f} after"
+        print(f"| {tool} | {SMALL} | {sum(failed)} | {small} | | {max(reads):.1f} |")
+        ratio = rate / statistics.mean(rates)
+        print(f"| {tool} | {options.burst:,} | {errors} | {rate:.1f} | {ratio:.2f}x | {read:.1f} |")
     log = worker.log.read_text()
     print(f"\nOutcomes that became unknown: {log.count(' UNKNOWN ')}. Warnings logged: {log.count('WARN')}.")
 

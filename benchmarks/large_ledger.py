@@ -62,7 +62,9 @@ async def fill(engine, operations):
     if database.name == "postgresql":
         # Autovacuum would have, in the time that it takes to gather so many rows.
         with database.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            connection.execute(text(f"VACUUM {tables.deltas.name}"))
+            # An automatic ANALYZE of another table can keep the folded rows from being removed for a while.
+            while connection.scalar(select(func.pg_relation_size(tables.deltas.name))):
+                connection.execute(text(f"VACUUM {tables.deltas.name}"))
             connection.execute(text("ANALYZE"))
             connection.execute(text("CHECKPOINT"))
     await run(engine, submit("of-a-tenant", tenant=TENANT))

@@ -74,12 +74,25 @@ def impatient():
         yield patch
 
 
+def without_retries(monkeypatch, method):
+    """Left to itself, the SDK hides the first ten seconds of an outage. The event is set when a try ends."""
+    send, ended = getattr(temporalio.service.WorkflowService, method), asyncio.Event()
+
+    async def send_once(service, request, **options):
+        try:
+            return await send(service, request, **options | {"retry": False})
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(temporalio.service.WorkflowService, method, send_once)
+    return ended
+
+
 async def test_a_plan_whose_reply_died_with_temporal_is_answered_once_temporal_is_back(
     server, deployment, client, reference, sandbox, monkeypatch
 ):
     await deployment.serve(reference)
-    lost = asyncio.Event()
-    admit, send = dispatch.HANDLERS["submit"], temporalio.service.WorkflowService.execute_multi_operation
+    admit = dispatch.HANDLERS["submit"]
 
     async def admit_then_kill(*request):
         monkeypatch.setitem(dispatch.HANDLERS, "submit", admit)
@@ -87,15 +100,8 @@ async def test_a_plan_whose_reply_died_with_temporal_is_answered_once_temporal_i
         server.kill()
         return answer
 
-    # Left to itself, the SDK hides the first ten seconds of an outage.
-    async def send_once(service, request, **options):
-        try:
-            return await send(service, request, **options | {"retry": False})
-        finally:
-            lost.set()
-
     monkeypatch.setitem(dispatch.HANDLERS, "submit", admit_then_kill)
-    monkeypatch.setattr(temporalio.service.WorkflowService, "execute_multi_operation", send_once)
+    lost = without_retries(monkeypatch, "execute_multi_operation")
     monkeypatch.setattr(attending, "OUTAGE_SECONDS", 200)
     submitting = asyncio.create_task(client.submit(charge()))
     await lost.wait()
@@ -107,24 +113,17 @@ async def test_a_plan_whose_reply_died_with_temporal_is_answered_once_temporal_i
 async def test_a_call_that_was_admitted_outlasts_an_outage_that_its_update_does_not(
     server, deployment, client, tmp_path, monkeypatch
 ):
-    admitted, lost = asyncio.Event(), asyncio.Event()
-    admission, send = updates._admission, temporalio.service.WorkflowService.update_workflow_execution
+    admitted, admission = asyncio.Event(), updates._admission
 
     async def note_admission(*given):
         reply = await admission(*given)
         admitted.set()
         return reply
 
-    async def send_once(service, request, **options):
-        try:
-            return await send(service, request, **options | {"retry": False})
-        finally:
-            lost.set()
-
     await deployment.serve(shop(provider := Provider(tmp_path)))
     tx = await client.begin("outlasts")
     monkeypatch.setattr(updates, "_admission", note_admission)
-    monkeypatch.setattr(temporalio.service.WorkflowService, "update_workflow_execution", send_once)
+    lost = without_retries(monkeypatch, "update_workflow_execution")
     provider.hold("pay")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attending, "OUTAGE_SECONDS", 0)

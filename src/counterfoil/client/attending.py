@@ -21,7 +21,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from counterfoil.client.delivery import Delivery
 from counterfoil.client.withdrawal import history, was_begun, withdraw
 from counterfoil.model.errors import Unavailable
-from counterfoil.model.protocol.wire import Reply
+from counterfoil.model.protocol.wire import Reply, hold_seconds
 from counterfoil.temporal.presence import Presence
 
 # A worker that is restarting gets this long to appear.
@@ -125,7 +125,7 @@ class Attendant:
             return self._no_worker
         problem = "A worker began the request, and then stopped or stalled. See its log."
         if delivery.way == "update":
-            patience = max(OUTAGE_SECONDS, delivery.request.get("hold", {}).get("seconds", 0))
+            patience = max(OUTAGE_SECONDS, hold_seconds(delivery.request))
         elif not any(each.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED for each in events):
             patience = OUTAGE_SECONDS
         return problem if waited > patience else None

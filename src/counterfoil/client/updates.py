@@ -12,7 +12,7 @@ from counterfoil.client.delivery import Delivery
 from counterfoil.client.withdrawal import history
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.protocol import names, verbs
-from counterfoil.model.protocol.wire import Held, Reply, retried
+from counterfoil.model.protocol.wire import Held, Reply, hold_seconds, retried
 from counterfoil.model.values import Message
 from counterfoil.temporal import ids
 
@@ -28,10 +28,10 @@ LONGEST_LOOK_SECONDS = 10.0
 async def send(attendant: Attendant, workflow: str, delivery: Delivery) -> Reply | None:
     """None if the request must go another way."""
     lane = lanes.for_holding(workflow)
-    if _seconds(delivery.request) and lane.locked():
+    if hold_seconds(delivery.request) and lane.locked():
         # It is admitted now, and its caller then waits for a place to hold in.
         delivery.request = {name: value for name, value in delivery.request.items() if name != "hold"}
-    if not _seconds(delivery.request):
+    if not hold_seconds(delivery.request):
         lane = lanes.for_passing(workflow)
     try:
         async with asyncio.timeout(LANE_SECONDS):
@@ -80,7 +80,7 @@ async def _reply(attendant: Attendant, workflow: str, delivery: Delivery) -> Rep
     try:
         await asyncio.wait([replying, admitting], return_when=asyncio.FIRST_COMPLETED)
         if not replying.done():
-            left = delivery.sent_at + _seconds(request) + LATE_SECONDS - time.monotonic()
+            left = delivery.sent_at + hold_seconds(request) + LATE_SECONDS - time.monotonic()
             await asyncio.wait([replying], timeout=max(left, 0))
         if admitting.done() and (not replying.done() or isinstance(replying.exception(), Unavailable)):
             return admitting.result()
@@ -107,7 +107,7 @@ async def _admission(temporal: Client, delivery: Delivery) -> Reply:
 
 
 async def _hold(temporal: Client, workflow: str, request: Message) -> Held | None:
-    loop, seconds = asyncio.get_running_loop(), _seconds(request)
+    loop, seconds = asyncio.get_running_loop(), hold_seconds(request)
     until = loop.time() + seconds
     with suppress(*NO_REPLY, *RPC_FAILED):
         async with asyncio.timeout(min(seconds, LANE_SECONDS)) as limit, lanes.for_holding(workflow):
@@ -117,7 +117,3 @@ async def _hold(temporal: Client, workflow: str, request: Message) -> Held | Non
             reply: Reply = await handle.execute_update(names.UPDATE, request)
             return reply.get("held")
     return None
-
-
-def _seconds(request: Message) -> float:
-    return float(request.get("hold", {}).get("seconds", 0))

@@ -128,6 +128,11 @@ def has_arrived(progress: Progress, hold: Hold, op: str, version: int) -> bool:
     return op not in live or (hold["stop_at_gate"] and live[op] == "gate")
 
 
+def hold_seconds(request: Message) -> float:
+    """How long it may wait for its step."""
+    return float(request.get("hold", {}).get("seconds", 0))
+
+
 def retried(request: Message, reply: Reply) -> Message:
     """The request to send after this reply. It must not land in a later transaction of the same intent."""
     return request | {"met": reply["met"]} if "met" in reply else request

@@ -63,10 +63,12 @@ async def run_call(
     task_queue: str = "counterfoil",
     again: bool = False,
     detach: bool = False,
+    another: str | None = None,
 ) -> Receipt:
     """`run_plan` for one step. The receipt is final."""
     with _failing_the_workflow():
-        return await _client(agent, tenant, task_queue, detach).call(tool, args, intent=intent, again=again)
+        client = _client(agent, tenant, task_queue, detach)
+        return await client.call(tool, args, intent=intent, again=again, another=another)
 
 
 def _client(agent: str, tenant: str | None, queue: str, detach: bool) -> Client:

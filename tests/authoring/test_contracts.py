@@ -83,14 +83,17 @@ def test_incomplete_contract_is_named_with_its_remedy(options, says):
     [
         (lambda t: t.lookup()(hook), "pay: its lookup has no visible_within=. Say how late"),
         (lambda t: t.lookup(hook), "pay: its lookup has no visible_within="),
-        (lambda t: t.lookup(visible_within=1)(pay), "pay: its lookup must take just (op)"),
+        (
+            lambda t: t.lookup(visible_within=1)(lambda op, rf: []),
+            "pay: its lookup takes 'rf', which it can't",
+        ),
         (lambda t: t.listing(hook), "pay: its listing must take just (deps, since)"),
         (lambda t: [t.normalize(hook), t.normalize(hook)], "pay: it has two normalize hooks. Keep one"),
         (
             lambda t: t.undo.normalize(hook),
             "undo_pay (compensation of pay): a compensation can't have a norm",
         ),
-        (lambda t: t.confirm()(pay), "(confirm of pay): its confirm must take just (op)"),
+        (lambda t: t.confirm(name="c")(lambda op, hold: 1), "c (confirm of pay): its confirm takes 'hold'"),
         (lambda t: t.confirm()(hook).compensation()(hook), "hook (compensation of pay): it has no residue="),
         (lambda t: t.confirm()(hook).compensation(hook), "hook (compensation of pay): it has no residue="),
     ],
@@ -110,12 +113,10 @@ def test_only_a_compensatable_tool_may_have_a_compensation():
 def test_unusable_functions_are_named():
     class Socket: ...
 
-    def no_op(ref: str): ...
     def open_ended(op, **more): ...
     def opaque(op, to: Socket): ...
 
-    said = problem(*map(cf.tool(effect="read_only"), [no_op, open_ended, opaque, lambda op: None]))
-    assert "no_op: its first parameter must be `op: cf.Operation`" in said
+    said = problem(*map(cf.tool(effect="read_only"), [open_ended, opaque, lambda op: None]))
     assert "open_ended: its signature can't be read ('more' can't be passed by name)" in said
     assert "opaque: its signature can't be read" in said
     assert "<lambda>: its name isn't usable. Give it a name=" in said

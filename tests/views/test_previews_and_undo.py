@@ -41,6 +41,8 @@ def test_check_shows_envelopes_gates_residue_and_the_point_of_no_return(world):
         "amount": 1,
         "currency": "USD",
         "forecast": "send",
+        "shape": "once",
+        "before": None,
     }
     assert preview.approvals == [
         "the plan: charge leaves residue",

@@ -1,21 +1,26 @@
 """A tool's arguments as types: their names, and validating them."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from counterfoil.authoring.results import ResultType, holds_secret
+from counterfoil.authoring.tools import Reference
 from counterfoil.model.errors import Refused
 from counterfoil.model.habits import as_meant, under_aliases
-from counterfoil.model.values import Message, clean
+from counterfoil.model.operation import Operation
+from counterfoil.model.values import Message, canonical, clean
 
 _CONFIG = ConfigDict(extra="forbid", coerce_numbers_to_str=True, protected_namespaces=(), allow_inf_nan=False)
+# Within a union, or in an annotation that is still text.
+_NAMES_OPERATION = re.compile(r"(^|\bcf\.|\bcounterfoil[\w.]*\.)Operation\b")
 
 
 class Signature:
@@ -24,21 +29,31 @@ class Signature:
     They differ if it has an alias. Stored arguments are by key, and all that is derived from them is by name.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        reference: Reference = "id",
+        *,
+        has_arguments: bool = True,
+    ) -> None:
         """Raises if the function's annotations aren't ones that pydantic can validate."""
         self.name = name
         found = inspect.signature(function, eval_str=True)
         self._declared: dict[str, Any] = {}
-        for each in list(found.parameters.values())[1:]:
+        for place, each in enumerate(found.parameters.values() if has_arguments else ()):
+            if is_op(each, place):
+                continue
             if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
                 raise TypeError(f"{each.name!r} can't be passed by name")
             annotation = Any if each.annotation is each.empty else each.annotation
             self._declared[each.name] = (annotation, ... if each.default is each.empty else each.default)
+        self.takes_op = len(self._declared) < len(found.parameters)
         self._model_without = lru_cache(64)(self._make_model)
         self.model = self._model_without(frozenset())
         self.fields = self.model.model_fields
         self._keys = {name: _keys_of(name, field) for name, field in self.fields.items()}
-        self.returns = ResultType(Any if found.return_annotation is found.empty else found.return_annotation)
+        self.returns = ResultType.of(function, reference)
 
     @cached_property
     def args_schema(self) -> Message:
@@ -78,6 +93,14 @@ class Signature:
             return self._validate(args, later)
         except ValidationError as error:
             raise self._refusal(error) from None
+
+    def read_one(self, name: str, value: Any) -> BaseModel | None:
+        """A model with this argument alone, or None if the value isn't valid for it."""
+        others = [keys[0] for each, keys in self._keys.items() if each != name]
+        try:
+            return self.read({self._keys[name][0]: value}, others)
+        except Refused:
+            return None
 
     def may_hold_secret(self, name: str) -> bool:
         return holds_secret(self.fields[name].annotation)
@@ -144,6 +167,25 @@ class Signature:
         message = f"{clean(field, 100)!r} of {self.name} {clean(problem, 400)}."
         remedy = f"Call it as {self.name}({', '.join(dict.fromkeys(takes))})."
         return Refused("invalid_args", message, remedy, field=clean(field, 100))
+
+
+def values_of(model: BaseModel) -> Message:
+    """A stored format: each validated argument in its one spelling, as its serializer gives it."""
+    try:
+        dumped = model.model_dump(warnings=False)
+    except TypeError:
+        # A set of models can't be dumped.
+        dumped = {}
+    return {name: canonical(dumped.get(name, value)) for name, value in model}
+
+
+def is_op(parameter: inspect.Parameter, place: int) -> bool:
+    """Whether a function takes the operation here. After the first place, only its type says so."""
+    annotation = parameter.annotation
+    typed = (get_origin(annotation) or annotation) is Operation
+    if place == 0:
+        return typed or parameter.name == "op" or bool(_NAMES_OPERATION.search(str(annotation)))
+    return typed
 
 
 def _keys_of(name: str, field: FieldInfo) -> list[str]:

@@ -1,28 +1,25 @@
 """The tools of one runtime, checked as a whole: an incomplete contract stops here."""
 
-import inspect
-import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, get_args
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from types import CodeType
+from typing import Any
 
+from counterfoil.authoring import mistakes
 from counterfoil.authoring.arguments import Signature
+from counterfoil.authoring.parameters import Bound, Source, bind_hook, bind_tool
+from counterfoil.authoring.readings import Current, SetterCurrent
+from counterfoil.authoring.results import ResultType
+from counterfoil.authoring.setters import restoring
 from counterfoil.authoring.tools import MISSING, Function, Tool
-from counterfoil.model.contract import Confirm, Contract, EffectClass, GateLevel, HandlerRole, Undo, part_key
+from counterfoil.model.contract import Confirm, Contract, GateLevel, HandlerRole, Undo, part_key
 from counterfoil.model.errors import Refused, SetupError
 from counterfoil.model.plan import did_you_mean
-from counterfoil.model.values import clean, seconds
+from counterfoil.model.values import clean
 
-CHOICES = ("executed", "not_executed", "retry", "compensate", "undone", "accept")
-
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
-_DURATIONS = ("dedupes_for", "identity_for", "timeout", "resolve_within", "delay", "within", "visible_within")
 _INHERITED = ("timeout", "attempts", "resolve_within", "escalate_to", "queue", "local", "concurrency")
 _PARTS: tuple[HandlerRole, ...] = ("compensation", "confirm")
-_HOOKS_OF = {
-    "compensation": {"lookup", "precondition", "postcondition"},
-    "confirm": {"lookup", "precondition", "postcondition", "compensation"},
-}
 
 
 @dataclass(frozen=True)
@@ -40,6 +37,9 @@ class Handler:
     contract: Contract
     signature: Signature
     description: str
+    calls: Mapping[str, Bound]
+    """Each hook but `listing`, and under "send" the function itself, to be called as `(op)`."""
+    current: Current | None
 
     @property
     def queue(self) -> str | None:
@@ -48,11 +48,18 @@ class Handler:
     @property
     def reads_reference(self) -> bool:
         """As far as its own code shows."""
-        return "reference" in getattr(getattr(self.function, "__code__", None), "co_names", ())
+        return _reads(self.function, "reference")
+
+    def hook_for(self, hook: str) -> str:
+        """A setter's `current` stands in for a lookup or a check that it has none of its own for."""
+        stands_in = (hook, self.contract.lookup_by) == ("lookup", "current") or (
+            hook == "postcondition" and self.contract.postcondition
+        )
+        return "current" if stands_in and hook not in self.hooks else hook
 
     def name_of(self, hook: str) -> str:
         name = getattr(self.hooks.get(hook), "__name__", "")
-        return name if _NAME.fullmatch(name) and name != "_" else f"{self.contract.name}_{hook}"
+        return name if mistakes.NAME.fullmatch(name) and name != "_" else f"{self.contract.name}_{hook}"
 
 
 class Catalog(dict[str, Handler]):
@@ -69,12 +76,13 @@ class Catalog(dict[str, Handler]):
             elif each.name in self:
                 self._problems.append(f"{each.name}: two tools have this name. Give one a name=.")
             else:
-                self._add(each.name, each, "tool", each.name, {})
+                self._add(each.name, each, "tool", None)
         for handler in self.tools:
             for outcome, corrective in handler.contract.outcomes.items():
                 if corrective and corrective not in self:
                     problem = f"{handler.key}: outcome {outcome!r} names {corrective!r}. Add that to tools=."
                     self._problems.append(problem)
+        self._problems += mistakes.in_groups(each.contract for each in self.tools)
         if self._problems:
             raise SetupError("\n  ".join(["These contracts are incomplete:", *self._problems]))
 
@@ -92,130 +100,139 @@ class Catalog(dict[str, Handler]):
         remedy = did_you_mean(name, names).strip() or f"Use one of: {', '.join(names[:40])}."
         raise Refused("unknown_tool", problem, remedy, field="tool")
 
-    def _add(
-        self, key: str, tool: Tool, kind: HandlerRole, root: str, parent: Mapping[str, Any]
-    ) -> Handler | None:
+    def _add(self, key: str, tool: Tool, kind: HandlerRole, parent: "_Parent | None") -> Handler | None:
         options = dict(tool._options)
-        options.update({name: parent[name] for name in _INHERITED if parent and options.get(name) is None})
-        problems = [*tool._mistakes, *_check_values(tool, options), *_check_hooks(tool, kind)]
-        try:
-            signature = Signature(tool.name, tool.function)
-        except Exception as error:
-            why = clean(error, 200)
-            problems.append(f"its signature can't be read ({why}). Use types that pydantic knows.")
-        else:
-            if kind == "tool":
-                problems += [*_check_effect(tool, options), *_check_arguments(options, signature)]
+        options |= {name: parent.options[name] for name in _INHERITED if parent and options.get(name) is None}
+        problems = [*tool._mistakes, *mistakes.in_values(tool, options), *mistakes.in_hooks(tool, kind)]
         if kind == "compensation" and options["residue"] is MISSING:
             problems.append("it has no residue=. Say what stays after it runs, or None if nothing does.")
-        label = tool.name if kind == "tool" else f"{tool.name} ({kind} of {root})"
+        signature = _signature(tool, kind, options, problems)
+        own = _Parent(parent.tool if parent else key, options, parent.arguments if parent else signature)
+        hooks, calls, current = dict(tool._hooks), {}, None
+        if own.arguments:
+            calls = _calls(tool, kind, own.arguments, problems)
+        if signature and "current" in hooks and not problems:
+            current = _current(tool, options, signature)
+        if isinstance(current, SetterCurrent):
+            own = replace(own, setter=(hooks["current"], calls["current"], current))
+            if options["effect"] == "compensatable" and "compensation" not in hooks:
+                hooks["compensation"] = restoring(tool, calls["send"], current.fields)
+        elif parent and parent.setter:
+            hooks["current"], calls["current"], current = parent.setter
+            options["current_within"] = _visible_within(parent.options)
+
+        label = tool.name if kind == "tool" else f"{tool.name} ({kind} of {own.tool})"
         self._problems += [f"{label}: {problem}" for problem in problems]
         parts = {
-            part: self._add(part_key(key, part), tool._hooks[part], part, root, options)
-            for part in _PARTS
-            if part in tool._hooks
+            part: self._add(part_key(key, part), hooks[part], part, own) for part in _PARTS if part in hooks
         }
-        if problems or None in parts.values():
+        if problems or signature is None or None in parts.values():
             return None
-        contract = _contract(tool, options, parts.get("compensation"), parts.get("confirm"))
+        contract = _contract(tool, options, current, parts.get("compensation"), parts.get("confirm"))
         about = tool.__doc__ or ""
-        self[key] = Handler(key, kind, root, tool.function, tool._hooks, options, contract, signature, about)
+        self[key] = Handler(
+            key, kind, own.tool, tool.function, hooks, options, contract, signature, about, calls, current
+        )
         return self[key]
 
 
-def _check_values(tool: Tool, options: dict[str, Any]) -> Iterable[str]:
-    """Also turns each duration into seconds."""
-    if not isinstance(tool.name, str) or not _NAME.fullmatch(tool.name):
-        yield "its name isn't usable. Give it a name= of up to 64 letters, digits, _ and -."
-    for name in _DURATIONS:
-        if options.get(name) is MISSING:
-            yield "its lookup has no visible_within=. Say how late an effect can show, or cf.FOREVER."
-        elif options.get(name) is not None or name in ("timeout", "resolve_within"):
-            try:
-                options[name] = seconds(options[name])
-            except ValueError as error:
-                yield f"{name}={error}."
-            if options[name] == 0 and name in ("timeout", "dedupes_for"):
-                yield f"{name}=0 means nothing. Give a time above zero, or leave it out."
-    for name in ("attempts", "concurrency"):
-        if not isinstance(options[name], int) or options[name] < 1:
-            yield f"{name}= must be a whole number, 1 or more."
-    for name in ("amount", "locks"):
-        if options.get(name) is not None and not callable(options[name]):
-            yield f"{name}= must be a function of the arguments, such as `lambda args: ...`."
-    for name in ("residue", "escalate_to", "queue", "authority"):
-        value = options.get(name)
-        computed = name == "authority" and "effect" in options and callable(value)
-        if value not in (None, MISSING) and not computed and not (isinstance(value, str) and value.strip()):
-            yield f"{name}= must be some text, or None."
-    if options["local"] and options["queue"]:
-        yield "a local activity can't run on another queue. Drop local= or queue=."
+@dataclass(frozen=True)
+class _Parent:
+    """What a compensation or a confirm takes from the handler that it belongs to."""
+
+    tool: str
+    options: Mapping[str, Any]
+    arguments: Signature | None
+    setter: tuple[Function, Bound, SetterCurrent] | None = None
 
 
-def _check_hooks(tool: Tool, kind: str) -> Iterable[str]:
-    for name in tool._hooks.keys() - _HOOKS_OF.get(kind, tool._hooks.keys()):
-        yield f"a {kind} can't have a {name} hook. Remove it."
-    calls = {name: hook for name, hook in tool._hooks.items() if not isinstance(hook, Tool)}
-    for name, function in {**calls, kind: tool.function}.items():
+def _signature(
+    tool: Tool, kind: HandlerRole, options: dict[str, Any], problems: list[str]
+) -> Signature | None:
+    try:
+        signature = Signature(tool.name, tool.function, options["reference"], has_arguments=kind == "tool")
+    except Exception as error:
+        problems.append(f"its signature can't be read ({clean(error, 200)}). Use types that pydantic knows.")
+        return None
+    problems += mistakes.in_result(options, signature)
+    if kind == "tool":
+        problems += [*mistakes.in_effect(tool, options), *mistakes.in_shape(tool, options)]
+        problems += mistakes.in_arguments(options, signature)
+    return signature
+
+
+def _calls(tool: Tool, kind: HandlerRole, arguments: Signature, problems: list[str]) -> dict[str, Bound]:
+    calls = {"send": bind_tool(tool.function, arguments)} if kind == "tool" else {}
+    functions = {name: hook for name, hook in tool._hooks.items() if name not in (*_PARTS, "listing")}
+    for name, function in (functions | ({} if calls else {"send": tool.function})).items():
         try:
-            found = inspect.signature(function)
-            if name != "tool":
-                found.bind(*[None] * (2 if name == "listing" else 1))
-            elif not (first := next(iter(found.parameters.values()), None)) or (
-                first.name != "op" and "Operation" not in str(first.annotation)
-            ):
-                yield "its first parameter must be `op: cf.Operation`. Add it."
-        except (TypeError, ValueError):
-            yield f"its {name} must take just {'(deps, since)' if name == 'listing' else '(op)'}."
+            calls[name] = bind_hook(function, arguments, _extras(tool, kind, name))
+        except (TypeError, ValueError) as error:
+            problems.append(f"its {kind if name == 'send' else name} {error}")
+    return calls
 
 
-def _check_effect(tool: Tool, options: dict[str, Any]) -> Iterable[str]:
-    effect, undoable = options["effect"], "compensation" in tool._hooks
-    if effect not in get_args(EffectClass):
-        yield f"it needs effect=, one of {', '.join(get_args(EffectClass))}."
-        return
-    if effect != "read_only" and not options["identity"]:
-        yield 'it has no identity=. List the arguments that make its business key, or say "transaction".'
-    if effect == "compensatable" and not undoable:
-        yield f"it has no compensation. Add one with @{tool.name}.compensation(residue=...), and import it."
-    if effect != "compensatable" and (undoable or "confirm" in tool._hooks):
-        yield f'only effect="compensatable" can have a compensation or a confirm, and it is {effect}.'
-    if effect == "idempotent" and options["dedupes_for"] is None:
-        yield "it has no dedupes_for=. Say how long the provider honours op.key, or cf.FOREVER."
-    if effect == "idempotent" and options["residue"] is MISSING:
-        yield "it has no residue=. Say what stays when the plan is undone, or None if nothing matters."
-    if effect in ("compensatable", "read_only") and options["residue"] not in (None, MISSING):
-        yield "residue= is for a tool that is never undone. Put it on the compensation, or remove it."
-    if options["gate"] not in (None, "plan", "step"):
-        yield 'gate= must be "plan" or "step".'
-    if effect == "irreversible" and options["gate"] == "plan" and options["residue"] in (None, MISSING):
-        yield 'gate="plan" lowers its gate, so it must state its residue=.'
-    outcomes = options["outcomes"]
-    if not isinstance(outcomes, list | tuple | set | frozenset | Mapping) or not all(
-        isinstance(name, str) and _NAME.fullmatch(name) and name not in CHOICES for name in outcomes
-    ):
-        yield f"outcomes= must be a list or a dict of plain names other than {', '.join(CHOICES)}."
-    for name, fix in outcomes.items() if isinstance(outcomes, Mapping) else ():
-        if not isinstance(fix, str | Tool | None):
-            yield f"the outcome {name!r} must name a tool, or be None. Decorate its function with @cf.tool."
+def _extras(tool: Tool, kind: HandlerRole, hook: str) -> dict[str, Source]:
+    """Whose `result` and `before` a function may take by name: its own, or else those of its step."""
+    has_own = {
+        "result": hook == "postcondition" or (kind, hook) == ("tool", "lookup"),
+        "before": "current" in tool._hooks and hook in ("lookup", "postcondition", "simulate"),
+    }
+    related = {"compensation": "undoes", "confirm": "confirms"}.get(kind)
+    paths = {name: name if own else related and f"{related}.{name}" for name, own in has_own.items()}
+    return {name: attrgetter(path) for name, path in paths.items() if path}
 
 
-def _check_arguments(options: dict[str, Any], signature: Signature) -> Iterable[str]:
-    identity = () if options["identity"] in (None, "transaction") else options["identity"]
-    for option, names in (("identity", identity), ("cosmetic", options["cosmetic"])):
-        if not isinstance(names, list | tuple | set | frozenset):
-            example = [names] if names in [*signature.fields] else [*signature.fields][:1]
-            other = ', or "transaction" if it has no business key' * (option == "identity")
-            yield f"{option}= must be a list of argument names, such as {example}{other}."
-            return
-        for name in names:
-            if not isinstance(name, str) or name not in signature.fields:
-                yield f"{option}= names {name!r}, which is no argument. Use: {', '.join(signature.fields)}."
-    for name in (each for each in identity if each in list(options["cosmetic"])):
-        yield f"{name!r} can't be both identity and cosmetic. Choose one."
+def _current(tool: Tool, options: dict[str, Any], signature: Signature) -> Current:
+    name = f"the current hook of {tool.name}"
+    try:
+        returns = ResultType.of(tool._hooks["current"])
+    except NameError:
+        returns = ResultType(Any)
+    if options.get("sets") is None:
+        return Current(name, returns)
+    return SetterCurrent(name, returns, signature, mistakes.written_by(options, signature))
 
 
-def _contract(tool: Tool, options: dict[str, Any], undo: Handler | None, confirm: Handler | None) -> Contract:
+def _visible_within(options: Mapping[str, Any]) -> Any:
+    own = options.get("visible_within")
+    return options.get("current_within") if own is None else own
+
+
+def _reads(function: Function, attribute: str) -> bool:
+    """As far as its own code shows."""
+
+    def within(code: CodeType) -> bool:
+        inner = (each for each in code.co_consts if isinstance(each, CodeType))
+        return attribute in code.co_names or any(map(within, inner))
+
+    return (code := getattr(function, "__code__", None)) is not None and within(code)
+
+
+def _reading(tool: Tool, options: dict[str, Any], current: Current | None) -> dict[str, Any]:
+    """The part of a contract that follows from a `current` hook."""
+    if current is None:
+        return {}
+    lookup, made = tool._hooks.get("lookup"), dict[str, Any](reads_before=True)
+    if lookup and not _reads(lookup, "key"):
+        made["lookup_by"] = "state"
+    if isinstance(current, SetterCurrent):
+        made["shape"] = "setter"
+        # What a compensation of the user's writes isn't known, so only a lookup of its own can find it.
+        if not lookup and ("effect" in options or options.get("restores")):
+            made |= {"lookup_by": "current", "visible_within": options["current_within"]}
+        if options.get("restores") and current.optional:
+            made["postcondition"] = True
+    return made
+
+
+def _contract(
+    tool: Tool,
+    options: dict[str, Any],
+    current: Current | None,
+    undo: Handler | None,
+    confirm: Handler | None,
+) -> Contract:
     # A compensation or a confirm is never gated by itself; its class says only whether it can be undone.
     effect: Any = options.get("effect") or ("compensatable" if undo else "idempotent")
     residues = [
@@ -224,13 +241,15 @@ def _contract(tool: Tool, options: dict[str, Any], undo: Handler | None, confirm
         confirm and confirm.contract.residue,
     ]
     residue = "; ".join(dict.fromkeys(text for text in residues if isinstance(text, str))) or None
-    identity, outcomes = options.get("identity"), options.get("outcomes", ())
-    identity = identity if identity == "transaction" else tuple(sorted(identity or ()))
+    key, outcomes = options.get("identity") or options.get("sets"), options.get("outcomes", ())
+    identity = key if key == "transaction" else tuple(sorted(key or ()))
+    # A setter of one thing that has no name, such as a site's banner, has an empty key.
+    has_identity = effect != "read_only" and (identity or options.get("sets") is not None)
     named = outcomes if isinstance(outcomes, Mapping) else dict.fromkeys(outcomes)
     return Contract(
         name=tool.name,
         effect=effect,
-        identity=None if effect == "read_only" else identity or None,
+        identity=identity if has_identity else None,
         cosmetic=tuple(sorted(options.get("cosmetic", ()))),
         residue=residue,
         gate=_gate_level(options, residue) if "effect" in options else None,
@@ -239,9 +258,12 @@ def _contract(tool: Tool, options: dict[str, Any], undo: Handler | None, confirm
         postcondition="postcondition" in tool._hooks,
         undo=_undo(undo) if undo else None,
         confirm=_confirm(confirm) if confirm else None,
+        shape="repeatable" if options.get("repeatable") else "once",
+        group=options.get("identity_group"),
+        reference=options["reference"] if isinstance(options["reference"], str) else "id",
         **_some(options, "identity_for", "dedupes_for", "visible_within", "timeout", "attempts"),
         **_some(options, "resolve_within", "delay", "pivot", "escalate_to"),
-    )
+    ).but(**_reading(tool, options, current))
 
 
 def _gate_level(options: dict[str, Any], residue: str | None) -> GateLevel | None:

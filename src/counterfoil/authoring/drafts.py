@@ -7,6 +7,7 @@ from counterfoil.authoring.policy import Policy
 from counterfoil.authoring.terms import (
     Who,
     as_intended,
+    citation,
     final_terms,
     later_fields,
     needs_hooks,
@@ -26,6 +27,7 @@ class Draft(NamedTuple):
     after: tuple[str, ...]
     handler: Handler
     terms: Terms
+    another: str | None = None
 
 
 def draft(plan: Plan, catalog: Catalog, policy: Policy, who: Who) -> list[Draft]:
@@ -39,8 +41,9 @@ def draft(plan: Plan, catalog: Catalog, policy: Policy, who: Who) -> list[Draft]
             try:
                 handler = catalog.offered(option.tool)
                 policy._require(who.agent, option.tool)
-                _check_sources(option.args, handlers)
-                args = as_intended(handler, option.args, later_fields(option.args))
+                args, another = citation(handler, option.args)
+                _check_sources(args, handlers)
+                args = as_intended(handler, args, later_fields(args))
                 if later_fields(args) or needs_hooks(handler, policy, who):
                     terms = provisional_terms(handler, args, places)
                 else:
@@ -48,9 +51,27 @@ def draft(plan: Plan, catalog: Catalog, policy: Policy, who: Who) -> list[Draft]
             except Refused as refused:
                 raise refused._at(step.id) from None
             handlers.setdefault(step.id, []).append(handler)
-            drafts.append(Draft(step.id, number, graph.after[step.id], handler, terms))
+            if number and handler.contract.identity_name == handlers[step.id][0].contract.identity_name:
+                # It is another way to the same effect.
+                another = another or drafts[-number].another
+            drafts.append(Draft(step.id, number, graph.after[step.id], handler, terms, another))
     _check_order(graph, handlers)
-    return drafts
+    return _one_at_a_time(drafts)
+
+
+def _one_at_a_time(drafts: list[Draft]) -> list[Draft]:
+    """Steps that may set the same resource, or repeat the same effect, run and are undone in order."""
+    # For each tool or group: the last step of each identity, since the last whose identity isn't known yet.
+    last: dict[str, dict[str | None, str]] = {}
+    after = {each.step: dict.fromkeys(each.after) for each in drafts}
+    for each in (each for each in drafts if each.handler.contract.shape != "once"):
+        steps, identity = last.setdefault(each.handler.contract.identity_name, {}), each.terms.identity
+        earlier = [steps.get(identity) or steps.get(None)] if identity else [*steps.values()]
+        after[each.step].update((name, None) for name in earlier if name and name != each.step)
+        if identity is None:
+            steps.clear()
+        steps[identity] = each.step
+    return [each._replace(after=(*after[each.step],)) for each in drafts]
 
 
 def _check_sources(args: dict[str, object], handlers: dict[str, list[Handler]]) -> None:

@@ -1,13 +1,15 @@
 """A tool's results: storing whatever it returned, finding the secrets in it, and restoring its type."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, PydanticSchemaGenerationError, TypeAdapter
 
+from counterfoil.authoring.tools import Reference
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.operation import Loose
@@ -16,13 +18,19 @@ from counterfoil.model.values import SECRETS, Message, clean, flaw, secrets_in, 
 
 
 class ResultType:
-    def __init__(self, annotation: Any) -> None:
-        self._annotation = annotation
+    def __init__(self, annotation: Any, reference: Reference = "id") -> None:
+        self.annotation = annotation
+        self._reference = reference
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         except PydanticSchemaGenerationError:
             # An SDK's own class, which is stored as the dict that it stands for.
             self._adapter = TypeAdapter(Any)
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], reference: Reference = "id") -> "ResultType":
+        found = inspect.signature(function, eval_str=True)
+        return cls(Any if found.return_annotation is found.empty else found.return_annotation, reference)
 
     @cached_property
     def schema(self) -> Message:
@@ -38,12 +46,24 @@ class ResultType:
                 stored, secrets, problem = self._loose(value)
             except Exception:
                 stored, secrets, problem = None, (), "the result can't be stored as JSON"
-        reference = reference_of(stored) or reference_of(value)
+        reference = self.reference_in(stored) or self.reference_in(value)
         if unfit := flaw(stored, most_bytes):
             stored, problem = None, f"the result {unfit}"
         if stored is None and problem and reference:
-            stored = {"id": reference}
+            stored = {self.reference_field: reference}
         return Effect(reference=reference, result=stored, secrets=tuple(map(_storable, secrets))), problem
+
+    @property
+    def reference_field(self) -> str:
+        return self._reference if isinstance(self._reference, str) else "id"
+
+    def reference_in(self, result: Any) -> str | None:
+        if isinstance(self._reference, str) or result is None:
+            return reference_of(result, self.reference_field)
+        try:
+            return reference_of({"id": self._reference(self.restore(result))})
+        except Exception:
+            return None
 
     def secrets_by_name(self, stored: Any) -> tuple[str, ...]:
         """For JSON that wasn't validated: whatever stands, at any depth, under the name of a secret field."""
@@ -92,7 +112,7 @@ class ResultType:
 
     @cached_property
     def _secret_names(self) -> set[str | None]:
-        return set(_secret_fields(self._annotation, (None,), set()))
+        return set(_secret_fields(self.annotation, (None,), set()))
 
     def _valid(self, value: Any) -> tuple[Any, tuple[str, ...]]:
         valid = self._adapter.validate_python(value)
@@ -118,9 +138,9 @@ def check_result(given: Any) -> None:
         raise Refused("limit", f"The result {problem}.", "Give a smaller one.", field="result")
 
 
-def reference_of(result: Any) -> str | None:
+def reference_of(result: Any, field: str = "id") -> str | None:
     try:
-        found = result.get("id") if isinstance(result, Mapping) else getattr(result, "id", None)
+        found = result.get(field) if isinstance(result, Mapping) else getattr(result, field, None)
         return None if found is None or found == "" else clean(found, limits.REFERENCE_CHARS)
     except Exception:
         return None

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from counterfoil.authoring.arguments import values_of
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.policy import Budget, Policy
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
-from counterfoil.model.plan import references, substitute
+from counterfoil.model.plan import ANOTHER, as_cited, references, substitute
 from counterfoil.model.records import Charge, Money, Terms
 from counterfoil.model.values import (
     MASK,
@@ -57,6 +58,22 @@ def later_fields(args: Message) -> list[str]:
 def check_size(args: Message) -> None:
     if problem := flaw(args, limits.ARGS_BYTES):
         raise Refused("limit", f"Its args object {problem}.", "Pass large data by reference.", field="args")
+
+
+def citation(handler: Handler, args: Message) -> tuple[Message, str | None]:
+    """The tool's own arguments, and the operation that is cited among them."""
+    if ANOTHER not in args or handler.signature.names_under([ANOTHER]):
+        return args, None
+    cited, own = as_cited(args[ANOTHER]), {name: value for name, value in args.items() if name != ANOTHER}
+    if cited is None:
+        return own, None
+    if handler.contract.shape != "repeatable":
+        message = f"{handler.key} isn't repeatable, so it takes no {ANOTHER!r}."
+        raise Refused("invalid_args", message, "Leave it out.", field=ANOTHER)
+    if not isinstance(cited, str):
+        remedy = "Give the operation id from the last receipt, or leave it out to get that receipt."
+        raise Refused("invalid_args", f"{ANOTHER!r} is not an operation id.", remedy, field=ANOTHER)
+    return own, clean(cited, limits.NAME_CHARS)
 
 
 def as_intended(handler: Handler, args: Message, later: Collection[str] = ()) -> Message:
@@ -120,18 +137,8 @@ def masking(secrets: Sequence[str]) -> Iterator[None]:
         raise Refused(refused.code, said, refused.remedy, refused.step, refused.field) from None
 
 
-def values_of(model: BaseModel) -> Message:
-    """A stored format: each validated argument in its one spelling, as its serializer gives it."""
-    try:
-        dumped = model.model_dump(warnings=False)
-    except TypeError:
-        # A set of models can't be dumped.
-        dumped = {}
-    return {name: canonical(dumped.get(name, value)) for name, value in model}
-
-
 def identify(handler: Handler, values: Message, terms: Terms, who: Who) -> tuple[str | None, str]:
-    """A stored format: the hash of tenant, tool and business key, and the same for people to read."""
+    """A stored format: the hash of tenant, tool or group, and business key; and the same in words."""
     spec = handler.contract.identity
     if spec is None:
         return None, ""
@@ -143,7 +150,9 @@ def identify(handler: Handler, values: Message, terms: Terms, who: Who) -> tuple
     else:
         key = {name: values[name] for name in spec}
         label = ", ".join(f"{name}={terms.shown.get(name, MASK)}" for name in spec)
-    return digest(who.tenant, handler.key, key, length=40), clean(f"{handler.key}({label})", 300)
+    return digest(who.tenant, handler.contract.identity_name, key, length=40), clean(
+        f"{handler.key}({label})", 300
+    )
 
 
 def differences(handler: Handler | None, old: Terms, new: Terms) -> list[str]:

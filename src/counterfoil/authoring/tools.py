@@ -5,15 +5,18 @@ Nothing is checked while decorating, since hooks arrive later and often from oth
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 from counterfoil.model.contract import EffectClass, GateLevel
 from counterfoil.model.values import Duration
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
+_Found = list[Any] | tuple[Any, ...]
+Lookup = TypeVar("Lookup", bound=Callable[..., _Found | Awaitable[_Found]])
+Reference = str | Callable[[Any], object]
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<required>"})()
 
@@ -35,7 +38,7 @@ class Tool:
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
 
-    def lookup(self, *bare: Any, visible_within: Duration = MISSING) -> Callable[[F], F]:
+    def lookup(self, *bare: Any, visible_within: Duration = MISSING) -> Callable[[Lookup], Lookup]:
         """Register `(op) -> list`: every effect at the provider that carries `op.key`.
 
         `visible_within` is the longest that the provider can still act on a request, or hide it from
@@ -43,6 +46,19 @@ class Tool:
         """
         self._options["visible_within"] = visible_within
         return self._decorator(bare, lambda function: self._hook("lookup", function))
+
+    @overload
+    def current(self, function: F, /) -> F: ...
+    @overload
+    def current(self, *, visible_within: Duration | None = None) -> Callable[[F], F]: ...
+    def current(self, *bare: Any, visible_within: Duration | None = None) -> Any:
+        """Register a read that is made just before the send, and kept as `op.before`.
+
+        A setter's returns its other material arguments as they stand, and needs `visible_within`: its
+        lookup and its undo follow from that.
+        """
+        self._options["current_within"] = visible_within
+        return self._decorator(bare, lambda function: self._hook("current", function))
 
     def compensation(
         self,
@@ -55,6 +71,7 @@ class Tool:
         attempts: int | None = None,
         resolve_within: Duration | None = None,
         name: str | None = None,
+        reference: Reference = "id",
     ) -> Callable[[Function], "Tool"]:
         """Register `(op) -> result`, which undoes `op.undoes`. It has its own key and its own hooks.
 
@@ -73,6 +90,7 @@ class Tool:
         attempts: int | None = None,
         resolve_within: Duration | None = None,
         name: str | None = None,
+        reference: Reference = "id",
     ) -> Callable[[Function], "Tool"]:
         """Register the second phase of `op.confirms`. `within` is when the hold lapses.
 
@@ -137,11 +155,19 @@ def tool(
     local: bool = False,
     retired: bool = False,
     concurrency: int = 100,
+    sets: Sequence[str] | None = None,
+    repeatable: bool = False,
+    identity_group: str | None = None,
+    reference: Reference = "id",
 ) -> Callable[[Function], Tool]:
-    """Give a function `(op, **arguments) -> result` a contract. docs/tools.md has every option."""
+    """Give a function a contract. It may take `op` besides its arguments. docs/tools.md has every option."""
     options = _given(locals())
     return Tool._decorator(bare, lambda function: Tool(function, options))
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in ("self", "bare")}
+
+
+def name_of(tool: "str | Tool") -> str:
+    return tool.name if isinstance(tool, Tool) else tool

@@ -10,8 +10,9 @@ from typing import Any, Literal
 import temporalio.client
 
 from counterfoil import telemetry
+from counterfoil.authoring.tools import Tool, name_of
 from counterfoil.client import audit
-from counterfoil.client.sender import Sender, decision, duration, plain
+from counterfoil.client.sender import Sender, arguments, decision, duration, plain
 from counterfoil.client.transaction import Answered, Transaction
 from counterfoil.client.transport import TemporalTransport, Transport
 from counterfoil.model import limits, reports
@@ -76,16 +77,21 @@ class Client:
 
     async def call(
         self,
-        tool: str,
+        tool: str | Tool,
         args: Mapping[str, Any] | None = None,
         *,
         intent: str,
         wait: Duration = 20,
         stop_at_gate: bool = False,
         again: bool = False,
+        another: str | None = None,
     ) -> reports.Receipt:
-        """One step, as a transaction of its own. If `wait` runs out, this returns the receipt so far."""
-        return (await self._call(tool, args, intent, wait, stop_at_gate, again=again)).receipt
+        """One step, as a transaction of its own. If `wait` runs out, this returns the receipt so far.
+
+        For one more effect of a repeatable tool, `another` is the `operation_id` of its last receipt.
+        """
+        given = arguments(args, another)
+        return (await self._call(name_of(tool), given, intent, wait, stop_at_gate, again=again)).receipt
 
     async def begin(
         self,

@@ -8,6 +8,7 @@ from counterfoil.client.transport import Transport
 from counterfoil.model import limits
 from counterfoil.model.errors import Refusal, Refused, Unavailable
 from counterfoil.model.identifiers import workflow_id
+from counterfoil.model.plan import citing
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import Started
 from counterfoil.model.protocol.request import A, Request
@@ -79,6 +80,11 @@ def plain(value: Any, what: str, most_bytes: int) -> Any:
         field = clean(".".join(map(str, problem.place)), 100) or None
         message = f"The {what} {problem}" + (f", at {field!r}." if field else ".")
         raise Refused("invalid_args", message, "Give only values that JSON has.", field=field) from None
+
+
+def arguments(args: object, another: str | None) -> Any:
+    given = plain(args or {}, "args object", limits.ARGS_BYTES)
+    return citing(given, another) if isinstance(given, dict) else given
 
 
 def decision(verb: str, fields: Message, signing_key: str | None) -> Signed:

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from counterfoil.client.sender import Sender, duration, plain
-from counterfoil.model import limits
+from counterfoil.authoring.tools import Tool, name_of
+from counterfoil.client.sender import Sender, arguments, duration
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.protocol import names, verbs
@@ -101,20 +101,22 @@ class Transaction:
 
     async def call(
         self,
-        tool: str,
+        tool: str | Tool,
         args: Mapping[str, Any] | None = None,
         *,
         wait: Duration = 20,
         stop_at_gate: bool = False,
         call_id: str | None = None,
+        another: str | None = None,
     ) -> Receipt:
         """Add a step to an open transaction. If `wait` runs out, this returns the receipt so far.
 
         With `stop_at_gate`, it also returns as soon as the step is waiting for approval. The same call
         with the same `call_id` is the same step, even one that failed: a rerun is not a new try.
+        For one more effect of a repeatable tool, `another` is the `operation_id` of its last receipt.
         """
-        given = plain(args or {}, "args object", limits.ARGS_BYTES)
-        request = verbs.AddCall(intent=self.intent, tool=tool, args=given, call_id=call_id)
+        given = arguments(args, another)
+        request = verbs.AddCall(intent=self.intent, tool=name_of(tool), args=given, call_id=call_id)
         return (await self._call(request, wait, stop_at_gate)).receipt
 
     async def commit(self, wait: Duration | None = 20, *, despite: Iterable[str] | None = None) -> Report:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from counterfoil.core.admission import series
 from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle import current
 from counterfoil.core.lifecycle.outcomes import is_known
 from counterfoil.core.lifecycle.reconcile import apply_lookup
 from counterfoil.core.review.cases import lands_until
 from counterfoil.model.op_record import Op
-from counterfoil.model.records import Finding
+from counterfoil.model.records import Finding, Reading
 from counterfoil.model.reports import Audit, Coverage, Discrepancy, DiscrepancyKind  # noqa: F401 (see __init__.py)
 from counterfoil.model.states import AT_REST, GONE, State
 from counterfoil.model.values import clean, masked
@@ -52,6 +54,20 @@ def shortfall_of(f: Facts, op: Op, found: Sequence[Finding]) -> Discrepancy | No
         detail = f"The ledger has it as {op.state.lower()}, but the lookup says: {found[0].reason}"
         return _about(f, op, "contradicted", detail, [op.outcome.reference])
     return None
+
+
+def is_newest_write(f: Facts, op: Op) -> bool:
+    return op.role == "step" and op.state is State.COMMITTED and not series.replacement(f, op)
+
+
+def compare_value(f: Facts, op: Op, reading: Reading) -> tuple[bool, Discrepancy | None]:
+    """Whether a reading says anything of a setter's write, and what is amiss. Another's write doesn't."""
+    if current.shows_written(reading, op):
+        return True, None
+    if current.shows_before(reading, op) and reading.at >= current.visible_at(f, op, op):
+        detail = "The ledger has it as done, but the provider shows the value before."
+        return True, _about(f, op, "missing", detail, [op.outcome.reference])
+    return False, None
 
 
 def _about(

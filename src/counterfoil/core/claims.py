@@ -4,7 +4,7 @@ from counterfoil.core.agenda import Todo
 from counterfoil.core.decide import decide
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import attempts
-from counterfoil.core.lifecycle.readiness import Deferral, may_leave_now
+from counterfoil.core.lifecycle.readiness import Checks, Deferral, may_leave_now
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Finding
 from counterfoil.model.states import State
@@ -12,9 +12,7 @@ from counterfoil.model.states import State
 _ABANDONED = Finding(source="response", outcome="unknown", reason="its worker stopped answering")
 
 
-def try_claim(
-    f: Facts, send: Todo, token: str, precondition: Finding | None, deferral: Deferral | None
-) -> Op | None:
+def try_claim(f: Facts, send: Todo, token: str, checks: Checks, deferral: Deferral | None) -> Op | None:
     """The operation, if this claims it. The caller must then send it, once the claim is durable."""
     op = f.ops[send.subject]
     if op.state is State.DISPATCHED:
@@ -25,4 +23,5 @@ def try_claim(
     if send not in decide(f).actions:
         return None
     op = f.ops[send.subject]
-    return attempts.claim(f, op, token) if may_leave_now(f, op, token, precondition, deferral) else None
+    is_free = may_leave_now(f, op, token, checks, deferral)
+    return attempts.claim(f, f.ops[op.id], token) if is_free else None

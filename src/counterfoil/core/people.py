@@ -84,14 +84,15 @@ def resolve_case(f: Facts, r: Decide, request_id: str) -> None:
 
 def _given(f: Facts, op: Op, person: Person, result: Any) -> Finding:
     """What a person says that the tool would have returned. Part of that is enough, but not another kind."""
-    handler, problem = f.rules.catalog.get(op.tool), None
+    handler, problem, reference = f.rules.catalog.get(op.tool), None, reference_of(result)
     if handler and result is not None:
         returns = handler.signature.returns
         if returns.schema.get("type") == "object" and not isinstance(result := decoded(result), dict):
             message = f"{op.name} returns an object, and the result is not one."
-            raise Refused("invalid_args", message, 'Give at least {"id": "..."}.', field="result")
-        problem = returns.store(result)[1]
-    effect = Effect(reference=reference_of(result), result=result)
+            remedy = f'Give at least {{"{returns.reference_field}": "..."}}.'
+            raise Refused("invalid_args", message, remedy, field="result")
+        problem, reference = returns.store(result)[1], returns.reference_in(result)
+    effect = Effect(reference=reference, result=result)
     return Finding(source=f"person:{person.name}", outcome="executed", effect=effect, reason=problem or "")
 
 

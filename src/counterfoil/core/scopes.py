@@ -1,7 +1,7 @@
 """How a scope names the calls and plans of a model, which gives no intent itself. This is a stored format.
 
-Each is named after its intention, so the same request in other words joins the first. With `identity_for`,
-one name stands for a series of transactions.
+Each is named after its intention, so the same request in other words joins the first. With `identity_for`
+or a setter, one name stands for a series of transactions.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ from counterfoil.core.admission.identity import window_of
 from counterfoil.core.facts import Facts
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import checked_name
-from counterfoil.model.plan import Plan, substitute
+from counterfoil.model.plan import ANOTHER, Plan, as_cited, substitute
 from counterfoil.model.reports import Envelope, ToolInfo
 from counterfoil.model.values import Message, canonical, digest
 
@@ -41,7 +41,11 @@ def is_fresh(tool: ToolInfo) -> bool:
 
 def needs_normalizing(tool: ToolInfo) -> bool:
     """Whether only its arguments, as the worker reads them, say what a call intends."""
-    return tool.effect != "read_only" and not isinstance(tool.identity, list)
+    return tool.effect != "read_only" and (tool.shape == "repeatable" or not isinstance(tool.identity, list))
+
+
+def cited_in(tool: ToolInfo, args: Message) -> object:
+    return as_cited(args.get(ANOTHER)) if tool.shape == "repeatable" else None
 
 
 def of_call(
@@ -52,6 +56,9 @@ def of_call(
     key: object = _material(tool, normalized)
     if tool.effect == "read_only":
         key = run if is_fresh(tool) else [run or period, wording]
+    elif tool.shape == "repeatable":
+        # Each question has an intent, and so keeps its answer, even after the series has gone on.
+        key = [period, key, cited_in(tool, args)]
     elif isinstance(tool.identity, list):
         # The ledger knows this intention by its business key, whatever the intent.
         key = [period, [args.get(name) for name in tool.identity]]
@@ -67,7 +74,7 @@ def of_plan(scope: str, plan: Plan, envelopes: list[Envelope], tools: Mapping[st
         return [places.get(step, step), path]
 
     key = [[one.tool, substitute(_material(tools.get(one.tool), one.args), by_place)] for one in envelopes]
-    return _intents(scope, "plan", key, [step.model_dump() for step in plan.steps])
+    return _intents(scope, "plan", key, [step._wording for step in plan.steps])
 
 
 def nth_intent(first: str, number: int) -> str:
@@ -100,6 +107,9 @@ def is_spent(f: Facts) -> bool:
     for op in map(f.current, f.steps):
         window = window_of(op, f.contract(op))
         lapsed = window is not None and f.now >= (op.outcome.confirmed_at or f.tx.ended_at) + window
+        if f.contract(op).shape == "setter":
+            # Only a new transaction can tell whether it is still so. A person's no is not asked for again.
+            lapsed = not f.tx.denials and (len(f.steps) == 1 or f.tx.turn is None)
         if op.contract.identity == "transaction" and op.stands and not lapsed:
             # The intent is all that keeps this step from being done twice.
             return False

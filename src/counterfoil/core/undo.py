@@ -1,14 +1,17 @@
 """A person's undoing of a finished transaction: what it would do, and doing just that."""
 
+from collections.abc import Mapping
+
 from counterfoil.core.admission import identity, locks
 from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle import current
 from counterfoil.core.lifecycle.backward import undo_tool
 from counterfoil.core.people import decision_of
 from counterfoil.core.review.roles import authorize
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol.verbs import Decide
-from counterfoil.model.records import Turn, Tx
+from counterfoil.model.records import Reading, Turn, Tx
 from counterfoil.model.states import State as S, Status
 from counterfoil.model.values import clean, digest, span
 
@@ -41,6 +44,27 @@ def undo_scope(f: Facts, step: str | None) -> tuple[list[Op], list[tuple[Op, str
     return can[::-1], cannot
 
 
+def as_previewed(
+    f: Facts, can: list[Op], cannot: list[tuple[Op, str]], readings: Mapping[str, Reading]
+) -> tuple[list[Op], list[tuple[Op, str]]]:
+    """A setter whose value has been replaced is undone only in name: it writes nothing, and opens a case."""
+    found: list[tuple[Op, str]] = []
+    undone: set[str] = set()
+    resources: set[str | None] = set()
+    for op in (each for each in can if f.contract(each).shape == "setter"):
+        # Only the newest write to a resource is compared with it: undoing that brings back the one before.
+        reading = None if op.terms.identity in resources else readings.get(op.id)
+        resources.add(op.terms.identity)
+        if reading and reading.at < current.visible_at(f, op, op):
+            reading = reading if not current.shows_before(reading, op) else None
+        if why := current.why_not_undone(f, op, reading, undone):
+            found.append((op, f"{why}. Nothing would be written, and a case would open"))
+        else:
+            undone.add(op.id)
+    replaced = {op.id for op, _ in found}
+    return [op for op in can if op.id not in replaced], [*cannot, *found]
+
+
 def relying_on(f: Facts, ops: list[Op]) -> list[Tx]:
     """The other transactions that were given one of these receipts."""
     return [*{tx.id: tx for op in ops for tx in f.shared.replayers(op.id, f.tx.id)}.values()]
@@ -53,7 +77,7 @@ def preview_id(f: Facts, can: list[Op], cannot: list[tuple[Op, str]]) -> str:
     return f"undo_{digest(f.tx.id, undone, [op.id for op, _ in cannot], others, length=24)}"
 
 
-def begin_undo(f: Facts, r: Decide, request_id: str) -> None:
+def begin_undo(f: Facts, r: Decide, request_id: str, readings: Mapping[str, Reading]) -> None:
     if f.tx.turn and f.tx.turn.request == request_id:
         return
     decision, person = decision_of(f, r.verb, r, request_id)
@@ -61,9 +85,10 @@ def begin_undo(f: Facts, r: Decide, request_id: str) -> None:
         message = f"{f.tx.intent!r} has been run again since the preview."
         raise Refused("conflict", message, "Preview it again.")
     can, cannot = undo_scope(f, r.input.get("step"))
-    if r.input.get("preview") not in (None, preview_id(f, can, cannot)):
-        now = ", ".join(f"{op.undo.name} for {op.step}" for op in can[:20] if op.undo) or "nothing"
-        now += f", and {len(can) - 20} more" * (len(can) > 20)
+    would, would_not = as_previewed(f, can, cannot, readings)
+    if r.input.get("preview") not in (None, preview_id(f, would, would_not)):
+        now = ", ".join(f"{op.undo.name} for {op.step}" for op in would[:20] if op.undo) or "nothing"
+        now += f", and {len(would) - 20} more" * (len(would) > 20)
         changed = f"{f.tx.intent!r} has changed since the preview. Undoing it would now run: {now}."
         raise Refused("conflict", changed, "Read a fresh preview, and confirm that one.", field="preview")
     if not can:

@@ -58,7 +58,7 @@ async def terms_of(
         op = unbound_operation(engine, handler, args, who)
         if "normalize" in handler.hooks:
             call = Call("normalize", handler, step, op, secrets)
-            replaced = await _value(engine, call, handler.hooks["normalize"])
+            replaced = await _value(engine, call, handler.calls["normalize"])
             try:
                 args = handler.signature.replacing(args, to_json(dict(replaced or {})))
             except (TypeError, ValueError):

@@ -24,9 +24,16 @@ FINAL_REPORT_BYTES = 48 * 1024
 ACTIONS_AT_ONCE = 200
 RECEIPTS_AT_ONCE = 2
 
-HOOKS = {"prepare": "normalize", "lookup": "lookup", "recheck": "lookup", "verify": "postcondition"}
+HOOKS = {
+    "prepare": "normalize",
+    "read": "current",
+    "lookup": "lookup",
+    "recheck": "lookup",
+    "verify": "postcondition",
+}
 _SUMMARIES = {
     "prepare": "work out its terms",
+    "read": "is it still so?",
     "lookup": "did it happen?",
     "recheck": "second look",
     "verify": "check it",
@@ -64,7 +71,7 @@ def no_transaction() -> Instructions:
 
 
 def activity_name(handler: Handler, kind: str) -> str:
-    return handler.name_of(HOOKS[kind]) if kind in HOOKS else handler.contract.name
+    return handler.name_of(handler.hook_for(HOOKS[kind])) if kind in HOOKS else handler.contract.name
 
 
 def action_for(
@@ -98,8 +105,8 @@ def action_for(
         return action
     handler = catalog.get(op.tool)
     timeout = (handler.contract if handler else op.contract).timeout
-    # A send may follow a precondition; terms may take a hook for each budget.
-    calls = {"send": 1 + op.contract.precondition, "prepare": 4}.get(kind, 1)
+    # A send may follow a precondition and a reading; terms may take a hook for each budget.
+    calls = {"send": 1 + op.contract.precondition + op.contract.reads_before, "prepare": 4}.get(kind, 1)
     doing = {"undo": "undo ", "confirm": "confirm ", "fix": "correct "}.get(op.role, "")
     action["name"], action["tool"] = activity_name(handler, kind) if handler else op.name, op.tool
     action["queue"] = handler.queue if handler else None

@@ -22,7 +22,7 @@ from counterfoil.model import limits
 from counterfoil.model.errors import NotExecuted, PartlyExecuted, Pending, Refused, Rejected
 from counterfoil.model.op_record import Op
 from counterfoil.model.operation import Loose, Operation
-from counterfoil.model.records import Effect, Finding, Verdict
+from counterfoil.model.records import Effect, Finding, Reading, Verdict
 from counterfoil.model.values import clean, masked, moment, seconds, secrets_in, span
 
 MOST_FOUND = 64
@@ -80,24 +80,28 @@ def operation_of(f: Facts, op: Op, deps: Any, deadline: float, effect: Effect | 
         args=args,
         result=handler.signature.returns.restore(effect.result) if handler else effect.result,
         reference=effect.reference,
+        before=before_of(handler, op.current.before),
         undoes=related if op.role != "confirm" else None,
         confirms=related if op.role == "confirm" else None,
         deps=deps,
     )
 
 
+def before_of(handler: Handler | None, reading: Reading | None) -> Any:
+    if reading is None:
+        return None
+    return handler.current.restore(reading.value) if handler and handler.current else reading.value
+
+
 async def call_hook(engine: Engine, call: Call, function: Callable[..., Any] | None = None) -> Ended:
-    bound = partial(function or call.handler.hooks[call.hook], call.op)
+    bound = partial(function or call.handler.calls[call.hook], call.op)
     return (await wait_for(engine, call, bound, call.handler.contract.timeout)).ended
 
 
 async def call_tool(engine: Engine, call: Call, timeout: float) -> Waited:
-    args, is_step = call.op.args, call.handler.role == "tool"
-    if is_step and isinstance(args, Loose):
+    if call.handler.role == "tool" and isinstance(call.op.args, Loose):
         return Waited(Ended(error=NotExecuted("its stored arguments don't fit the tool as it is now")))
-    return await wait_for(
-        engine, call, partial(call.handler.function, call.op, **(args.__dict__ if is_step else {})), timeout
-    )
+    return await wait_for(engine, call, partial(call.handler.calls["send"], call.op), timeout)
 
 
 async def wait_for(engine: Engine, call: Call | None, function: Callable[[], Any], timeout: float) -> Waited:

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from functools import partial
 
+from counterfoil.authoring.arguments import values_of
 from counterfoil.authoring.catalog import Handler
-from counterfoil.authoring.terms import Who, identify, values_of
+from counterfoil.authoring.terms import Who, identify
 from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.ledger import operations, overview, registry
@@ -12,7 +13,7 @@ from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused, SetupError
 from counterfoil.model.op_record import Binding, Op
-from counterfoil.model.values import span, spelled
+from counterfoil.model.values import span
 
 PAGE = 500
 MIGRATING = "migrating"
@@ -28,7 +29,7 @@ async def check_tools(engine: Engine, migrate: Collection[str] = ()) -> None:
             "Put it back, with retired=True to keep new plans off it, until they have ended."
         )
     known = await ledger.read(registry.identities)
-    changed = [each for each in catalog.tools if known.get(each.key) != spelled(each.contract.identity)]
+    changed = [each for each in catalog.tools if known.get(each.key) != each.contract.identity_spec]
     for handler in changed:
         first = partial(operations.of_tool, tool=handler.key, after="", most=1)
         used = await ledger.read(first) if handler.key in known else []
@@ -40,7 +41,7 @@ async def check_tools(engine: Engine, migrate: Collection[str] = ()) -> None:
         if used and handler.key not in migrate:
             raise SetupError(
                 f"The identity of {handler.key} was {known[handler.key]} and is now "
-                f"{spelled(handler.contract.identity)}, so a repeat of an earlier request would look new. "
+                f"{handler.contract.identity_spec}, so a repeat of an earlier request would look new. "
                 "Change it back, or stop the other workers and start one with "
                 f"--migrate-identity {handler.key}."
             )
@@ -49,7 +50,7 @@ async def check_tools(engine: Engine, migrate: Collection[str] = ()) -> None:
 
     def remember(unit: Unit) -> None:
         for handler in changed:
-            registry.set_identity(unit, handler.key, spelled(handler.contract.identity))
+            registry.set_identity(unit, handler.key, handler.contract.identity_spec)
 
     if changed:
         await ledger.write(remember)

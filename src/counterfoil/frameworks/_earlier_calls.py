@@ -5,8 +5,9 @@ import asyncio
 from counterfoil.client import paging
 from counterfoil.client.toolbox import Toolbox
 from counterfoil.client.transaction import WATCH_SECONDS
-from counterfoil.core.scopes import is_fresh
+from counterfoil.core.scopes import cited_in, is_fresh
 from counterfoil.model.errors import Refused
+from counterfoil.model.plan import ANOTHER
 from counterfoil.model.reports import Receipt, ToolInfo
 from counterfoil.model.states import AT_REST
 from counterfoil.model.values import Message
@@ -28,6 +29,7 @@ async def find(box: Toolbox, tool: ToolInfo, args: Message, call_id: str | None)
     # Reading a report under the agent's own name would mark the failures of its other calls as seen.
     observer = box.client.acting_as(OBSERVER, box.client.tenant)
     found: list[Receipt] = []
+    cited = cited_in(tool, args)
     for intent in await box.intents_for(tool, args, call_id):
         try:
             report = await (await observer.get(intent)).report()
@@ -35,15 +37,16 @@ async def find(box: Toolbox, tool: ToolInfo, args: Message, call_id: str | None)
             if refused.code == "not_found":
                 continue
             raise
-        found += [
-            each for each in report.receipts if each.tool == tool.name and wanted.items() <= each.args.items()
-        ]
+        ours = (each for each in report.receipts if (each.tool, each.another) == (tool.name, cited))
+        found += [each for each in ours if wanted.items() <= each.args.items()]
     return await _outcome(box, found[-1]) if found else None
 
 
 async def is_receipt_of(receipt: Receipt, box: Toolbox, tool: ToolInfo, args: Message) -> bool:
     """The arguments must match both as given and as normalized, since all masked secrets look alike."""
-    if receipt.tool != tool.name or not args.items() <= receipt.args.items():
+    own = {name: value for name, value in args.items() if (tool.shape, name) != ("repeatable", ANOTHER)}
+    is_same_call = (receipt.tool, receipt.another) == (tool.name, cited_in(tool, args))
+    if not (is_same_call and own.items() <= receipt.args.items()):
         return False
     return (await box.envelope(tool, args)).args == receipt.args
 

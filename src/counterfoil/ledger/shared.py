@@ -12,7 +12,7 @@ from counterfoil.ledger.unit import Later, Statement, Unit, insert_into
 from counterfoil.model import limits
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Charge, Tx
-from counterfoil.model.states import GONE
+from counterfoil.model.states import GONE, State
 
 GENERATIONS_READ = 32
 # Spending within a budget's window is kept in this many slots, so it can count for up to one slot longer.
@@ -36,6 +36,22 @@ _HOLDERS = Statement(
     )
     .order_by(_o.c.generation.desc())
     .limit(GENERATIONS_READ)
+)
+_series = select(_o.c.body).where(
+    *_holding, _o.c.tx != bindparam("besides"), _o.c.state != State.REJECTED.value
+)
+_BEFORE = Statement(
+    _series.where(_o.c.generation < bindparam("generation"))
+    .order_by(_o.c.generation.desc())
+    .limit(bindparam("most"))
+)
+_standing = _series.where(_o.c.state != State.COMPENSATED.value)
+_AFTER = Statement(
+    _standing.where(_o.c.generation > bindparam("generation")).order_by(_o.c.generation).limit(1)
+)
+_NEWEST = Statement(_standing.order_by(_o.c.generation.desc()).limit(bindparam("most")))
+_HOLDER = Statement(
+    select(_o.c.body, _t.c.body).join(_t, _t.c.id == _o.c.tx).where(_o.c.id == bindparam("op"))
 )
 _replaying = select(_o.c.tx).where(_o.c.replays == bindparam("op"), _o.c.state != "REJECTED")
 _REPLAYERS = Statement(
@@ -99,6 +115,28 @@ class Shared:
     def holders(self, identity: str) -> list[Holder]:
         rows = (self._holders.pop(identity, None) or self.unit.later(_HOLDERS, identity=identity))()
         return [Holder(Op.from_row(op), Tx.model_validate_json(tx)) for op, tx in rows]
+
+    def holder(self, op: str) -> Holder | None:
+        rows = self.unit.rows(_HOLDER, op=op)
+        return Holder(Op.from_row(rows[0][0]), Tx.model_validate_json(rows[0][1])) if rows else None
+
+    def newest(self, identity: str, most: int, besides: str) -> list[Op]:
+        return self._ops(_NEWEST, identity=identity, most=most, besides=besides)
+
+    def before(self, identity: str, generation: int, most: int, besides: str) -> list[Op]:
+        return self._ops(_BEFORE, identity=identity, generation=generation, most=most, besides=besides)
+
+    def after(self, identity: str, generation: int, besides: str) -> list[Op]:
+        return self._ops(_AFTER, identity=identity, generation=generation, besides=besides)
+
+    def _ops(self, statement: Statement, **values: object) -> list[Op]:
+        return [Op.from_row(body) for (body,) in self.unit.rows(statement, **values)]
+
+    def answer_to(self, question: str) -> str | None:
+        return registry.setting(self.unit, f"answer:{question}")
+
+    def keep_answer(self, question: str, op: str) -> None:
+        registry.set_setting(self.unit, f"answer:{question}", op)
 
     def replayers(self, op: str, besides: str) -> list[Tx]:
         rows = self.unit.rows(_REPLAYERS, op=op, besides=besides)

@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from counterfoil.model.values import FOREVER_SECONDS, Record
+from counterfoil.model.values import FOREVER_SECONDS, Record, spelled
 
 EffectClass = Literal["read_only", "idempotent", "compensatable", "irreversible"]
 HandlerRole = Literal["tool", "compensation", "confirm"]
 GateLevel = Literal["plan", "step"]
+Shape = Literal["once", "repeatable", "setter"]
 
 _STRICTNESS = {None: 0, "plan": 1, "step": 2}
 
@@ -48,10 +49,35 @@ class Contract(Record):
     postcondition: bool = False
     undo: Undo | None = None
     confirm: Confirm | None = None
+    shape: Shape = "once"
+    """A setter's `identity` names the resource that it sets."""
+    group: str | None = None
+    reference: str = "id"
+    """The field of a result that holds the provider's reference."""
+    reads_before: bool = False
+    """Whether `current` is read before it is sent."""
+    lookup_by: Literal["key", "state", "current"] = "key"
+    """A lookup of the user's that can't see the key compares states. With "current", that hook stands in."""
+
+    @property
+    def identity_name(self) -> str:
+        """Tools that have the same one share their identities."""
+        return self.group or self.name
+
+    @property
+    def identity_spec(self) -> str:
+        """A stored format: what the ledger remembers of how its identities are made."""
+        shared = self.identity_name != self.name
+        return spelled(self.identity) + f" in the group {self.group}" * shared
 
     @property
     def has_lookup(self) -> bool:
         return self.visible_within is not None
+
+    @property
+    def can_look_again(self) -> bool:
+        """Whether its lookup still speaks of it after the outcome is known, when others may have written."""
+        return self.has_lookup and self.lookup_by == "key"
 
     @property
     def lag(self) -> float | None:

@@ -51,13 +51,24 @@ class Refusal(Frozen):
     remedy: str
     step: str | None = None
     field: str | None = None
+    operation_id: str | None = None
+    """For a repeatable tool: the operation to cite as `another`, if a further effect is wanted."""
 
 
 class Refused(Exception):
     """The request was refused, and caused no effect."""
 
+    _question: str | None = None
+    """Set if the same request must be told to cite the same operation: see core/admission/repeats.py."""
+
     def __init__(
-        self, code: str, message: str, remedy: str, step: str | None = None, field: str | None = None
+        self,
+        code: str,
+        message: str,
+        remedy: str,
+        step: str | None = None,
+        field: str | None = None,
+        operation_id: str | None = None,
     ) -> None:
         super().__init__(code, message, remedy, step, field)
         self.code = code
@@ -65,9 +76,15 @@ class Refused(Exception):
         self.remedy = remedy
         self.step = step
         self.field = field
+        self.operation_id = operation_id
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message} {self.remedy}"
+
+    @property
+    def _may_pass(self) -> bool:
+        """Whether to wait and try again. A citation mustn't: its caller never saw that succeed."""
+        return self.code == "busy" and self.field != "another"
 
     @property
     def refusal(self) -> Refusal:
@@ -75,7 +92,10 @@ class Refused(Exception):
 
     def _at(self, step: str) -> "Refused":
         """The same refusal, naming the step that met it."""
-        return Refused(self.code, f"Step {step!r}: {self.message}", self.remedy, step, self.field)
+        message = f"Step {step!r}: {self.message}"
+        named = Refused(self.code, message, self.remedy, step, self.field, self.operation_id)
+        named._question = self._question
+        return named
 
 
 class SetupError(Exception):

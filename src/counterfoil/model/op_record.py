@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from counterfoil.model.contract import Contract, Undo, part_key
 from counterfoil.model.errors import Refusal
-from counterfoil.model.records import Effect, Finding, Proof, Terms
+from counterfoil.model.records import Effect, Finding, Proof, Reading, Terms
 from counterfoil.model.states import AT_REST, GONE, UNSENT, State
 from counterfoil.model.values import Frozen, Message
 
@@ -35,6 +35,8 @@ class Place(Part):
     """The last two: another operation took its place, before or after it had started."""
     excuse: Literal["accepted", "retried"] | None = None
     """Why its open transaction may commit although it failed."""
+    another: str | None = None
+    """The operation that the request cited."""
 
     @property
     def replaced(self) -> "Place":
@@ -98,6 +100,20 @@ class Doubt(Part):
     rechecks: int = 0
 
 
+class Current(Part):
+    """What `current` has shown."""
+
+    before: Reading | None = None
+    steady_at: float = 0.0
+    """Until then, it may still show what was there before an earlier write."""
+    outdated: str | None = None
+    """The write that asked for the same, but whose value it no longer shows."""
+    contested: bool = False
+    """It showed someone else's write while the outcome was unknown."""
+    restored_at: float | None = None
+    """When the value before was put back."""
+
+
 class Outcome(Part):
     stored_as = {"unapplied": "held", "surplus_effects": "strays", "resume_state": "resume"}
 
@@ -157,6 +173,9 @@ _HOMES = {
     for kind, part in _PARTS.items()
     for name in kind.model_fields
 }
+# Ends the role in a row that an older worker would get wrong. Since it can't read that, it leaves the whole
+# transaction to a newer one.
+_FORMAT_2 = ".2"
 # Two fields of `Place` are stored as flags. The first value whose flags a row has is the one that counts.
 _FLAGS = {
     "progress": {
@@ -186,6 +205,7 @@ class Op(Frozen):
     approval: Approval = Approval()
     attempts: Attempts = Field(default_factory=Attempts)
     doubt: Doubt = Doubt()
+    current: Current = Current()
     outcome: Outcome = Outcome()
     undoing: Undoing = Undoing()
     review: Review = Review()
@@ -204,6 +224,8 @@ class Op(Frozen):
     def from_row(cls, body: str) -> "Op":
         row: Message = from_json(body)
         fields: Message = {"place": {}, "unknown": {}}
+        if "role" in row:
+            row["role"] = row["role"].removesuffix(_FORMAT_2)
         for name, values in _FLAGS.items():
             flags = {flag for each in values.values() for flag in each if row.get(flag)}
             if flags:
@@ -226,7 +248,16 @@ class Op(Frozen):
                     row |= dict.fromkeys(_FLAGS[name][values[name]], True)
                 else:
                     row[kind.stored_as.get(name, name)] = values[name]
+        if self._needs_format_2:
+            row["role"] = self.role + _FORMAT_2
         return _ROW.dump_json(self.unknown | row, exclude_defaults=True).decode()
+
+    @property
+    def _needs_format_2(self) -> bool:
+        contract = self.contract
+        return bool(
+            contract.shape != "once" or contract.group or contract.reads_before or self.current.before
+        )
 
     @property
     def started(self) -> bool:
@@ -271,6 +302,11 @@ class Op(Frozen):
     @property
     def is_read(self) -> bool:
         return self.contract.effect == "read_only"
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it has happened as asked, so that its receipt can be given again, or cited."""
+        return self.state is State.COMMITTED or (self.state is State.CLOSED and not self.review.blocked)
 
     @property
     def undo(self) -> Undo | None:

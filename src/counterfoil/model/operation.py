@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic, cast
+
+from typing_extensions import TypeVar
+
+Deps = TypeVar("Deps", default=Any, covariant=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Operation:
+class Operation(Generic[Deps]):
     id: str
     key: str
     """The same for every attempt. Send it with the request, and look the effect up by it."""
@@ -20,10 +24,12 @@ class Operation:
     """The validated arguments, by attribute. A compensation or a confirm sees those of its step."""
     result: Any = None
     reference: str | None = None
+    before: Any = None
+    """What its `current` hook returned just before it was sent."""
     # Each is None except in a compensation or a confirm, which needn't prove that to a type checker.
-    undoes: "Operation | Any" = None
-    confirms: "Operation | Any" = None
-    deps: Any = field(default=None, repr=False)
+    undoes: "Operation[Deps] | Any" = None
+    confirms: "Operation[Deps] | Any" = None
+    deps: Deps = field(default=cast(Any, None), repr=False)
 
 
 class Loose(dict[str, Any]):

@@ -3,7 +3,7 @@
 import difflib
 import heapq
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -14,6 +14,7 @@ from counterfoil.model.habits import decoded
 from counterfoil.model.values import Flaw, Message, TooBig, checked_json, clean, flaw, to_json
 
 FROM = "$from"
+ANOTHER = "another"
 
 _SHAPE = 'A plan is {"intent": ..., "steps": [{"id": ..., "tool": ..., "args": {...}}, ...]}.'
 _NEVER_TEXT = ("steps", "args", "after", "otherwise")
@@ -59,10 +60,22 @@ class Step(_Written):
         default=None, description="The steps that must succeed first. By default, the one before."
     )
     otherwise: list[Alternate] = Field(default_factory=list, max_length=limits.ALTERNATES)
+    another: str | None = Field(
+        default=None,
+        description="For one more of a repeatable tool: the operation id of its last receipt.",
+    )
 
     @property
     def _alternates(self) -> list[Alternate]:
-        return [Alternate.model_construct(tool=self.tool, args=self.args), *self.otherwise]
+        return [
+            Alternate.model_construct(tool=self.tool, args=citing(self.args, self.another)),
+            *self.otherwise,
+        ]
+
+    @property
+    def _wording(self) -> Message:
+        """A stored format: hashes of plans are made from it."""
+        return self.model_dump(exclude=None if self.another else {ANOTHER})
 
 
 class Plan(_Written):
@@ -73,6 +86,17 @@ class Plan(_Written):
     )
     goal: str = Field(default="", max_length=limits.NOTE_CHARS, description="What this is for, for people.")
     steps: list[Step] = Field(min_length=1)
+
+
+def citing(args: Mapping[str, Any] | None, another: str | None) -> Message:
+    """A citation travels among the arguments, where a model gives it. A worker too old for it refuses."""
+    return {**(args or {}), ANOTHER: another} if another else dict(args or {})
+
+
+def as_cited(given: object) -> object:
+    """None for each of the ways in which a model leaves `another` out."""
+    cited = given.strip() if isinstance(given, str) else given
+    return None if cited is False or cited in ("", "null", "None") else cited
 
 
 def as_message(plan: Any) -> Message:

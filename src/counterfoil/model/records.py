@@ -88,6 +88,28 @@ class Effect(Record):
     secrets: tuple[str, ...] = ()
 
 
+class Reading(Record):
+    """What a `current` hook returned."""
+
+    at: float = 0.0
+    """When it began."""
+    value: Any = None
+    secrets: tuple[str, ...] = ()
+    hashes: dict[str, str] = {}
+    """For a setter: one of each value, to compare with `Terms.material`."""
+    nulls: tuple[str, ...] = ()
+    """For a setter: the optional arguments that the write leaves at None, which may mean "don't change"."""
+    failure: str | None = None
+    refusal: Refusal | None = None
+    """With `failure`, if reading again would be no use."""
+
+    @property
+    def shown(self) -> Any:
+        """With its secrets hidden, and without what a setter's hook keeps for itself."""
+        value = {name: self.value[name] for name in self.hashes} if self.hashes else self.value
+        return masked(value, self.secrets)
+
+
 class Finding(Record):
     """What one source says of an operation: a tool's answer, a lookup, evidence or a person."""
 

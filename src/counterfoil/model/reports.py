@@ -9,7 +9,7 @@ from pydantic import Field
 
 from counterfoil.model.errors import Refusal
 from counterfoil.model.excerpts import Pages, brief
-from counterfoil.model.states import ENDINGS, State, Status
+from counterfoil.model.states import ENDINGS, ReportedState, ReportedStatus, State, Status
 from counterfoil.model.values import Frozen, Message, clean
 
 BRIEF_STEPS = 20
@@ -58,7 +58,7 @@ class Receipt(Frozen):
     verification_method: str
     compensation_policy: str
     evidence: list[Evidence]
-    current_state: State
+    current_state: ReportedState
     result: Any
     replayed: bool
     undoes: str | None
@@ -79,6 +79,12 @@ class Receipt(Frozen):
     approved_by: str | None = None
     result_problem: str = ""
     """Why `result` isn't all that the tool returned, or isn't of its type."""
+    before: Any = None
+    """What the tool's `current` hook showed just before it was sent."""
+    another: str | None = None
+    """The operation that its request cited."""
+    replaced_by: str | None = None
+    """If a setter's receipt is given again: the later write that has taken its place."""
 
     def __str__(self) -> str:
         lines = [f"{self.tool} (step {self.step}): {self._meaning()}"]
@@ -94,17 +100,26 @@ class Receipt(Frozen):
             lines.append(Pages(self.result).text())
         elif self.provider_reference:
             lines.append(f"Reference: {_quoted(self.provider_reference)}")
+        if self.before is not None and self.current_state is State.COMMITTED:
+            lines.append(f"Before: {brief(self.before)}")
+        if "another" in self.permitted:
+            lines.append(how_to_cite(self.tool, self.operation_id, retrying=self.replayed))
         if self.expected_resolution_by:
             lines.append(f"Expected to be known by {self.expected_resolution_by:%Y-%m-%d %H:%M:%S} UTC.")
         lines.append(_next_actions(self))
         return "\n".join(lines)
 
     def _meaning(self) -> str:
+        if self.replaced_by:
+            return (
+                "DONE EARLIER, BUT NO LONGER SO: a later write has replaced its value. NOTHING NEW HAPPENED. "
+                "To set it again takes a new transaction."
+            )
         if self.replayed and self.current_state is State.COMMITTED:
             return "ALREADY DONE. NOTHING NEW HAPPENED: this is the first receipt, replayed."
         if self.gate:
             return f"NOT SENT YET. It is waiting for a person to approve {self.gate}."
-        return _MEANING[self.current_state]
+        return _MEANING[State(self.current_state)]
 
 
 class GatedStep(Frozen):
@@ -184,7 +199,7 @@ class Case(Frozen):
 
 class Summary(Frozen):
     intent: str
-    status: Status
+    status: ReportedStatus
     id: str | None = None
     tenant: str | None = None
     agent: str | None = None
@@ -231,6 +246,8 @@ class Report(Summary):
                 if not result and each.reason and each.current_state is State.COMMITTED:
                     result = f" (no result to show: {_quoted(each.reason)})"
                 lines.append(f"- {each.step}: {each.tool} {brief(each.args)}{result}")
+                if "another" in each.permitted:
+                    lines[-1] += f' (only for one more: another="{each.operation_id}")'
         awaited = [each.id for each in self.gates[:5]] + [each.id for each in self.cases[:5]]
         lines += [f"Waiting for a person: {each}" for each in awaited]
         lines += [f"Residue: {text}" for text in self.residue[:5]]
@@ -279,7 +296,7 @@ class Decided(Frozen):
 
     intent: str
     tenant: str | None
-    status: Status
+    status: ReportedStatus
 
 
 class Filed(Frozen):
@@ -352,6 +369,9 @@ class Envelope(Frozen):
     """`send`, `read`, `replay`, `alternate`, `skip`, `unknown`, `rejected`, or the code of a refusal."""
     reason: str = ""
     result: Any = None
+    shape: str = "once"
+    before: Any = None
+    """In a dry run: what the tool's `current` hook shows now."""
 
 
 class Preview(Frozen):
@@ -392,6 +412,10 @@ class ToolInfo(Frozen):
     paused: list[str]
     """Which of the tool, its compensation and its confirm are paused."""
     identity_for: float | None = None
+    """0 for a setter, whose next request may always be a new write."""
+    shape: str = "once"
+    """`once`, `repeatable` or `setter`. A setter's `identity` is its `sets`."""
+    identity_group: str | None = None
 
 
 class Exposed(Frozen):
@@ -431,6 +455,11 @@ class Stats(Frozen):
     open_gates: int
     open_cases: int
     unmatched_evidence: int
+
+
+def how_to_cite(tool: str, operation_id: str, *, retrying: bool) -> str:
+    how = f'Only for one more, on top of this one: call {tool} with another="{operation_id}".'
+    return "If you were retrying, stop: it is done. " * retrying + how
 
 
 def _refused(why: Refusal) -> str:

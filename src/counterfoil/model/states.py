@@ -1,6 +1,7 @@
 """The life of an operation: the one table that every change of state is checked against."""
 
 from enum import StrEnum
+from typing import TYPE_CHECKING, Literal
 
 
 class State(StrEnum):
@@ -63,3 +64,21 @@ class Status(StrEnum):
 
 
 ENDINGS = frozenset({Status.COMMITTED, Status.COMPENSATED, Status.REJECTED, Status.CLOSED})
+
+# What reports hold. To a type checker a `StrEnum` may equal any text, and these only a real name.
+if TYPE_CHECKING:
+    ReportedState = Literal[
+        State.PREPARED, State.DISPATCHED, State.UNKNOWN, State.RECONCILING, State.NOT_EXECUTED,
+        State.CONFIRMED, State.COMMITTING, State.COMMITTED, State.REJECTED, State.COMPENSATING,
+        State.COMPENSATED, State.MANUAL_REVIEW, State.CLOSED,
+        "PREPARED", "DISPATCHED", "UNKNOWN", "RECONCILING", "NOT_EXECUTED", "CONFIRMED", "COMMITTING",
+        "COMMITTED", "REJECTED", "COMPENSATING", "COMPENSATED", "MANUAL_REVIEW", "CLOSED",
+    ]  # fmt: skip
+    ReportedStatus = Literal[
+        Status.RUNNING, Status.OPEN, Status.AWAITING_APPROVAL, Status.RECONCILING, Status.COMPENSATING,
+        Status.NEEDS_REVIEW, Status.COMMITTED, Status.COMPENSATED, Status.REJECTED, Status.CLOSED,
+        "running", "open", "awaiting_approval", "reconciling", "compensating", "needs_review", "committed",
+        "compensated", "rejected", "closed",
+    ]  # fmt: skip
+else:
+    ReportedState, ReportedStatus = State, Status

@@ -39,7 +39,7 @@ def activities(
         activity_name(handler, kind): act
         for handler in handlers
         for kind in ("send", *HOOKS)
-        if kind in ("send", "prepare") or HOOKS[kind] in handler.hooks
+        if kind in ("send", "prepare") or handler.hook_for(HOOKS[kind]) in handler.hooks
     }
     if main:
         work[NOTIFY] = act

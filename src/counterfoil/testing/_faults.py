@@ -50,8 +50,10 @@ class Script(Probe):
         await asyncio.Event().wait()
 
     def _next_rule(self, call: Call) -> Rule | None:
+        # A setter's `current` is its lookup once it has been sent.
+        lookup = "lookup" if call.op.before is None else call.handler.hook_for("lookup")
         for rule in self.rules:
-            hook = "lookup" if rule.fault == "lookup_down" else "send"
+            hook = lookup if rule.fault == "lookup_down" else "send"
             if (rule.name, hook) == (call.handler.contract.name, call.hook) and rule.times != 0:
                 rule.times = None if rule.times is None else rule.times - 1
                 return rule

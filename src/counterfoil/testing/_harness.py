@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self, TypeVar, get_args
 
-from counterfoil.authoring.tools import MISSING, Tool
+from counterfoil.authoring.tools import MISSING, Tool, name_of
 from counterfoil.client.blocking import SyncClient
 from counterfoil.client.client import Client, Written
 from counterfoil.model import values
@@ -98,7 +98,7 @@ class Harness:
             self._cluster.ledger.close()
 
     def _name(self, tool: str | Tool) -> str:
-        name = tool.name if isinstance(tool, Tool) else tool
+        name = name_of(tool)
         names = sorted({each.contract.name for each in self._cluster.engine.rules.catalog.values()})
         if name not in names:
             raise ValueError(f"The runtime has no tool {name!r}. Use one of: {', '.join(names)}.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from counterfoil.authoring.arguments import Signature
-from counterfoil.authoring.results import reference_of
+from counterfoil.authoring.results import ResultType
 from counterfoil.authoring.tools import Tool
 from counterfoil.model.operation import Loose, Operation
 from counterfoil.model.values import moment, to_json
@@ -26,7 +26,7 @@ def operation(tool: Tool | None = None, args: Mapping[str, Any] | None = None, *
         made |= {each: getattr(related, each) for each in ("intent", "agent", "tenant", "args", "deps")}
     elif tool:
         made["args"] = Signature(tool.name, tool.function).read(to_json(args or {}))
-    if type(fields.get("result")) is dict:
-        fields["result"] = Loose(fields["result"])
-    made["reference"] = reference_of(fields.get("result"))
+    fields |= {name: Loose(fields[name]) for name in ("result", "before") if type(fields.get(name)) is dict}
+    returns = ResultType(Any, tool._options["reference"] if tool else "id")
+    made["reference"] = returns.reference_in(fields.get("result"))
     return Operation(**made | fields)

@@ -11,8 +11,8 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.preparation import set_final_terms
 from counterfoil.core.review.gates import open_plan_gate, rule_of, take_standing
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Op
-from counterfoil.model.records import Terms
+from counterfoil.model.op_record import Current, Op
+from counterfoil.model.records import Reading, Terms
 from counterfoil.model.reports import Envelope, Preview
 from counterfoil.model.values import masked, span
 from counterfoil.views import phrases
@@ -26,10 +26,16 @@ class Trial(NamedTuple):
     reason: str = ""
     result: Any = None
     secrets: tuple[str, ...] = ()
+    before: Reading | None = None
+    outdated: str | None = None
+    """The write that a setter would replay, had its value not changed since."""
 
 
 def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], Trial]) -> Preview:
     add_operations(f, drafts)
+    for op in list(f.ops.values()):
+        if outdated := trials.get((op.step, op.place.alternate), Trial()).outdated:
+            f.put(op, Current(outdated=outdated))
     refusals: dict[str, Refused] = {}
     for step in f.steps:
         try:
@@ -105,14 +111,17 @@ def _envelope(f: Facts, op: Op, trial: Trial, refused: Refused | None, used: dic
         forecast=forecast,
         reason=masked(reason, op.terms.secrets),
         result=masked(trial.result, op.terms.secrets),
+        shape=contract.shape,
+        before=masked(trial.before.shown, op.terms.secrets) if trial.before else None,
     )
 
 
 def _forecast(op: Op, trial: Trial, refused: Refused | None) -> tuple[str, str]:
     if refused:
         return refused.code, refused.message
-    if op.binding.replays:
-        return "replay", f"already done by {op.binding.replays}; nothing would be sent"
+    if op.binding.replays and trial.forecast not in ("rejected", "unknown"):
+        unless = ", unless its value has changed since" * (op.contract.shape == "setter" and not trial.terms)
+        return "replay", f"already done by {op.binding.replays}; nothing would be sent{unless}"
     if op.superseded:
         return "skip", op.outcome.reason
     if trial.forecast:

@@ -1,15 +1,35 @@
 """A contract in words, the same in receipts, envelopes and the list of tools."""
 
+import re
 from collections.abc import Collection
 from decimal import Decimal
 
 from counterfoil.authoring.catalog import Catalog, Handler
 from counterfoil.model.contract import Contract
+from counterfoil.model.plan import ANOTHER
 from counterfoil.model.reports import Case, Envelope, Gate, GatedStep, ToolInfo
 from counterfoil.model.values import span
 
+_CITATION = {
+    "anyOf": [{"type": "string"}, {"type": "null"}],
+    "default": None,
+    "description": "Leave this out, also when you retry. Only for one more effect, on top of one that a "
+    "receipt showed as done: the operation id that the receipt gave for this.",
+}
+_SETTING = re.compile(
+    r"(set|update|change|edit|modify|put|patch|rename|scale|resize|assign|switch)([_A-Z-]|$)"
+)
+
 
 def idempotency(contract: Contract) -> str:
+    repeats = {
+        "setter": "; a new write, unless the last one asked for the same and that is still so",
+        "repeatable": "; one more only if it cites the last receipt as `another`",
+    }
+    return _resending(contract) + repeats.get(contract.shape, "")
+
+
+def _resending(contract: Contract) -> str:
     if contract.effect == "read_only":
         return "safe to repeat"
     if contract.dedupes_for is not None:
@@ -22,6 +42,8 @@ def idempotency(contract: Contract) -> str:
 def verification(contract: Contract) -> str:
     if contract.effect == "read_only":
         return "its response"
+    if contract.lag is not None and contract.lookup_by == "current":
+        return f"its response, or its current value, which is exact after {span(contract.lag)}"
     if contract.lag is not None:
         return f"its response, or a lookup that is exact after {span(contract.lag)}"
     if contract.has_lookup:
@@ -38,6 +60,7 @@ def compensation(contract: Contract) -> str:
         said = by_effect.get(contract.effect, "can't be undone")
         return f"{said}; leaves: {contract.residue}" if contract.residue else said
     parts = [undo.name + (f", within {span(undo.within)}" if undo.within is not None else "")]
+    parts += ["only while the value is still its own"] * (contract.shape == "setter")
     parts += [f"needs {undo.authority}"] * bool(undo.authority)
     parts += [f"leaves: {undo.residue}" if undo.residue else "leaves nothing"]
     if confirm := contract.confirm:
@@ -83,14 +106,25 @@ def describe(handler: Handler, catalog: Catalog, paused: Collection[str]) -> Too
         warnings.append(
             f"Nothing can undo {contract.confirm.name}: give it a compensation, or {contract.name} a gate."
         )
+    if contract.shape == "once" and not reads and _SETTING.match(handler.key):
+        warnings.append(
+            f"{contract.name} looks like a setter, but is done only once for each key: it can't set a value "
+            "back. Give it sets= and a current hook."
+        )
+    schema = handler.signature.args_schema
+    if contract.shape == "repeatable":
+        schema = schema | {"properties": schema.get("properties", {}) | {ANOTHER: _CITATION}}
     return ToolInfo(
         name=handler.key,
         description=handler.description,
         effect=contract.effect,
-        args_schema=handler.signature.args_schema,
+        args_schema=schema,
         result_schema=handler.signature.returns.schema,
         identity=list(contract.identity) if isinstance(contract.identity, tuple) else contract.identity,
-        identity_for=contract.identity_for,
+        # With that, every client asks which intent of a scope's series a call has now.
+        identity_for=0 if contract.shape == "setter" else contract.identity_for,
+        shape=contract.shape,
+        identity_group=contract.group,
         cosmetic=list(contract.cosmetic),
         gate=contract.gate,
         residue=contract.residue,

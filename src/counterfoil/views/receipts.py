@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from counterfoil.core.admission import series
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.open_transactions import failures_shown
 from counterfoil.model import limits
 from counterfoil.model.op_record import Op, Outcome
+from counterfoil.model.plan import ANOTHER
 from counterfoil.model.protocol.answers import ReportPage
 from counterfoil.model.records import Tx
 from counterfoil.model.reports import Event, Receipt, Summary
@@ -57,6 +59,9 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
     permitted, prohibited = _next_for(f, op)
     expected = op.attempts.deadline + contract.resolve_within if op.state is State.DISPATCHED else None
     gate = f.tx.plan_gate if f.tx.plan_gate in f.open_gates and not op.is_read else op.approval.gate
+    before = op.current.before
+    is_given_again = repeated and contract.shape == "setter" and op.state is State.COMMITTED
+    later = series.replacement(f, op) if is_given_again else None
     return Receipt(
         operation_id=op.id,
         intent=f.tx.intent,
@@ -92,6 +97,9 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         gate=gate if gate in f.open_gates else None,
         case=op.review.case if op.review.case in f.open_cases else None,
         approved_by=op.approval.by,
+        before=masked(before.shown, secrets) if before else None,
+        another=op.place.another,
+        replaced_by=later.id if later and later.stands else None,
     )
 
 
@@ -159,7 +167,9 @@ def _next_for(f: Facts, op: Op) -> tuple[list[str], list[str]]:
     if op.state is State.COMMITTED and f.tx.turn and f.tx.ended_at is None:
         return ["wait"], ["continue", "repeat", "undo"]
     if op.state is State.COMMITTED:
-        return ["continue"], [] if op.is_read else ["repeat"]
+        # Only here, where it is known to have happened.
+        may_cite = op.contract.shape == "repeatable" and op.role == "step"
+        return ["continue", *[ANOTHER] * may_cite], [] if op.is_read else ["repeat"]
     if op.state in (State.REJECTED, State.COMPENSATED):
         going = f.tx.forward and not f.tx.sealed
         return (["try_another_way", "abort"] if going else ["report_failure"]), ["assume_success"]

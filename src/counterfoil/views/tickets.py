@@ -1,6 +1,6 @@
 """What a person is shown before deciding: all that a gate releases, a case, or what an undo would do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from itertools import islice
@@ -9,10 +9,10 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.forward import holds_before
 from counterfoil.core.review.cases import choices, needs
 from counterfoil.core.review.gates import standing_that_covers, waiting_behind
-from counterfoil.core.undo import preview_id, relying_on, undo_scope
+from counterfoil.core.undo import as_previewed, preview_id, relying_on, undo_scope
 from counterfoil.model import limits
 from counterfoil.model.op_record import Op
-from counterfoil.model.records import CaseRecord, GateRecord
+from counterfoil.model.records import CaseRecord, GateRecord, Reading
 from counterfoil.model.reports import Case, Compensation, Evidence, Gate, GatedStep, Obstacle, UndoPreview
 from counterfoil.model.values import masked, moment
 
@@ -152,8 +152,8 @@ def case(f: Facts, record: CaseRecord) -> Case:
     )
 
 
-def undo_preview(f: Facts, step: str | None) -> UndoPreview:
-    can, cannot = undo_scope(f, step)
+def undo_preview(f: Facts, step: str | None, readings: Mapping[str, Reading]) -> UndoPreview:
+    can, cannot = as_previewed(f, *undo_scope(f, step), readings)
     others = (tx.intent for tx in relying_on(f, can))
     return UndoPreview(
         id=preview_id(f, can, cannot),

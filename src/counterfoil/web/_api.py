@@ -13,7 +13,7 @@ from counterfoil.client.transaction import Transaction
 from counterfoil.model import limits, reports
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import checked_name
-from counterfoil.model.plan import Plan
+from counterfoil.model.plan import Plan, Step
 from counterfoil.model.states import Status
 from counterfoil.web import _bodies
 from counterfoil.web._callers import Agent, Reviewer
@@ -52,6 +52,7 @@ class AddStep(_Body):
     args: dict[str, Any] = Field(default_factory=dict)
     wait: Wait = 20
     stop_at_gate: bool = Field(default=False, description="Answer as soon as the step waits for approval.")
+    another: str | None = Field(default=None, description=Step.model_fields["another"].description)
 
 
 class Call(AddStep):
@@ -187,7 +188,7 @@ async def begin(client: AsAgent, body: Begin) -> reports.Report:
 async def add_step(client: AsAgent, body: AddStep) -> reports.Receipt:
     """Add a step to an open transaction."""
     tx = Transaction(client._sender, checked_name("intent", body.intent))
-    return await tx.call(body.tool, body.args, wait=body.wait, stop_at_gate=body.stop_at_gate)
+    return await tx.call(**{name: value for name, value in body if name != "intent"})
 
 
 @router.post("/transaction/commit", tags=["agents"])

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from counterfoil.authoring.terms import differences
-from counterfoil.core.admission import budgets, locks
+from counterfoil.core.admission import budgets, locks, repeats
+from counterfoil.core.admission.series import is_reserved, mismatch
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.model.contract import Contract
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Approval, Binding, Op
 from counterfoil.model.records import Terms
-from counterfoil.model.states import AT_REST, GONE, State
-from counterfoil.model.values import digest, spelled
+from counterfoil.model.states import AT_REST, GONE, State, Status
+from counterfoil.model.values import digest
 
 
 def key_of(ledger: str, identity: str, generation: int) -> str:
@@ -31,33 +31,59 @@ def guard(f: Facts, all_terms: Sequence[Terms]) -> None:
 
 
 def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op | None:
-    """The operation whose receipt this one replays, if any. Raises `conflict` or `busy`."""
+    """The operation whose receipt this one replays, if any. Raises `conflict` or `busy`.
+
+    A setter's stands only once `current` has shown that it is still so.
+    """
     holders = _holders(f, op) if holders is None else holders
-    holders = [each for each in holders if each.op.state not in GONE and not _only_reserved(f, op, each)]
-    for earlier, tx in holders:
-        name = earlier.terms.business
-        if case := earlier.review.blocked:
-            message = f"A person closed {name} in {tx.intent!r} without settling it."
-            raise Refused("busy", message, f"Don't ask again until someone resolves the case {case}.")
-        if tx.id != f.tx.id and (earlier.state not in AT_REST or tx.ended_at is None):
-            message = f"{name} is held by the transaction {tx.intent!r}, which is {tx.status}."
-            remedy = "Don't reword it. Ask again later, or get that transaction's report."
-            raise Refused("busy", message, remedy)
-    if not holders or has_lapsed(f, holders[0].op, op.contract):
+    holders = [each for each in holders if each.op.state not in GONE and not is_reserved(f, op, each.op)]
+    shape = f.contract(op).shape
+    cited = repeats.cited_by(f, op) if shape == "repeatable" else None
+    for each in holders:
+        _check_free(f, op, each)
+    if shape == "setter":
+        newest = holders[0].op if holders else None
+        is_same = newest and newest.id != op.current.outdated and not newest.outcome.failed
+        return newest if newest and is_same and not mismatch(f, newest, op) else None
+    if cited:
+        found = repeats.successor(f, op, cited)
+    elif not holders or has_lapsed(f, holders[0].op, op.contract):
+        found = None
+    else:
+        found = repeats.last_receipt(f, op, holders[0]) if shape == "repeatable" else holders[0]
+    if found is None:
         return None
-    earlier, tx = holders[0]
+    earlier, tx = found
     if earlier.lacks_confirm and tx.id != f.tx.id:
         message = f"{earlier.terms.business} was held in {tx.intent!r}, which ended with it never confirmed."
         raise Refused("conflict", message, "Have that transaction undone, and then ask again.")
-    if fields := differences(f.rules.catalog.get(op.tool), earlier.terms, op.terms):
+    if fields := mismatch(f, earlier, op):
         was = ", ".join(f"{name}={earlier.terms.shown.get(name)!r:.80}" for name in fields[:8])
-        raise Refused(
-            "conflict",
-            f"{earlier.terms.business} already exists in {tx.intent!r}, with {was}.",
-            "Repeat those arguments to get its receipt. To change the intention, have the first one undone.",
-            field=", ".join(fields),
-        )
+        how = f"with {was}" if earlier.tool == op.tool else f"and {op.name} is another way to the same effect"
+        message = f"{earlier.terms.business} already exists in {tx.intent!r}, {how}."
+        if shape == "repeatable":
+            raise repeats.conflict(f, op, earlier, message, ", ".join(fields))
+        repeat = "those arguments" if earlier.tool == op.tool else f"the call of {earlier.name}"
+        remedy = f"Repeat {repeat} to get its receipt. To change the intention, have the first one undone."
+        raise Refused("conflict", message, remedy, field=", ".join(fields))
     return earlier
+
+
+def _check_free(f: Facts, op: Op, holder: Holder) -> None:
+    earlier, tx = holder
+    name = earlier.terms.business
+    if case := earlier.review.blocked:
+        message = f"A person closed {name} in {tx.intent!r} without settling it."
+        raise Refused("busy", message, f"Don't ask again until someone resolves the case {case}.")
+    if tx.id == f.tx.id or (earlier.state in AT_REST and tx.ended_at is not None):
+        return
+    # A write whose undoing waits for a person keeps no later one waiting: that undo never overwrites.
+    is_idle = earlier.state is State.COMMITTED or (
+        earlier.state is State.MANUAL_REVIEW and not earlier.in_doubt
+    )
+    if not (f.contract(op).shape == "setter" and is_idle and tx.turn and tx.status is Status.NEEDS_REVIEW):
+        message = f"{name} is held by the transaction {tx.intent!r}, which is {tx.status}."
+        raise Refused("busy", message, "Don't reword it. Ask again later, or get that transaction's report.")
 
 
 def has_lapsed(f: Facts, earlier: Op, today: Contract) -> bool:
@@ -79,7 +105,7 @@ def bind(f: Facts, op: Op) -> Op:
     holders = _holders(f, op)
     if first := first_receipt(f, op, holders):
         return f.put(op, Binding(replays=first.id, key=first.binding.key, bound_at=f.now, waiting_since=None))
-    reserved = [each.op for each in holders if _only_reserved(f, op, each)]
+    reserved = [each.op for each in holders if is_reserved(f, op, each.op)]
     budgets.check(f, op, reserved)
     locks.take(f, [op.terms])
     for later in reserved:
@@ -108,7 +134,7 @@ def unbind(f: Facts, op: Op) -> Op:
 def _check_current(f: Facts, op: Op) -> None:
     """After a migration, a worker that still has the old identity would take a repeat for a new request."""
     handler = f.rules.catalog.get(op.tool)
-    if handler and f.shared.identities.get(op.tool) not in (None, spelled(handler.contract.identity)):
+    if handler and f.shared.identities.get(op.tool) not in (None, handler.contract.identity_spec):
         message = f"This worker's identity for {op.tool} is no longer the ledger's."
         raise Refused("busy", message, "Ask again once the worker has been upgraded.")
 
@@ -117,13 +143,6 @@ def _holders(f: Facts, op: Op) -> list[Holder]:
     """Those that have, or had, the same identity: the newest first."""
     if (identity := op.terms.identity) is None:
         return []
-    own = [f.ops[each] for each in f.identities[identity] if each != op.id]
-    found = [Holder(one, f.tx) for one in own if one.binding.generation and one.terms.identity == identity]
+    found = [Holder(one, f.tx) for one in f.sharing_identity(op) if one.binding.generation]
     found += [each for each in f.shared.holders(identity) if each.tx.id != f.tx.id]
     return sorted(found, key=lambda each: -(each.op.binding.generation or 0))
-
-
-def _only_reserved(f: Facts, op: Op, holder: Holder) -> bool:
-    """Whether the holder is a later step of this plan. To wait for that would be a deadlock."""
-    waiting = not holder.op.started and holder.op.state is State.PREPARED
-    return holder.tx.id == f.tx.id and op.started and waiting

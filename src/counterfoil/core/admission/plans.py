@@ -26,7 +26,8 @@ def admit(f: Facts, drafts: Sequence[Draft]) -> None:
 
 def add_operations(f: Facts, drafts: Sequence[Draft]) -> None:
     for each in drafts:
-        f.add(each.handler.key, each.terms, each.step, Place(alternate=each.alternate, after=each.after))
+        place = Place(alternate=each.alternate, after=each.after, another=each.another)
+        f.add(each.handler.key, each.terms, each.step, place)
     identity.guard(f, [each.terms for each in drafts])
 
 
@@ -80,6 +81,8 @@ def _difference(f: Facts, drafts: Sequence[Draft]) -> str | None:
             {names[name] for name in each.after},
         ):
             return f"has {op.tool} as its step {op.step!r}, or another order"
+        if op.place.another != each.another:
+            return f"differs in what step {op.step!r} cites as `another`"
         if fields := differences(
             each.handler,
             op.terms if each.terms.final else op.binding.provisional_terms or op.terms,

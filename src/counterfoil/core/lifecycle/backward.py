@@ -6,7 +6,7 @@ from counterfoil.core.lifecycle.forward import add_child
 from counterfoil.core.lifecycle.outcomes import resume
 from counterfoil.core.review.cases import open_case, review
 from counterfoil.model.contract import part_key
-from counterfoil.model.op_record import Approval, Op, Outcome, Review, Undoing
+from counterfoil.model.op_record import Approval, Current, Op, Outcome, Review, Undoing
 from counterfoil.model.records import Turn
 from counterfoil.model.states import AT_REST, GONE, State as S
 
@@ -127,14 +127,14 @@ def undo_ended(f: Facts, undo: Op, op: Op) -> bool:
         f.put(op, Review(blocked=None))
     elif awaited or op.state is S.COMPENSATED:
         why = f"{undo.name} failed, so {op.name} still stands: {undo.outcome.reason}"
-        if op.outcome.reference is None:
+        if op.outcome.reference is None and op.contract.shape != "setter":
             why += ". It has no reference: give the provider's result with `retry`."
         review(f, op, "undo_failed", why)
     return True
 
 
 def undone(f: Facts, op: Op, why: str) -> None:
-    f.move(op, S.COMPENSATED, why)
+    f.move(op, S.COMPENSATED, why, Current(restored_at=f.now if op.current.before else None))
     for confirm in f.children_of(op, "confirm"):
         if confirm.state is S.COMMITTED:
             f.move(f.move(confirm, S.COMPENSATING), S.COMPENSATED, why, Outcome(reported=S.COMPENSATED))

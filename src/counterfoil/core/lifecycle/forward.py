@@ -69,7 +69,8 @@ def try_again(f: Facts, failed: Op) -> None:
         f.put(op, op.place.replaced)
         if op.state is S.PREPARED:
             f.move(op, S.REJECTED, "not needed")
-    place = Place(after=failed.place.after, alternate=len(f.steps[failed.step]), request="retry")
+    was, alternate = failed.place, len(f.steps[failed.step])
+    place = Place(after=was.after, alternate=alternate, request="retry", another=was.another)
     f.add(failed.tool, failed.terms, failed.step, place, agent=failed.agent)
 
 

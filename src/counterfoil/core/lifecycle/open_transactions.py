@@ -40,15 +40,20 @@ def require_same(f: Facts, met: str) -> None:
         raise Refused("prohibited", message, "Make the call again only if the new transaction needs it.")
 
 
-def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> tuple[Op, bool]:
+def call(
+    f: Facts, agent: str, handler: Handler, terms: Terms, another: str | None, request: str
+) -> tuple[Op, bool]:
     """The operation that answers a call, and whether it was there before."""
     _check_open(f)
     adding = f.tx.forward and not f.tx.sealed
     failed = []
-    for op in _same_calls(f, handler, terms):
+    for op in (each for each in _same_calls(f, handler, terms) if each.place.another == another):
         if adding and (op.state in GONE or op.outcome.failed):
             failed.append(op)
         elif adding and (op.is_read or identity.has_lapsed(f, op, handler.contract)):
+            break
+        elif adding and handler.contract.shape == "setter" and not _is_under_way(f, op):
+            # A new step finds out whether that is still so.
             break
         else:
             # An agent that runs again from the top gets the receipts that it got before.
@@ -67,7 +72,8 @@ def call(f: Facts, agent: str, handler: Handler, terms: Terms, request: str) -> 
             f.put(op, Place(excuse="retried"))
     step = f"{handler.key[:56]}-{len(f.steps) + 1}"
     after = (next(reversed(f.steps)),) if f.steps else ()
-    op = f.add(handler.key, terms, step, Place(after=after, request=request, progress="started"), agent=agent)
+    place = Place(after=after, request=request, progress="started", another=another)
+    op = f.add(handler.key, terms, step, place, agent=agent)
     f.note("called", f"by {agent}", op)
     if terms.final:
         identity.guard(f, [terms])
@@ -153,6 +159,13 @@ def _check_open(f: Facts) -> None:
         message = f"{f.tx.intent!r} is a plan, not an open transaction."
         remedy = "Wait for its result, or cancel it. Use `begin` with a new intent."
         raise Refused("prohibited", message, remedy)
+
+
+def _is_under_way(f: Facts, write: Op) -> bool:
+    """Whether it is unsettled, and no later call may write to its resource."""
+    name, own = write.contract.identity_name, write.terms.identity
+    later = (op for op in f.live_ops() if op.seq > write.seq and op.contract.identity_name == name)
+    return write.live and not any(own is None or op.terms.identity in (own, None) for op in later)
 
 
 def _same_calls(f: Facts, handler: Handler, terms: Terms) -> Iterator[Op]:

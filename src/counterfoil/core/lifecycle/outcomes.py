@@ -7,6 +7,7 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Attempts, Doubt, Op, Outcome
 from counterfoil.model.records import Effect, Finding, Terms
 from counterfoil.model.states import AT_REST, GONE, State as S
+from counterfoil.model.values import Message
 
 MOST_PUT_ASIDE = 16
 MOST_EFFECTS = 64
@@ -19,7 +20,7 @@ def happened(f: Facts, op: Op, finding: Finding) -> Op:
     reference = finding.effect.reference or (op.outcome.reference if op.doubt.pending else None)
     result, is_whole = finding.effect.result, finding.outcome == "executed"
     outcome = Outcome(
-        result={"id": reference} if result is None and reference and finding.source != "response" else result,
+        result=only(op, reference) if result is None and finding.source != "response" else result,
         reference=reference,
         seen=(*op.outcome.seen, reference or ""),
         confirmed_at=f.now,
@@ -31,6 +32,11 @@ def happened(f: Facts, op: Op, finding: Finding) -> Op:
     )
     terms = _hiding(f, op, finding.effect)
     return verify(f, f.move(op, S.CONFIRMED, outcome, Doubt(attempts=(), pending=False), terms=terms))
+
+
+def only(op: Op, reference: str | None) -> Message | None:
+    """The result of an effect of which nothing but its reference is known."""
+    return {op.contract.reference: reference} if reference else None
 
 
 def verify(f: Facts, op: Op) -> Op:
@@ -57,7 +63,7 @@ def did_not_happen(f: Facts, op: Op, source: str, why: str, *, final: bool = Fal
     """A verdict on every attempt so far."""
     final = final or op.doubt.refused or op.doubt.pending or op.state is S.CLOSED
     op = leave_review(f, op, "not_executed", f"shown by {source}")
-    again = f.now + recheck_wait(f, op, 0) if f.contract(op).has_lookup else None
+    again = f.now + recheck_wait(f, op, 0) if f.contract(op).can_look_again else None
     settled = Doubt(attempts=(), pending=False, resolve_by=None, recheck_at=again, rechecks=0)
     return f.move(op, S.REJECTED if final else S.NOT_EXECUTED, why, Outcome(method=source), settled)
 
@@ -67,6 +73,8 @@ def recheck_wait(f: Facts, op: Op, done: int) -> float:
 
 
 def refuse(f: Facts, op: Op, refused: Refused) -> Op:
+    if refused._question and refused.operation_id:
+        f.shared.keep_answer(refused._question, refused.operation_id)
     return f.move(op, S.REJECTED, refused.message, Outcome(refusal=refused._at(op.step).refusal))
 
 
@@ -114,7 +122,7 @@ def fill_in(f: Facts, op: Op, finding: Finding) -> Op:
         reference = effect.reference
     if effect.reference != reference:
         return op
-    result, only_id = old.result, {"id": reference} if reference and old.method != "response" else None
+    result, only_id = old.result, only(op, reference) if old.method != "response" else None
     is_incomplete = result is None or result == only_id or old.given_by is not None
     if is_incomplete and effect.result is not None:
         result = effect.result
@@ -138,7 +146,7 @@ def adopt_surplus(f: Facts, op: Op) -> Op:
     """There was no duplicate: the first surplus effect is the one whose reference a person got wrong."""
     own, *others = op.outcome.surplus_effects
     seen = tuple(each for each in op.outcome.seen if each != op.outcome.reference)
-    result = {"id": own.reference} if own.result is None else own.result
+    result = only(op, own.reference) if own.result is None else own.result
     adopted = Outcome(reference=own.reference, result=result, result_problem="", given_by=None, seen=seen)
     op = f.put(op, adopted)
     return f.put(resume(f, op), Outcome(surplus_effects=tuple(others)))

@@ -1,14 +1,17 @@
 """Before a first send: an operation gets its final terms, and then its identity or an earlier receipt."""
 
+from contextlib import suppress
+
 from counterfoil.authoring.terms import Who, later_fields, needs_hooks
 from counterfoil.core.admission import identity
 from counterfoil.core.agenda import Agenda
 from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle import current
 from counterfoil.core.lifecycle.outcomes import refuse
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Approval, Attempts, Binding, Op, Outcome
+from counterfoil.model.op_record import Approval, Attempts, Binding, Current, Doubt, Op, Outcome
 from counterfoil.model.plan import sources, with_results
-from counterfoil.model.records import Terms
+from counterfoil.model.records import Reading, Terms
 from counterfoil.model.states import State as S
 from counterfoil.model.values import Message
 
@@ -20,7 +23,7 @@ def prepare(f: Facts, op: Op, agenda: Agenda) -> bool:
     elif _is_still_to_do(f, op, agenda):
         if op.binding.bound_at is not None and not op.binding.replays:
             return True
-        _bind_or_replay(f, op)
+        _bind_or_replay(f, op, agenda)
     return False
 
 
@@ -76,8 +79,11 @@ def _is_still_to_do(f: Facts, op: Op, agenda: Agenda) -> bool:
             identity.guard(f, [other.terms])
             first = identity.first_receipt(f, other)
         except Refused as refused:
+            if other.terms.identity == op.terms.identity:
+                # What stands in its way is this very operation, or stands in the way of this one too.
+                continue
             if refused.code == "conflict":
-                conflict = refused if other.terms.identity != op.terms.identity else conflict
+                conflict = refused
                 continue
             _wait_while_busy(f, op, refused)
             return False
@@ -89,21 +95,46 @@ def _is_still_to_do(f: Facts, op: Op, agenda: Agenda) -> bool:
     return True
 
 
-def _bind_or_replay(f: Facts, op: Op) -> None:
+def _bind_or_replay(f: Facts, op: Op, agenda: Agenda) -> None:
     identity.guard(f, [op.terms])
     try:
         first = identity.first_receipt(f, op)
         if first is None:
             identity.bind(f, identity.unbind(f, op) if op.binding.replays else op)
-        elif first.state in (S.COMMITTED, S.CLOSED) and f.tx.plan_gate not in f.open_gates:
-            _replay(f, op, first)
+        elif first.is_settled and f.tx.plan_gate not in f.open_gates:
+            if f.contract(op).shape != "setter":
+                _replay(f, op, first)
+            elif op.binding.replays != first.id:
+                identity.bind(f, op)
+            else:
+                agenda.do("read", op.id, op.doubt.looks)
     except Refused as refused:
         _wait_while_busy(f, op, refused)
 
 
+def apply_reading(f: Facts, op: Op, first_id: str, reading: Reading) -> None:
+    """A setter was asked for what its newest write was. If that is still so, it gets that write's receipt."""
+    op = f.put(op, Doubt(looks=op.doubt.looks + 1))
+    if op.state is not S.PREPARED or op.binding.replays != first_id:
+        return
+    identity.guard(f, [op.terms])
+    with suppress(Refused):
+        # Whatever else has changed since the reading began, `prepare` meets it again.
+        if not (first := identity.first_receipt(f, op)) or first.id != first_id or not first.is_settled:
+            return
+        if reading.failure:
+            current.reading_failed(f, op, reading)
+        elif current.shows_written(reading, first):
+            _replay(f, op, first)
+        elif reading.at < (until := current.visible_at(f, op, first)):
+            current.await_earlier_write(f, op, until)
+        else:
+            f.put(op, Current(outdated=first.id))
+
+
 def _wait_while_busy(f: Facts, op: Op, refused: Refused) -> None:
     since = f.now if op.binding.waiting_since is None else op.binding.waiting_since
-    if refused.code != "busy" or f.now >= since + f.rules.busy_wait:
+    if not refused._may_pass or f.now >= since + f.rules.busy_wait:
         raise refused
     until = f.now + min(max((f.now - since) / 2, 0.1), 1.0)
     f.put(op, Binding(waiting_since=since), Attempts(not_before=until), Outcome(reason=refused.message))
@@ -121,5 +152,6 @@ def _replay(f: Facts, op: Op, first: Op) -> None:
         Outcome(confirmed_at=was.confirmed_at, method=was.method),
         Attempts(first_sent=first.attempts.first_sent),
         Approval(by=first.approval.by),
+        Current(before=first.current.before),
         terms=op.terms.but(shown=first.terms.shown, secrets=secrets),
     )

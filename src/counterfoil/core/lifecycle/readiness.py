@@ -6,10 +6,10 @@ worker claims the send. `may_leave_now` then adds what only counts at that momen
 
 from typing import NamedTuple
 
-from counterfoil.core.admission import budgets
+from counterfoil.core.admission import budgets, series
 from counterfoil.core.agenda import Agenda
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle import attempts
+from counterfoil.core.lifecycle import attempts, current
 from counterfoil.core.lifecycle.forward import confirm_next, holds_before
 from counterfoil.core.lifecycle.open_transactions import require_listed, unseen_failures
 from counterfoil.core.lifecycle.outcomes import hook_failed, refuse
@@ -17,7 +17,7 @@ from counterfoil.core.lifecycle.preparation import prepare
 from counterfoil.core.review.gates import passes_gate
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Approval, Attempts, Op
-from counterfoil.model.records import Finding
+from counterfoil.model.records import Finding, Reading
 from counterfoil.model.states import State as S
 from counterfoil.model.values import FOREVER_SECONDS
 
@@ -28,6 +28,13 @@ class Deferral(NamedTuple):
     why: str
     at_least: float
     at_most: float
+
+
+class Checks(NamedTuple):
+    """What the worker found out just before it claims a send."""
+
+    precondition: Finding | None = None
+    reading: Reading | None = None
 
 
 def ask_for_send(f: Facts, op: Op, agenda: Agenda) -> None:
@@ -62,6 +69,10 @@ def may_send(f: Facts, op: Op, agenda: Agenda) -> bool:
     # The checks below were made before a retry's first attempt, or for the step that this undoes or confirms.
     if op.state is S.NOT_EXECUTED or op.role in ("undo", "confirm"):
         return passes_gate(f, op)
+
+    # Writes to one resource, and repeats of one effect, go one at a time.
+    if contract.shape != "once" and series.waits_its_turn(f, op):
+        return False
 
     # Does it hold its identity, its locks and its share of each budget? A repeat becomes a replay here.
     if not prepare(f, op, agenda):
@@ -109,10 +120,9 @@ def resend_at(f: Facts, op: Op) -> float:
     return max([op.attempts.not_before, *(op.attempts.running.values() if forgets else ())])
 
 
-def may_leave_now(
-    f: Facts, op: Op, token: str, precondition: Finding | None, deferral: Deferral | None
-) -> bool:
+def may_leave_now(f: Facts, op: Op, token: str, checks: Checks, deferral: Deferral | None) -> bool:
     """`deferral` is the worker's own reason to wait: its breaker, its concurrency limit, or its shutdown."""
+    precondition = checks.precondition
     if by := f.shared.paused.get(op.name):
         deferral = Deferral(f"{op.name} is paused by {by}", 0.5, 30.0)
     if _was_forgotten(f, op):
@@ -125,7 +135,7 @@ def may_leave_now(
         f.move(op, S.REJECTED, precondition.reason)
     elif precondition and precondition.outcome == "unknown":
         hook_failed(f, op, f"its precondition couldn't be checked: {precondition.reason}")
-    else:
+    elif not f.contract(op).reads_before or current.lets_it_leave(f, op, checks.reading):
         if precondition:
             f.add_evidence(op, "precondition", "holds", detail=precondition.effect.result)
         return True

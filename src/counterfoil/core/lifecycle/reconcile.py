@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
+from counterfoil.authoring.results import reference_of
 from counterfoil.core.agenda import Agenda, backoff
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle import outcomes
+from counterfoil.core.lifecycle import current, outcomes
 from counterfoil.core.lifecycle.attempts import mark_pending
 from counterfoil.core.lifecycle.outcomes import did_not_happen
 from counterfoil.core.lifecycle.readiness import ask_for_send
 from counterfoil.core.review.cases import lands_until, review
 from counterfoil.model.contract import part_key
-from counterfoil.model.op_record import Attempts, Doubt, Op, Outcome, Undoing
-from counterfoil.model.records import Finding
+from counterfoil.model.op_record import Attempts, Current, Doubt, Op, Outcome, Undoing
+from counterfoil.model.records import Finding, Reading
 from counterfoil.model.states import GONE, UNSENT, State as S
 
 QUICKEST_LOOK = 0.25
@@ -62,6 +63,20 @@ def apply_lookup(f: Facts, op: Op, began: float, attempt: int, found: Sequence[F
     return f.put(op, Doubt(look_at=look_at))
 
 
+def apply_current(f: Facts, op: Op, attempt: int, reading: Reading) -> Op:
+    """A setter's lookup, which its `current` hook stands in for."""
+    if not op.in_doubt or op.attempts.count != attempt:
+        return f.put(op, Doubt(looks=op.doubt.looks + 1))
+    op = f.put(op, terms=op.terms.hiding(reading.secrets))
+    found, is_contested = current.findings_of(f, op, reading)
+    op = apply_lookup(f, op, reading.at, attempt, found)
+    if is_contested and not op.current.contested:
+        op = f.put(op, Current(contested=True))
+        if op.state is S.RECONCILING:
+            op = review(f, op, "unknown", f"{op.name} may or may not have happened: {found[0].reason}.")
+    return op
+
+
 def apply_second_look(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
     """The second look, which follows a verdict of absence."""
     effects = [each for each in found if each.shows_effect]
@@ -91,6 +106,11 @@ def subject_of(carriers: Sequence[tuple[str, str, str]], reversal: bool = False)
 
 
 def apply_evidence(f: Facts, op: Op, finding: Finding) -> Op:
+    effect, handler = finding.effect, f.rules.catalog.get(op.tool)
+    if handler and effect.reference in (None, reference_of(effect.result)):
+        # It was filed before its tool was known, and so under the result's `id`.
+        own = handler.signature.returns.reference_in(effect.result) or effect.reference
+        finding = finding.but(effect=effect.but(reference=own))
     op = f.add_evidence(op, finding.source, finding.outcome, finding.effect.reference, finding.reason)
     f.note("evidence", f"{finding.outcome}, from {finding.source}", op)
     # What was said before the first send can't be a refusal of it.

@@ -89,7 +89,12 @@ def choices(f: Facts, case: CaseRecord) -> list[str]:
         "unknown": ["executed", *(["not_executed"] if over else [])],
         "unverified": ["executed", "retry", *compensate, "undone"],
         "partial": ["executed", *compensate, "undone"],
-        "duplicate": [*(["executed"] if maybe_slip else []), *compensate, "undone"],
+        # Undoing a setter's second write would undo its first as well.
+        "duplicate": [
+            *["executed"] * bool(maybe_slip),
+            *compensate * (op.contract.shape != "setter"),
+            "undone",
+        ],
         "late_effect": [*compensate, "undone"],
         "reversed": ["executed", "undone"],
         "undo_failed": [*(["retry"] if valid else []), "undone"],
@@ -105,12 +110,14 @@ def needs(f: Facts, case: CaseRecord, result: Any = None) -> list[str]:
     if case.kind != "unknown" or op.role != "step" or not f.tx.forward:
         return []
     if result is None and op.doubt.pending and op.outcome.reference:
-        result = {"id": op.outcome.reference}
+        result = {op.contract.reference: op.outcome.reference}
     later = map(f.current, f.followers.get(op.step, ()) if f.tx.plan_hash is not None else ())
     args = [value for each in later if not each.terms.final for value in each.terms.args.values()]
     taken = [each[FROM] for each in references(args)]
     confirm = f.rules.catalog.get(part_key(op.tool, "confirm"))
-    taken += [f"{op.step}.id"] * (confirm is not None and confirm.reads_reference and not op.doubt.pending)
+    taken += [f"{op.step}.{op.contract.reference}"] * bool(
+        confirm and confirm.reads_reference and not op.doubt.pending
+    )
     missing = (each for each in taken if each.partition(".")[0] == op.step and not _has(result, each))
     return [*dict.fromkeys(each.partition(".")[2] for each in missing)]
 

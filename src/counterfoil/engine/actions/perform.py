@@ -1,4 +1,4 @@
-"""Every action but a send: terms, lookups, postconditions and notices."""
+"""Every action but a send: terms, readings, lookups, postconditions and notices."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -6,9 +6,16 @@ from functools import partial
 from counterfoil.core.agenda import backoff
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import reconcile
+from counterfoil.core.lifecycle.current import restored
 from counterfoil.core.lifecycle.outcomes import hook_failed, refuse
-from counterfoil.core.lifecycle.preparation import arguments, secrets_for, set_final_terms, who_of
-from counterfoil.engine import invoking
+from counterfoil.core.lifecycle.preparation import (
+    apply_reading,
+    arguments,
+    secrets_for,
+    set_final_terms,
+    who_of,
+)
+from counterfoil.engine import invoking, readings
 from counterfoil.engine.actions.send import send
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.hooks import terms_of
@@ -18,7 +25,7 @@ from counterfoil.engine.probe import Call
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Doubt, Op
 from counterfoil.model.protocol.wire import Action, Reply
-from counterfoil.model.records import Terms
+from counterfoil.model.records import Reading, Terms
 from counterfoil.model.reports import Case, Gate
 from counterfoil.model.states import State
 from counterfoil.views.tickets import gate_or_case
@@ -46,11 +53,19 @@ async def _look(engine: Engine, action: Action) -> Work | None:
         wanted = op.doubt.recheck_at is not None and op.doubt.recheck_at <= f.now if again else op.in_doubt
         return (call_of(engine, f, op, "lookup"), f.now, op.attempts.count) if wanted else None
 
-    if "lookup" not in handler.hooks:
+    by_current = handler.hook_for("lookup") == "current" and not again
+    if not by_current and ("lookup" not in handler.hooks or (again and not handler.contract.can_look_again)):
         return (lambda f: f.put(f.ops[action["subject"]], Doubt(recheck_at=None))) if again else None
     if engine.breaker.is_full(handler, "lookup"):
         return None
     with engine.breaker.slot(handler, "lookup"):
+        if by_current:
+            return await _with_reading(
+                engine,
+                action,
+                lambda op: op.in_doubt,
+                lambda f, op, reading: reconcile.apply_current(f, f.ops[op.id], op.attempts.count, reading),
+            )
         if (found := await engine.read(engine.by_id(action["tx"]), due)) is None:
             return None
         call, began, attempt = found
@@ -60,7 +75,35 @@ async def _look(engine: Engine, action: Action) -> Work | None:
     return lambda f: reconcile.apply_lookup(f, f.ops[call.op.id], began, attempt, findings)
 
 
+async def _read(engine: Engine, action: Action) -> Work | None:
+    return await _with_reading(
+        engine,
+        action,
+        lambda op: op.state is State.PREPARED and op.binding.replays is not None,
+        lambda f, op, reading: apply_reading(f, f.ops[op.id], op.binding.replays or "", reading),
+    )
+
+
+async def _with_reading(
+    engine: Engine,
+    action: Action,
+    is_due: Callable[[Op], bool],
+    apply: Callable[[Facts, Op, Reading], object],
+) -> Work | None:
+    """`apply` is given the operation as it was when the reading began."""
+    found = await readings.of_operation(engine, engine.by_id(action["tx"]), action["subject"], is_due)
+    return found and (lambda f: apply(f, *found))
+
+
 async def _verify(engine: Engine, action: Action) -> Work | None:
+    if invoking.handler_of(engine, action["tool"]).hook_for("postcondition") == "current":
+        return await _with_reading(
+            engine,
+            action,
+            lambda op: op.state is State.COMMITTING,
+            lambda f, op, reading: reconcile.apply_postcondition(f, f.ops[op.id], restored(f, op, reading)),
+        )
+
     def due(f: Facts) -> Call | None:
         op = f.ops[action["subject"]]
         wanted = op.state is State.COMMITTING and f.contract(op).postcondition
@@ -136,6 +179,7 @@ async def _notify(engine: Engine, action: Action) -> Work | None:
 _KINDS: dict[str, Callable[[Engine, Action], Awaitable[Work | None]]] = {
     "lookup": _look,
     "recheck": _look,
+    "read": _read,
     "verify": _verify,
     "prepare": _prepare,
     "notify": _notify,

@@ -11,9 +11,9 @@ from counterfoil.core.agenda import Todo, backoff
 from counterfoil.core.claims import try_claim
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import attempts
-from counterfoil.core.lifecycle.readiness import Deferral
+from counterfoil.core.lifecycle.readiness import Checks, Deferral
 from counterfoil.core.lifecycle.reconcile import apply_evidence
-from counterfoil.engine import invoking
+from counterfoil.engine import invoking, readings
 from counterfoil.engine.engine import Change, Engine, Find, logger
 from counterfoil.engine.invoking import call_of, handler_of
 from counterfoil.engine.probe import Call, Point
@@ -24,8 +24,8 @@ from counterfoil.model import limits
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol.wire import Action, Reply
-from counterfoil.model.records import Finding
-from counterfoil.model.states import State
+from counterfoil.model.records import Finding, Reading
+from counterfoil.model.states import UNSENT, State
 
 T = TypeVar("T")
 
@@ -63,7 +63,9 @@ async def _send(engine: Engine, action: Action) -> Reply:
 
     deferral = engine.breaker.deferral(handler, engine.clock())
     with nullcontext() if deferral else engine.breaker.slot(handler, "send"):
-        claimed = await _claim(engine, action, checked, deferral)
+        is_read = handler.current and not deferral and not (checked and checked.outcome != "executed")
+        reading = await _reading(engine, find, op_id) if is_read else None
+        claimed = await _claim(engine, action, Checks(checked, reading), deferral)
         if (claim := claimed.value) is None:
             return {"next": claimed.next}
         await _reach(engine, "claimed", claim.call)
@@ -99,7 +101,7 @@ async def _send(engine: Engine, action: Action) -> Reply:
 
 
 async def _claim(
-    engine: Engine, action: Action, checked: Finding | None, deferral: Deferral | None
+    engine: Engine, action: Action, checks: Checks, deferral: Deferral | None
 ) -> Change[Claim | None]:
     send, token = Todo("send", action["subject"], action["number"]), engine.new_token()
     loop, load = asyncio.get_running_loop(), engine.by_id(action["tx"])
@@ -117,7 +119,7 @@ async def _claim(
         op = f.ops[send.subject]
         # With our own token, the claim was committed as the connection broke, and this is its rerun.
         if not (op.state is State.DISPATCHED and op.attempts.token == token):
-            if not try_claim(f, send, token, checked, _DRAINING if engine.draining else deferral):
+            if not try_claim(f, send, token, checks, _DRAINING if engine.draining else deferral):
                 return None
             claimed = began
             if (run := action.get("run")) and run not in f.tx.runs:
@@ -146,6 +148,14 @@ async def _precondition(engine: Engine, find: Find, op_id: str) -> Finding | Non
 
     call = await engine.read(find, due)
     return invoking.verdict_of("precondition", await invoking.call_hook(engine, call)) if call else None
+
+
+async def _reading(engine: Engine, find: Find, op_id: str) -> Reading | None:
+    def is_due(op: Op) -> bool:
+        return op.state in UNSENT or (op.state is State.RECONCILING and op.contract.shape == "setter")
+
+    found = await readings.of_operation(engine, find, op_id, is_due)
+    return found[1] if found else None
 
 
 async def _renew_until_it_returns(
@@ -186,11 +196,14 @@ def _watched(engine: Engine, action: Action) -> AbstractContextManager[None]:
 def _warn_if_unreferenced(engine: Engine, handler: Handler, answer: Finding) -> None:
     later = handler.contract.undo or handler.contract.confirm
     unnamed = answer.shows_effect and answer.effect.reference is None
-    if later and unnamed and handler.key not in engine.unreferenced:
+    # With a value before, or the arguments alone, there may be no need of one.
+    may_need = not handler.current and handler.signature.takes_op
+    if later and unnamed and may_need and handler.key not in engine.unreferenced:
         engine.unreferenced.add(handler.key)
         logger.warning(
             "The result of %s has no `id`, so %s will be given None as its reference. "
-            "Return the provider's id for the effect as `id`, unless %s finds the effect in another way.",
+            "Return the provider's id for the effect as `id`, or name its field with reference=, "
+            "unless %s finds the effect in another way.",
             *(handler.contract.name, later.name, later.name),
         )
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.drafts import Draft, draft
-from counterfoil.authoring.terms import Who, as_intended, needs_hooks, provisional_terms
+from counterfoil.authoring.terms import Who, as_intended, citation, needs_hooks, provisional_terms
 from counterfoil.core import scopes
 from counterfoil.core.admission import plans
 from counterfoil.core.facts import Facts
@@ -103,7 +103,7 @@ async def begin(c: Context, r: verbs.Begin) -> Started:
 @handles(verbs.AddCall)
 async def call(c: Context, r: verbs.AddCall) -> Called:
     request = digest(r.call_id, r.tool, r.args or {}) if r.call_id else c.id
-    drafted: tuple[Handler, Terms] | Refused
+    drafted: tuple[Handler, Terms, str | None] | Refused
 
     def was_taken(unit: Unit) -> bool:
         f = c.load(unit, r.intent)
@@ -167,7 +167,7 @@ async def advance(c: Context, r: verbs.Advance) -> None:
 
 
 def plan_hash(plan: Plan) -> str:
-    return digest([step.model_dump() for step in plan.steps])
+    return digest([step._wording for step in plan.steps])
 
 
 async def _envelope(c: Context, plan: Message, intent: str) -> Message:
@@ -178,14 +178,15 @@ async def _envelope(c: Context, plan: Message, intent: str) -> Message:
         return {}
 
 
-async def _draft_call(c: Context, r: verbs.AddCall) -> tuple[Handler, Terms]:
+async def _draft_call(c: Context, r: verbs.AddCall) -> tuple[Handler, Terms, str | None]:
     rules, who = c.engine.rules, Who(c.agent, c.tenant, r.intent)
     handler = rules.catalog.offered(r.tool)
     rules.policy._require(who.agent, handler.key)
-    args = as_intended(handler, r.args or {})
+    args, another = citation(handler, r.args or {})
+    args = as_intended(handler, args)
     if c.engine.serves(handler) or not needs_hooks(handler, rules.policy, who):
-        return handler, await terms_of(c.engine, handler, handler.key, args, who)
-    return handler, provisional_terms(handler, args, None)
+        return handler, await terms_of(c.engine, handler, handler.key, args, who), another
+    return handler, provisional_terms(handler, args, None), another
 
 
 def _new(c: Context, who: Who) -> Tx:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from counterfoil.authoring.catalog import Handler
 from counterfoil.core import audit
 from counterfoil.core.facts import Facts
+from counterfoil.engine import readings
 from counterfoil.engine.invoking import MOST_FOUND, Ended, call_hook, call_of, findings_of, text_of, wait_for
 from counterfoil.engine.probe import Call
 from counterfoil.engine.requests.context import Context, handles
@@ -55,7 +56,10 @@ async def scope(c: Context, r: verbs.ScopeAudit) -> AuditScope:
         name, queue = (handler.contract.name, handler.queue) if handler else (key, None)
         hooks, sent = handler.hooks if handler else {}, counts.get(key, 0)
         # A provider's list has every tenant's effects in it.
-        can = {"lookup": "lookup" in hooks, "listing": "listing" in hooks and c.tenant is None}
+        can = {
+            "lookup": bool(handler and handler.hook_for("lookup") in hooks),
+            "listing": "listing" in hooks and c.tenant is None,
+        }
         reads = handler and handler.contract.effect == "read_only"
         if (key in wanted or not wanted) and (key in counts or can["listing"]) and not reads:
             found.append(AuditedHandler(key=key, name=name, queue=queue, operations=sent, **can))
@@ -120,7 +124,7 @@ def _handler(c: Context, r: verbs.AuditListing, hook: str) -> Handler:
     if r.of_ledger != c.engine.ledger.id:
         message = f"The worker on {c.engine.queue!r} has another ledger."
         raise Refused("conflict", message, "Give every worker the same COUNTERFOIL_LEDGER.")
-    if handler is None or hook not in handler.hooks or not c.engine.serves(handler):
+    if handler is None or handler.hook_for(hook) not in handler.hooks or not c.engine.serves(handler):
         message = f"The worker on {c.engine.queue!r} doesn't run that tool's {hook}."
         raise Refused("unknown_tool", message, "Deploy the same tools to every worker.", field="tool")
     return handler
@@ -128,6 +132,8 @@ def _handler(c: Context, r: verbs.AuditListing, hook: str) -> Handler:
 
 async def _compare(c: Context, handler: Handler, tx: str, op_id: str) -> Compared:
     engine = c.engine
+    if not handler.contract.can_look_again:
+        return await _compare_value(c, handler, tx, op_id)
 
     def before(f: Facts) -> tuple[Call, float, str] | Compared:
         op = f.ops[op_id]
@@ -153,6 +159,29 @@ async def _compare(c: Context, handler: Handler, tx: str, op_id: str) -> Compare
         return Compared(True, audit.shortfall_of(f, op, found))
 
     return await engine.read(engine.by_id(tx), after) or Compared(True, await _surplus(c, tx, op_id, found))
+
+
+async def _compare_value(c: Context, handler: Handler, tx: str, op_id: str) -> Compared:
+    """Without a key, only a setter's newest write can be compared: any later one hides the others."""
+    find, is_setter = c.engine.by_id(tx), handler.contract.shape == "setter"
+
+    def is_newest(f: Facts) -> bool:
+        return is_setter and audit.is_newest_write(f, f.ops[op_id])
+
+    due = await c.engine.read(find, is_newest)
+    found = await readings.of_operation(c.engine, find, op_id, lambda op: True) if due else None
+
+    def after(f: Facts) -> Compared:
+        op = f.ops[op_id]
+        if surplus := audit.surplus_of(f, op):
+            return Compared(True, surplus)
+        if found is None or not is_newest(f):
+            return Compared()
+        if failure := found[1].failure:
+            return Compared(problem=f"A current hook failed: {clean(masked(failure, op.terms.secrets), 300)}")
+        return Compared(*audit.compare_value(f, op, found[1]))
+
+    return await c.engine.read(find, after)
 
 
 async def _surplus(c: Context, tx: str, op_id: str, found: Sequence[Finding]) -> Discrepancy | None:

@@ -7,6 +7,7 @@ from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.instructions import no_transaction
 from counterfoil.engine.requests import agents, audit, evidence, export, people, previews, queries  # noqa: F401
 from counterfoil.engine.requests.context import HANDLERS, Context
+from counterfoil.ledger.shared import Shared
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.protocol import answers, verbs
@@ -31,7 +32,7 @@ async def ask(engine: Engine, message: Message) -> Reply:
     try:
         reply = _fitted(await _answer(c, verb), may_pack=bool(message.get("packed")))
     except Refused as refused:
-        if refused.code == "busy" and verb in _WAIT_WHILE_BUSY and engine.clock() < patient_until:
+        if refused._may_pass and verb in _WAIT_WHILE_BUSY and engine.clock() < patient_until:
             return _retry(c, waited)
         if refused.code == "internal" and c.has_written:
             why = f"The request was stored, but not answered. {refused.message} {refused.remedy}"
@@ -72,7 +73,14 @@ async def _answer(c: Context, verb: str) -> Any:
         if issubclass(VERBS[verb], verbs.Decide | verbs.FileEvidence):
             _check_input(c.message)
         return answers.as_json(await HANDLERS[verb](c, VERBS[verb].read(c.message)))
-    except (Refused, Unavailable):
+    except Refused as refused:
+        if (question := refused._question) and (cited := refused.operation_id):
+            # Before the caller hears it, and apart, since a refusal rolls its own unit back.
+            await c.engine.ledger.write(
+                lambda unit: Shared(unit, c.engine.ledger.id).keep_answer(question, cited)
+            )
+        raise
+    except Unavailable:
         raise
     except Exception as error:
         # Tried again, it would fail again, and hold up everything behind it.

@@ -6,6 +6,7 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.people import decide_gate, resolve_case
 from counterfoil.core.undo import begin_undo
 from counterfoil.engine.engine import decide_fully, logger
+from counterfoil.engine.readings import before_undoing
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger import registry, transactions
 from counterfoil.ledger.unit import Unit
@@ -41,8 +42,9 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
 @handles(verbs.Undo)
 async def undo(c: Context, r: verbs.Undo) -> Decided:
     c.about = c.transaction(r.intent)
-    checked_text("step", r.input.get("step") or "")
-    await c.change(c.about, lambda f: begin_undo(f, r, c.id))
+    step = checked_text("step", r.input.get("step") or "")
+    readings = await before_undoing(c.engine, c.about, step or None) if r.input.get("preview") else {}
+    await c.change(c.about, lambda f: begin_undo(f, r, c.id, readings))
     return await c.engine.read(c.about, _decided)
 
 

@@ -1,6 +1,7 @@
 """`check` and dry runs. Only hooks and ungated read-only tools are called, and nothing is stored."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,16 +9,18 @@ from counterfoil.authoring.drafts import Draft, draft
 from counterfoil.authoring.terms import Who
 from counterfoil.core.admission import identity, plans
 from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.current import shows_written
+from counterfoil.engine import readings
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.hooks import run_hooks, terms_of, unbound_operation
-from counterfoil.engine.invoking import answer_of, call_hook, call_tool, verdict_of
+from counterfoil.engine.invoking import answer_of, before_of, call_hook, call_tool, verdict_of
 from counterfoil.engine.probe import Call
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger import transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import checked_name, workflow_id
-from counterfoil.model.op_record import Op
+from counterfoil.model.op_record import Op, Place
 from counterfoil.model.plan import parse, sources, with_results
 from counterfoil.model.protocol import verbs
 from counterfoil.model.records import Terms, Tx
@@ -56,13 +59,16 @@ async def _try_all(engine: Engine, drafts: list[Draft], who: Who) -> dict[tuple[
     results: dict[str, Trial] = {}
     passed: set[str] = set()
     spent: Counter[str] = Counter()
+    written: set[str | None] = set()
     for each in drafts:
         if each.step in passed:
             continue
         if not passed.issuperset(each.after):
             trials[each.step, each.alternate] = Trial(forecast="skip", reason="a step before it would fail")
             continue
-        trial = trials[each.step, each.alternate] = await _try(engine, each, who, results, spent)
+        trial = trials[each.step, each.alternate] = await _try(engine, each, who, results, spent, written)
+        if trial.terms and trial.forecast == "send" and each.handler.contract.shape != "once":
+            written.add(trial.terms.identity)
         if trial.forecast != "rejected":
             passed.add(each.step)
         if trial.result is not None:
@@ -71,8 +77,14 @@ async def _try_all(engine: Engine, drafts: list[Draft], who: Who) -> dict[tuple[
 
 
 async def _try(
-    engine: Engine, each: Draft, who: Who, results: dict[str, Trial], spent: Counter[str]
+    engine: Engine,
+    each: Draft,
+    who: Who,
+    results: dict[str, Trial],
+    spent: Counter[str],
+    written: set[str | None],
 ) -> Trial:
+    """`written` has the series that earlier steps would add to, of which the ledger's newest says nothing."""
     handler, terms = each.handler, each.terms
     if not engine.serves(handler):
         return Trial(forecast="unknown", reason=f"its hooks run only on the queue {handler.queue}")
@@ -86,17 +98,35 @@ async def _try(
             terms = (await terms_of(engine, handler, each.step, args, who, secrets)).hiding(secrets)
         except Refused as refused:
             return Trial(forecast="unknown" if refused.code == "busy" else "rejected", reason=refused.message)
-    if first := await engine.ledger.read(lambda unit: _replayed(_unstored(engine, unit, who), each, terms)):
-        return Trial(terms, result=first.outcome.result, secrets=first.terms.secrets)
-
-    reads = handler.contract.effect == "read_only"
-    if reads and (stopped := await engine.ledger.write(partial(_held_back, engine, who, each, terms, spent))):
-        return stopped
-    spent.update({charge.bucket: charge.units for charge in terms.charges})
     op = replace(unbound_operation(engine, handler, terms.args, who), id="op_dry_run", key="cf_dry_run")
 
     def call(hook: str) -> Call:
         return Call(hook, handler, each.step, op, terms.secrets)
+
+    first = await engine.ledger.read(lambda unit: _replayed(_unstored(engine, unit, who), each, terms))
+    first = None if terms.identity in written else first
+    is_read = handler.current and (first is None or handler.contract.shape == "setter")
+    reading = await readings.read(engine, call("current"), 0.0) if is_read else None
+    if reading and reading.failure:
+        why = f"its current value can't be read: {reading.failure}"
+        return Trial(terms, "rejected" if reading.refusal else "unknown", why)
+    if first and (reading is None or shows_written(reading, first)):
+        return Trial(terms, result=first.outcome.result, secrets=first.terms.secrets)
+    op = replace(op, before=before_of(handler, reading))
+    trial = await _try_send(engine, each._replace(terms=terms), who, spent, call)
+    return trial._replace(
+        before=None if terms.identity in written else reading, outdated=first.id if first else None
+    )
+
+
+async def _try_send(
+    engine: Engine, each: Draft, who: Who, spent: Counter[str], call: Callable[[str], Call]
+) -> Trial:
+    handler, terms = each.handler, each.terms
+    reads = handler.contract.effect == "read_only"
+    if reads and (stopped := await engine.ledger.write(partial(_held_back, engine, who, each, terms, spent))):
+        return stopped
+    spent.update({charge.bucket: charge.units for charge in terms.charges})
 
     if "precondition" in handler.hooks:
         verdict = verdict_of("precondition", await call_hook(engine, call("precondition")))
@@ -140,6 +170,8 @@ def _unstored(engine: Engine, unit: Unit, who: Who, goal: str = "") -> Facts:
 def _replayed(f: Facts, each: Draft, terms: Terms) -> Op | None:
     """The operation whose result a replay would give to later steps. A refusal is the preview's to show."""
     try:
-        return identity.first_receipt(f, f.add(each.handler.key, terms, each.step))
+        return identity.first_receipt(
+            f, f.add(each.handler.key, terms, each.step, Place(another=each.another))
+        )
     except Refused:
         return None

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.open_transactions import accept_failures, failures_shown
+from counterfoil.engine.readings import before_undoing
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.engine.requests.evidence import filed
 from counterfoil.ledger import evidence, overview, postings, registry, transactions
@@ -68,7 +69,9 @@ async def journal(c: Context, r: verbs.GetJournal) -> answers.JournalPage:
 
 @handles(verbs.PreviewUndo)
 async def undo_preview(c: Context, r: verbs.PreviewUndo) -> reports.UndoPreview:
-    return await c.engine.read(c.transaction(r.intent), lambda f: tickets.undo_preview(f, r.step or None))
+    find, step = c.transaction(r.intent), r.step or None
+    readings = await before_undoing(c.engine, find, step)
+    return await c.engine.read(find, lambda f: tickets.undo_preview(f, step, readings))
 
 
 @handles(verbs.GetInbox)

@@ -16,7 +16,7 @@ from counterfoil.model.values import Message
 # field doesn't know the verb either, and so refuses.
 BINDING = ".2"
 VERSION = 1
-ActionKind = Literal["prepare", "send", "lookup", "verify", "recheck", "notify"]
+ActionKind = Literal["prepare", "read", "send", "lookup", "verify", "recheck", "notify"]
 
 
 class Action(TypedDict):

@@ -117,7 +117,7 @@ class Trial:
         finally:
             await self._clean_up()
         cell = self.cell("breach") if breaches or not report else self.cell(*self._verdict(report))
-        status = report.status.value if report else None
+        status = report.status if report else None
         return cell.model_copy(update={"status": status, "breaches": breaches})
 
     def cell(self, verdict: Verdict, reason: str = "") -> Cell:

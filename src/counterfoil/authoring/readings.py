@@ -1,0 +1,85 @@
+"""What a `current` hook returned: storing it, and giving it back with its types."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from counterfoil.authoring.arguments import Signature, values_of
+from counterfoil.authoring.results import ResultType
+from counterfoil.model import limits
+from counterfoil.model.errors import Refused
+from counterfoil.model.operation import Loose
+from counterfoil.model.records import Reading
+from counterfoil.model.values import Flaw, Message, canonical, clean, digest, flaw, secrets_in, to_json
+
+
+class Current:
+    """That of a tool which is no setter: it may return anything that can be stored."""
+
+    def __init__(self, name: str, returns: ResultType) -> None:
+        self.name = name
+        self._returns = returns
+
+    def store(self, value: Any, args: Any) -> Reading:
+        """`args` are those of the operation."""
+        effect, problem = self._returns.store(value, limits.ARGS_BYTES)
+        if problem and effect.result in (None, {"id": effect.reference}):
+            return self._wrong(f"can't be kept: {problem}", "less, and only what JSON has")
+        return Reading(value=effect.result, secrets=effect.secrets)
+
+    def restore(self, stored: Any) -> Any:
+        return self._returns.restore(stored)
+
+    def _wrong(self, problem: str, wanted: str) -> Reading:
+        message = f"Nothing was sent, since what {self.name} returned {problem}."
+        refused = Refused("invalid_args", message, f"Have the hook fixed. It must return {wanted}.")
+        return Reading(failure=f"what it returned {problem}", refusal=refused.refusal)
+
+
+class SetterCurrent(Current):
+    """It returns the values of `fields`, and under names that start with `_`, anything else to keep."""
+
+    def __init__(self, name: str, returns: ResultType, signature: Signature, fields: list[str]) -> None:
+        super().__init__(name, returns)
+        self._signature = signature
+        self.fields = fields
+        self.optional = [each for each in fields if signature.fields[each].default is None]
+
+    def store(self, value: Any, args: Any) -> Reading:
+        secrets: list[str] = []
+        wanted = f"a dict of {', '.join(self.fields)}, as they stand"
+        try:
+            found = to_json(dict(value) if isinstance(value, BaseModel) else value, revealed=secrets)
+        except Flaw as problem:
+            return self._wrong(str(problem), wanted)
+        if not isinstance(found, dict):
+            return self._wrong(f"is a {type(value).__name__}", wanted)
+        if unfit := flaw(found, limits.ARGS_BYTES):
+            return self._wrong(str(unfit), wanted)
+        names = {key: name for name, key in self._signature.names_under(found).items()}
+        found = {names.get(key, key): each for key, each in found.items()}
+        if problem_with_fields := self.mismatch(found):
+            return self._wrong(problem_with_fields, wanted)
+        kept = {name: each for name, each in found.items() if name in self.fields or name.startswith("_")}
+        hashes = {}
+        for name in self.fields:
+            model = self._signature.read_one(name, kept[name])
+            hashes[name] = digest(values_of(model)[name] if model else canonical(kept[name]), length=16)
+            secrets += secrets_in(model)
+        nulls = tuple(name for name in self.optional if getattr(args, name, None) is None)
+        return Reading(value=kept, secrets=tuple(dict.fromkeys(secrets)), hashes=hashes, nulls=nulls)
+
+    def mismatch(self, found: Mapping[str, Any]) -> str | None:
+        if missing := [name for name in self.fields if name not in found]:
+            return f"has no {', '.join(map(repr, missing))}"
+        other = [name for name in found if name not in self._signature.fields and not name.startswith("_")]
+        return f"has {clean(other[0], 64)!r}, which is no argument" if other else None
+
+    def restore(self, stored: Any) -> Any:
+        """A value that the tool wouldn't take from an agent, such as a retired plan, stays as it was read."""
+        typed: Message = dict(stored)
+        for name in self.fields:
+            if name in typed and (model := self._signature.read_one(name, typed[name])):
+                typed[name] = getattr(model, name)
+        return Loose(typed)

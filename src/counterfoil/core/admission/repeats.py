@@ -1,0 +1,101 @@
+"""Repeatable tools: a repeat is deliberate only if it cites a receipt, which shows that it saw that succeed.
+
+A request that cites an operation stands for that one's successor. One that cites none stands for the last
+of the series, and within its intent keeps doing so. An agent that runs again from the top is therefore told
+to cite the same operations as before, and causes nothing new.
+"""
+
+from counterfoil.core.admission.series import generation, mismatch, next_after
+from counterfoil.core.facts import Facts, Holder
+from counterfoil.model.errors import Refused
+from counterfoil.model.op_record import Op
+from counterfoil.model.plan import ANOTHER
+from counterfoil.model.reports import how_to_cite
+from counterfoil.model.states import GONE
+from counterfoil.model.values import digest
+
+_WITHOUT = f"Make the call without {ANOTHER!r} to get the last receipt."
+
+
+def cited_by(f: Facts, op: Op) -> Op | None:
+    """The operation that it is to follow: the step before it in its plan, or else the one that it cites."""
+    if earlier := [each for each in _steps_of_series(f, op) if _place(f, each) < _place(f, op)]:
+        before = max(earlier, key=lambda each: _place(f, each))
+        return _original(f, before)
+    if op.place.another is None:
+        return None
+    found = _holder(f, op.place.another)
+    if found is None or found.op.terms.identity != op.terms.identity or found.op.role not in ("step", "fix"):
+        message = f"{op.place.another!r} is no operation of {op.terms.business}."
+        in_plan = f"In a plan, two steps are two effects: leave {ANOTHER!r} out."
+        raise Refused(
+            "invalid_args", message, in_plan if op.place.another in f.steps else _WITHOUT, field=ANOTHER
+        )
+    cited = _original(f, found.op)
+    if not (cited.is_settled or cited.state in GONE):
+        message = f"{cited.id} is {cited.state}, so it can't be cited: it may or may not happen."
+        raise Refused("busy", message, f"Don't ask for one more. {_WITHOUT}", field=ANOTHER)
+    if not generation(cited):
+        raise Refused(
+            "invalid_args", f"{cited.id} never happened, so it can't be cited.", _WITHOUT, field=ANOTHER
+        )
+    return cited
+
+
+def successor(f: Facts, op: Op, cited: Op) -> Holder | None:
+    # A step of the same plan that isn't bound yet will take the newest place.
+    later = next_after(f, op, cited) if generation(cited) else None
+    return _holder(f, later.id) if later else None
+
+
+def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
+    """What a request that cites nothing is compared with."""
+    told = _holder(f, f.shared.answer_to(_question(f, op)) or "")
+    if told and told.op.state not in GONE:
+        return told
+    steps = sorted([op, *_steps_of_series(f, op)], key=lambda each: _place(f, each))
+    if len(steps) > 1:
+        # The same steps under another intent mustn't be taken for one repeat and the rest new.
+        last = f.shared.newest(op.terms.identity or "", len(steps), f.tx.id)[::-1]
+        for start in range(len(last)):
+            if not any(mismatch(f, *pair) for pair in zip(last[start:], steps, strict=False)):
+                return _holder(f, last[start].id) or newest
+    return newest
+
+
+def conflict(f: Facts, op: Op, earlier: Op, message: str, fields: str) -> Refused:
+    if not earlier.is_settled:
+        # It may be a reworded retry, so nothing must invite one more.
+        remedy = "Don't reword it. Ask again once that one's outcome is known."
+        return Refused("busy", f"{message} That one is {earlier.state}.", remedy)
+    remedy = f"That one is done. {how_to_cite(op.name, earlier.id, retrying=True)}"
+    refused = Refused("conflict", message, remedy, field=fields, operation_id=earlier.id)
+    refused._question = None if op.place.another else _question(f, op)
+    return refused
+
+
+def _question(f: Facts, op: Op) -> str:
+    """A stored format."""
+    asked = {name: each for name, each in op.terms.material.items() if name not in op.terms.defaulted}
+    return digest(f.tx.tenant, f.tx.intent, op.tool, op.terms.identity, asked)
+
+
+def _steps_of_series(f: Facts, op: Op) -> list[Op]:
+    """In a plan, the other steps that have its identity."""
+    if f.tx.plan_hash is None or op.role != "step":
+        return []
+    others = (each for each in f.sharing_identity(op) if each.role == "step" and each.step != op.step)
+    return [each for each in others if each.state not in GONE and each is f.current(each.step)]
+
+
+def _place(f: Facts, op: Op) -> int:
+    return f.ops[f.steps[op.step][0]].seq
+
+
+def _original(f: Facts, op: Op) -> Op:
+    first = _holder(f, op.binding.replays) if op.binding.replays else None
+    return first.op if first else op
+
+
+def _holder(f: Facts, op_id: str) -> Holder | None:
+    return Holder(f.ops[op_id], f.tx) if op_id in f.ops else f.shared.holder(op_id) if op_id else None

@@ -1,0 +1,58 @@
+"""The operations that share one identity, in every transaction, in the order of their generations.
+
+A setter's writes to one resource are a series, and so are the repeats of one effect.
+"""
+
+from collections.abc import Collection
+
+from counterfoil.authoring.terms import differences
+from counterfoil.core.facts import Facts
+from counterfoil.model.op_record import Op
+from counterfoil.model.states import GONE, State
+
+
+def generation(op: Op) -> int:
+    return op.binding.generation or 0
+
+
+def mismatch(f: Facts, earlier: Op, op: Op) -> list[str]:
+    """The material arguments in which two requests differ, or "tool"."""
+    if earlier.tool != op.tool:
+        return ["tool"]
+    return differences(f.rules.catalog.get(op.tool), earlier.terms, op.terms)
+
+
+def is_reserved(f: Facts, op: Op, holder: Op) -> bool:
+    """Whether the holder is a later step of this transaction. To wait for that would be a deadlock."""
+    if holder.id not in f.ops or holder.state is not State.PREPARED or not op.started:
+        return False
+    return not holder.started or (op.contract.shape != "once" and holder.seq > op.seq)
+
+
+def waits_its_turn(f: Facts, op: Op) -> bool:
+    """Whether an earlier call that may be of its series is still under way. A plan's steps start in turn."""
+    name, own = op.contract.identity_name, op.terms.identity
+    earlier = (each for each in f.live_ops() if each.seq < op.seq and each.role in ("step", "fix"))
+    return any(
+        each.contract.identity_name == name and each.step != op.step and each.terms.identity in (own, None)
+        for each in earlier
+        if own
+    )
+
+
+def next_after(f: Facts, op: Op, earlier: Op, undone: Collection[str] = ()) -> Op | None:
+    """The first after `earlier` that hasn't failed or been undone, but for `op` and those behind it."""
+    own = [each for each in f.sharing_identity(op) if each.state not in GONE and not is_reserved(f, op, each)]
+    later = [each for each in own if generation(each) > generation(earlier) and each.id not in undone]
+    later += f.shared.after(op.terms.identity or "", generation(earlier), f.tx.id)
+    return min(later, key=generation, default=None)
+
+
+def replacement(f: Facts, write: Op, undone: Collection[str] = ()) -> Op | None:
+    """A later write to its resource that stands, or may yet, once those in `undone` are."""
+    first = f.ops.get(write.binding.replays or "") or _elsewhere(f, write.binding.replays) or write
+    return next_after(f, write, first, undone) if generation(first) else None
+
+
+def _elsewhere(f: Facts, op_id: str | None) -> Op | None:
+    return found.op if op_id and (found := f.shared.holder(op_id)) else None

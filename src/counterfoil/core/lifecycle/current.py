@@ -1,0 +1,172 @@
+"""What follows from a `current` hook: the value before a send, and a setter's lookup and guarded undo.
+
+A reading shows what an operation wrote, or what was there before it, or else someone else's write, which
+is never overwritten by a retry or an undo. It may lag behind a write by the contract's `visible_within`.
+"""
+
+from collections.abc import Collection, Mapping
+
+from counterfoil.core.admission import identity, series
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.attempts import defer
+from counterfoil.core.lifecycle.outcomes import hook_failed
+from counterfoil.core.review.cases import lands_until
+from counterfoil.model.excerpts import brief
+from counterfoil.model.op_record import Attempts, Current, Op, Outcome
+from counterfoil.model.records import Finding, Reading
+from counterfoil.model.states import State as S
+
+RECENT_WRITES = 8
+SLOWEST_READ = 5.0
+
+Hashes = Mapping[str, str]
+
+
+def shows_written(reading: Reading, write: Op) -> bool:
+    before = write.current.before
+    if _shows(reading, write.terms.material):
+        return True
+    if before is None or _shows(reading, before.hashes):
+        return False
+    # To some tools None means "don't change".
+    unchanged = (name for name in before.nulls if reading.hashes.get(name) == before.hashes.get(name))
+    return _shows(reading, write.terms.material | {name: before.hashes[name] for name in unchanged})
+
+
+def shows_before(reading: Reading, write: Op) -> bool:
+    return write.current.before is not None and _shows(reading, write.current.before.hashes)
+
+
+def visible_at(f: Facts, op: Op, write: Op) -> float:
+    """When a reading for `op` must show the write, or its undoing."""
+    last = write.current.restored_at if write.state is S.COMPENSATED else write.outcome.confirmed_at
+    return 0.0 if last is None else last + (f.contract(op).lag or 0)
+
+
+def lets_it_leave(f: Facts, op: Op, reading: Reading | None) -> bool:
+    """The last check before a claim. If it passes, the operation has its `before`."""
+    contract = f.contract(op)
+    is_setter, is_resend = contract.shape == "setter", op.state is S.RECONCILING
+    if is_resend and not is_setter:
+        return True
+    if reading is None or f.now > reading.at + contract.timeout + f.rules.pause_allowance:
+        defer(f, op, "its current value has to be read again", 0.1, SLOWEST_READ)
+        return False
+    op = f.put(op, terms=op.terms.hiding(reading.secrets))
+    if is_resend:
+        if reading.failure or not shows_before(reading, op):
+            defer(f, op, "it is sent again only while the value before still shows", 1.0, 60.0)
+            return False
+        return True
+    if reading.failure:
+        reading_failed(f, op, reading)
+        return False
+    if is_setter and not (_may_undo if op.role == "undo" else _may_write)(f, op, reading):
+        return False
+    if not (is_setter and op.doubt.ever and op.current.before):
+        f.put(op, Current(before=reading))
+    return True
+
+
+def reading_failed(f: Facts, op: Op, reading: Reading) -> None:
+    if reading.refusal:
+        refusal = reading.refusal.model_copy(update={"step": op.step})
+        f.move(op, S.REJECTED, refusal.message, Outcome(refusal=refusal))
+    else:
+        hook_failed(f, op, f"its current value couldn't be read: {reading.failure}")
+
+
+def await_earlier_write(f: Facts, op: Op, until: float) -> None:
+    op = defer(f, op, "the last write to its resource doesn't show yet", 0.1, SLOWEST_READ)
+    f.put(op, Attempts(not_before=min(op.attempts.not_before, until)))
+
+
+def why_not_undone(f: Facts, write: Op, reading: Reading | None, undone: Collection[str] = ()) -> str | None:
+    """What stands in the way of putting a setter's value back. With no reading, all the ledger knows."""
+    if later := series.replacement(f, write, undone):
+        return f"a later write, {later.id}, has taken its place"
+    if write.current.before is None:
+        return "the value before it was never read"
+    if reading is None or reading.failure or shows_written(reading, write):
+        return None
+    asked, before = write.terms.material, write.current.before.hashes
+    if write.outcome.failed and all(
+        now in (asked.get(name), before.get(name)) for name, now in reading.hashes.items()
+    ):
+        return None
+    return f"someone else has written since, and it is now {brief(reading.shown)}"
+
+
+def findings_of(f: Facts, op: Op, reading: Reading) -> tuple[list[Finding], bool]:
+    """A reading as a lookup's answer, and whether it shows someone else's write."""
+
+    def unknown(why: str) -> list[Finding]:
+        return [Finding(source="lookup", outcome="unknown", reason=why)]
+
+    if reading.failure:
+        return unknown(reading.failure), False
+    if reading.at < op.current.steady_at:
+        return unknown("an earlier write may not show yet"), False
+    is_untouched = shows_before(reading, op)
+    if shows_before(reading, f.ops[op.parent or ""]) if op.role == "undo" else shows_written(reading, op):
+        # A request that changes nothing may still be on its way, and would land on top of the next write.
+        if (is_untouched or op.current.before is None) and reading.at < lands_until(f, op):
+            return unknown("the value is as asked, but the request may still be on its way"), False
+        return [Finding(source="lookup", outcome="executed")], False
+    if is_untouched and not op.current.contested:
+        return [], False
+    return unknown(f"someone else has written since, and it is now {brief(reading.shown)}"), True
+
+
+def restored(f: Facts, undo: Op, reading: Reading) -> Finding:
+    """A tool to which None means "don't change" can't put a None back, though it answers as if it had."""
+    write = f.ops[undo.parent or ""]
+    before = write.current.before
+    assert before
+    cleared = [name for name, value in before.value.items() if value is None and name in before.hashes]
+    left = [name for name in cleared if reading.hashes.get(name) != before.hashes[name]]
+    if not left:
+        return Finding(source="postcondition", outcome="executed")
+    why = reading.failure or f"{left[0]!r} was None, and still has a value"
+    is_proof = not reading.failure and reading.at >= visible_at(f, undo, undo)
+    return Finding(source="postcondition", outcome="rejected" if is_proof else "unknown", reason=why)
+
+
+def _may_write(f: Facts, op: Op, reading: Reading) -> bool:
+    if op.doubt.ever and op.current.before:
+        if shows_before(reading, op) or shows_written(reading, op):
+            return True
+        why = f"not sent again, since someone else has written, and it is now {brief(reading.shown)}"
+        f.move(op, S.REJECTED, why)
+        return False
+    earlier = [each for each in f.sharing_identity(op) if each.binding.generation]
+    earlier += f.shared.before(op.terms.identity or "", series.generation(op), RECENT_WRITES, f.tx.id)
+    last = max(earlier, key=lambda each: (visible_at(f, op, each), series.generation(each)), default=None)
+    steady_at = visible_at(f, op, last) if last else 0.0
+    if last and reading.at < steady_at:
+        # Otherwise an undo would bring back a value that was already gone.
+        if not (shows_before if last.state is S.COMPENSATED else shows_written)(reading, last):
+            await_earlier_write(f, op, steady_at)
+            return False
+        f.put(op, Current(steady_at=steady_at))
+    return True
+
+
+def _may_undo(f: Facts, undo: Op, reading: Reading) -> bool:
+    write = f.ops[undo.parent or ""]
+    identity.guard(f, [write.terms])
+    own = [write, *f.sharing_identity(write)]
+    steady_at = max(visible_at(f, write, each) for each in own if each.binding.generation)
+    why = why_not_undone(f, write, reading)
+    if why and reading.at < steady_at and not why_not_undone(f, write, None):
+        await_earlier_write(f, undo, steady_at)
+    elif why:
+        f.move(undo, S.REJECTED, f"nothing was written, since {why}")
+    else:
+        f.put(undo, Current(steady_at=steady_at))
+    return why is None
+
+
+def _shows(reading: Reading, hashes: Hashes) -> bool:
+    """An argument that the tool has gained since says nothing."""
+    return all(hashes.get(name, now) == now for name, now in reading.hashes.items()) and not reading.failure

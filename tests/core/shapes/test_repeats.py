@@ -1,0 +1,215 @@
+"""A repeat is deliberate only if it cites the last receipt."""
+
+import re
+
+import pytest
+
+import counterfoil as cf
+from counterfoil.client.toolbox import Toolbox, explained
+from tests.support.backend import of, steps
+from tests.support.world import DAY, refused, result_of
+
+
+def test_a_citation_makes_one_more_and_an_operation_has_one_successor(desk):
+    d = desk()
+    tx = d.client.begin("it")
+    first = tx.call(d.tools[1], of(1000))
+    assert tx.call("refund", of(1000)).operation_id == first.operation_id
+    second = tx.call("refund", of(1000), another=first.operation_id)
+    assert tx.call("refund", of(1000), another=first.operation_id).operation_id == second.operation_id
+    with refused("conflict") as caught:
+        tx.call("refund", of(5), another=first.operation_id)
+    assert caught.value.operation_id == second.operation_id
+    tx.commit()
+    assert d.refund(1000, "other", another=first.operation_id).result == second.result
+    assert (d.backend.refunded, second.provider_reference, second.before) == ([1000, 1000], "1", 1)
+
+
+def test_a_receipt_that_was_replayed_can_be_cited_as_its_original(desk):
+    d = desk()
+    d.refund(1000, "a")
+    replay = d.refund(1000, "b")
+    assert "If you were retrying, stop" in str(replay)
+    assert not d.refund(5, "c", another=replay.operation_id).replayed
+    assert d.backend.refunded == [1000, 5]
+
+
+def test_nothing_invites_one_more_while_the_outcome_is_unknown(desk):
+    d = desk()
+    d.fail("refund", "lose_response")
+    d.fail("refund", "lookup_down", times=3)
+    tx = d.client.begin("it")
+    unknown = tx.call("refund", of(1000), wait=1)
+    with refused("busy") as reworded:
+        tx.call("refund", of(999))
+    said = [str(unknown), str(tx.call("refund", of(1000), wait=0)), str(tx.report()), str(reworded.value)]
+    assert ["another" in each for each in said] == [False] * 4
+    d.advance(14.5)
+    with refused("busy", "can't be cited"):
+        # It is about to be settled, and to wait for that would pay twice.
+        tx.call("refund", of(1000), another=unknown.operation_id)
+    assert (tx.commit(600).status, d.backend.refunded) == ("committed", [1000])
+
+
+@pytest.mark.parametrize("cited", ["op_nothing", "s0", 7, "of another order", "of another tenant"])
+def test_a_citation_must_name_an_operation_of_the_series(desk, cited):
+    d = desk()
+    others = {
+        "of another order": d.client.call("refund", of(1, "8"), intent="a"),
+        "of another tenant": d.client.acting_as("agent", "them").call("refund", of(1), intent="a"),
+    }
+    with refused("invalid_args") as caught:
+        d.refund(5, "it", another=others[cited].operation_id if cited in others else cited)
+    assert (caught.value.field, d.backend.refunded) == ("another", [1, 1])
+
+
+def test_a_tool_that_is_not_repeatable_refuses_a_citation(desk):
+    d = desk(lambda backend: [backend.repeatable(repeatable=False)])
+    first = d.refund(5, "a")
+    assert "another" not in str(first)
+    with refused("invalid_args", "isn't repeatable"):
+        d.refund(5, "b", another=first.operation_id)
+
+
+def test_a_successor_that_failed_or_was_undone_leaves_its_place_free(desk):
+    d = desk()
+    first = d.refund(1, "a")
+    d.fail("refund", "decline")
+    assert d.refund(2, "b", another=first.operation_id).current_state == "REJECTED"
+    d.refund(3, "c", another=first.operation_id)
+    d.client.undo("c", by="dana").result()
+    d.refund(4, "d", another=first.operation_id)
+    assert d.backend.refunded == [1, 4]
+
+
+def model(ask, wishes):
+    """It knows only the text that it is told, and wants one new effect for each wish."""
+    cited, trail = None, []
+    for number, cents in enumerate(wishes):
+        # Some cite their last receipt at once, and some find out from the answer.
+        told = ask(of(cents) | {"another": cited if number % 2 else None})
+        trail.append(told)
+        if told.startswith("REFUSED (conflict)"):
+            trail.append(told := ask(of(cents) | {"another": re.search('another="(.*?)"', told)[1]}))
+        cited = re.search('another="(.*?)"', told)[1]
+    return [re.search('another="(.*?)"', each)[1] for each in trail]
+
+
+def door(d, name, scoped):
+    tx = None if scoped else d.wait(d.async_client.begin(name, expires=DAY))
+    box = Toolbox(d.async_client, d.client.tools(), name, tx, 600)
+
+    def ask(args):
+        try:
+            return str(d.wait(box.call(box.tools["refund"], args)))
+        except cf.Refused as error:
+            return explained(error)
+
+    return ask
+
+
+@pytest.mark.parametrize("fault", [None, "lose_response", "lose_request"])
+@pytest.mark.parametrize("scoped", [True, False])
+def test_an_agent_that_runs_again_from_the_top_causes_nothing_new(desk, scoped, fault):
+    d = desk()
+    d.refund(2, "earlier", another=d.refund(1, "earliest").operation_id)
+    if fault:
+        d.fail("refund", fault, times=4)
+    wishes = [500, 500, 300, 500]
+    runs = [model(door(d, "ticket", scoped), wishes[:count]) for count in (1, 4, 4)]
+    assert (d.backend.refunded, runs[1], runs[1][:2]) == ([1, 2, *wishes], runs[2], runs[0])
+
+
+def test_a_later_conversation_is_told_to_cite_the_newest(desk):
+    d = desk()
+    last = None
+    for n in range(40):
+        last = d.refund(n, f"earlier-{n}", another=last and last.operation_id)
+    with refused("conflict", f'another="{last.operation_id}"'):
+        d.refund(0, "it")
+
+
+def test_a_conflict_is_not_kept_once_its_operation_has_been_undone(desk):
+    d = desk()
+    d.refund(1, "a")
+    with refused("conflict"):
+        d.refund(2, "it")
+    d.client.undo("a", by="dana").result()
+    d.refund(2, "it")
+    assert d.backend.refunded == [2]
+
+
+@pytest.mark.parametrize("order", [{}, {"after": []}])
+def test_two_steps_of_a_plan_are_two_effects_under_any_intent(desk, order):
+    d = desk()
+    d.fail("refund", "lose_response", times=None)
+    written = steps("refund", of(5), of(5), of(9), **order)
+    assert [each.forecast for each in d.client.dry_run(written).envelopes] == ["send"] * 3
+    assert [d.run(written, intent=intent).status for intent in ("it", "it", "other")] == ["committed"] * 3
+    assert d.backend.refunded == [5, 5, 9]
+    assert [each.forecast for each in d.client.check(written, intent="new").envelopes] == ["replay"] * 3
+
+
+def test_a_step_cites_and_the_later_ones_follow_it(desk):
+    d = desk()
+    first = d.refund(5, "a")
+    written = steps("refund", of(5), of(5))
+    written["steps"][0]["another"] = first.operation_id
+    d.run(written)
+    d.run(written, intent="again")
+    assert d.backend.refunded == [5, 5, 5]
+    with refused("conflict", "differs in what step 's0' cites"):
+        d.run(steps("refund", of(5), of(5)))
+
+
+def test_steps_whose_key_comes_from_a_result_are_still_two_effects(desk):
+    d = desk()
+    later = of(5, result_of("s0.cents"))
+    assert d.run(steps("refund", of(7, "1"), later, of(5), later, after=[])).status == "committed"
+    assert d.backend.refunded == [7, 5, 5, 5]
+
+
+def grouped(**options):
+    return lambda backend: [
+        backend.repeatable(name, identity_group="money_back", **options) for name in ("refund", "credit")
+    ]
+
+
+@pytest.mark.parametrize("repeatable", [False, True])
+def test_what_is_unknown_through_one_tool_of_a_group_cannot_be_done_through_another(desk, repeatable):
+    d = desk(grouped(repeatable=repeatable))
+    d.fail("refund", "lose_response")
+    d.refund(5, "card", wait=1)
+    with refused("busy"):
+        d.refund(5, "store", "credit")
+    d.settle("card")
+    with refused("conflict", "credit is another way to the same effect") as caught:
+        d.refund(5, "store", "credit")
+    if repeatable:
+        d.refund(5, "store", "credit", another=caught.value.operation_id)
+    assert [each["by"] for each in d.backend.refunds] == ["refund", "credit"][: 1 + repeatable]
+
+
+@pytest.mark.parametrize("repeatable", [False, True])
+def test_an_alternate_of_the_same_group_is_the_same_effect(desk, repeatable):
+    d = desk(grouped(repeatable=repeatable))
+    cited = d.refund(1, "first").operation_id if repeatable else None
+    d.fail("refund", "decline")
+    written = steps("refund", of(5), another=cited, otherwise=[{"tool": "credit", "args": of(5)}])
+    assert [d.run(written, intent=intent).status for intent in "ab"] == ["committed"] * 2
+    assert [each["by"] for each in d.backend.refunds if each["cents"] == 5] == ["credit"]
+
+
+def test_a_lookup_by_the_value_before_is_not_asked_again_once_others_may_have_written(desk):
+    d = desk()
+    d.fail("refund", "lose_request")
+    d.refund(6, "b", another=d.refund(5, "a").operation_id)
+    d.advance(DAY)
+    assert (d.client.inbox().cases, d.client.audit(since=2 * DAY).discrepancies) == ([], [])
+
+
+def test_only_a_repeatable_tool_offers_another(desk):
+    setter, repeatable = desk().client.tools()
+    assert [*setter.args_schema["properties"]] == ["account", "plan"]
+    assert [*repeatable.args_schema["properties"]] == ["order", "cents", "another"]
+    assert (setter.shape, repeatable.shape, setter.warnings) == ("setter", "repeatable", [])

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from counterfoil.authoring.catalog import CHOICES
+from counterfoil.authoring.mistakes import CHOICES
 from counterfoil.model.op_record import Role
 from counterfoil.model.records import CaseKind
 from counterfoil.model.states import ENDINGS

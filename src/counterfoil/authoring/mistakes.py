@@ -76,8 +76,8 @@ def in_effect(tool: Tool, options: dict[str, Any]) -> Iterable[str]:
         yield f"it has no compensation. Add one with @{tool.name}.compensation(residue=...), and import it."
     if effect != "compensatable" and (undoable or "confirm" in tool._hooks):
         yield f'only effect="compensatable" can have a compensation or a confirm, and it is {effect}.'
-    if effect == "idempotent" and options["dedupes_for"] is None and not sets:
-        yield "it has no dedupes_for=. Say how long the provider honours op.key, or cf.FOREVER."
+    if effect == "idempotent" and options["dedupes_for"] is None and not (sets or "lookup" in tool._hooks):
+        yield "it has no dedupes_for=. Say how long the provider honours op.key, or add a lookup."
     if effect == "idempotent" and options["residue"] is MISSING and not sets:
         yield "it has no residue=. Say what stays when the plan is undone, or None if nothing matters."
     is_elsewhere = effect == "read_only" or (effect == "compensatable" and (undoable or not sets))

@@ -1,4 +1,4 @@
-"""Runs the examples of tools.md, plans.md, client.md and policy.md."""
+"""Runs the examples of tools.md, shapes.md, plans.md, client.md and policy.md."""
 
 import asyncio
 import importlib
@@ -12,6 +12,8 @@ import pytest
 import yaml
 
 import counterfoil as cf
+from counterfoil.testing import Harness
+from counterfoil.types import State, Status
 from tests.docs.pages import ROOT, examples
 from tests.support.provider import LOST_RESPONSE, Late, Provider
 from tests.support.serving import until
@@ -187,3 +189,60 @@ def test_documented_pivot_goes_first_and_its_followers_side_by_side(tools, load,
         assert w.approve("launch-42").status == status
         assert w.provider.history[0] == "domains"
         assert w.provider.asked("charges")[0]["at"] == w.provider.asked("workspaces")[0]["at"]
+
+
+def test_documented_setter_ends_at_the_last_value_and_is_put_back(load):
+    with World(load("plan_tools").set_plan) as w:
+        w.fail("set_plan", "lose_response", times=None)
+        tx = w.client.begin("it")
+        for plan in ("pro", "basic", "pro"):
+            tx.call("set_plan", {"account": "acme", "plan": plan}, wait=600)
+            assert load("crm").plans == {"acme": plan}
+        assert (tx.abort(600).status, load("crm").plans) == ("compensated", {"acme": "free"})
+
+
+def test_documented_refunds_are_two_however_often_the_agent_runs(load):
+    with World(load("refund_tools").refund) as w:
+        w.fail("refund", "lose_response", times=None)
+        tx = w.wait(w.async_client.begin("it"))
+        for _ in range(4):
+            w.wait(load("refund_tools").twice(tx))
+            w.advance(60)
+        assert [each.provider_reference for each in w.wait(tx.commit()).receipts] == ["re_1", "re_2"]
+        assert len(load("crm").refunds) == 2
+
+
+def test_documented_typed_hooks_find_and_free_the_seat(load):
+    seats = load("seats")
+    with Harness(cf.Runtime([seats.book], deps=(venue := seats.Venue()))) as w:
+        w.fail("book", "lose_response")
+        assert (
+            w.client.call(seats.book, {"guest": "A", "number": 4}, intent="it", wait=99).provider_reference
+            == "4"
+        )
+        assert (w.client.undo("it", by="dana").result().status, venue.taken) == ("compensated", {})
+
+
+def test_a_strict_type_checker_catches_wrong_deps_a_lookup_with_no_list_and_a_mistyped_state(load, tmp_path):
+    lines = [
+        "import counterfoil as cf",
+        "from counterfoil.types import State",
+        "from seats import Seat, Venue, book",
+        "@book.lookup(visible_within=1)  # wrong",
+        "async def one(op: cf.Operation[Venue]) -> Seat | None:",
+        "    print(op.deps.takn)  # wrong",
+        "    return None",
+        "def judge(receipt: cf.Receipt, report: cf.Report, op: cf.Operation) -> str:",
+        "    print(receipt.current_state == 'COMMITED')  # wrong",
+        "    print(report.status == 'comitted')  # wrong",
+        "    print(State.COMMITED)  # wrong",
+        "    print(op.deps.anything, receipt.current_state is State.COMMITTED)",
+        *(f"    print(receipt.current_state == '{each}')" for each in State),
+        *(f"    print(report.status == '{each}')" for each in Status),
+        "    return report.status",
+    ]
+    (tmp_path / "use.py").write_text("\n".join(lines))
+    command = [sys.executable, "-m", "mypy", "--strict", "use.py"]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    wrong = [f"use.py:{number}" for number, line in enumerate(lines, 1) if line.endswith("# wrong")]
+    assert re.findall(r"^(\S+): error", said, re.M) == wrong, said

@@ -9,7 +9,7 @@ from typing import get_args
 import pytest
 
 import counterfoil as cf
-from counterfoil.authoring.catalog import CHOICES
+from counterfoil.authoring.mistakes import CHOICES
 from counterfoil.authoring.terms import MOST_AMOUNT
 from counterfoil.model import limits
 from counterfoil.model.contract import EffectClass

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from counterfoil.model.op_record import Doubt, Op
 from counterfoil.model.records import Terms
+from tests.support.backend import Desk
 from tests.support.world import plan, tool
 
 RELEASED = sorted((Path(__file__).parents[1] / "released").glob("*/ledger.sqlite"))
@@ -144,3 +145,16 @@ def test_the_type_checker_refuses_a_wrong_change_a_wrong_request_and_a_wrong_ans
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     found = {int(each.split(":")[1]) for each in said.splitlines() if ": error:" in each}
     assert found == {number for number, line in enumerate(lines, 1) if line.endswith("# wrong")}, said
+
+
+def test_a_row_that_a_released_worker_would_get_wrong_has_a_role_that_it_refuses():
+    with Desk(lambda backend: [backend.setter(), backend.repeatable(), tool("wire", "irreversible")]) as d:
+        d.set("pro", "a"), d.refund(5, "b"), d.run(plan("wire"))
+        rows = d._cluster.ledger.database.connection.execute("SELECT body FROM counterfoil_operations")
+        rows = {row["tool"]: row for row in (json.loads(body) for (body,) in rows)}
+    assert {name: row.get("role") for name, row in rows.items()} == {
+        "set_plan": "step.2",
+        "refund": "step.2",
+        "wire": None,
+    }
+    assert [*map(stored_again, rows.values())] == [*rows.values()]

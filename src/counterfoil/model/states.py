@@ -18,6 +18,8 @@ class State(StrEnum):
     COMPENSATED = "COMPENSATED"
     MANUAL_REVIEW = "MANUAL_REVIEW"
     CLOSED = "CLOSED"
+    if TYPE_CHECKING:
+        _UNLISTED = ""
 
 
 S = State
@@ -61,11 +63,14 @@ class Status(StrEnum):
     COMPENSATED = "compensated"
     REJECTED = "rejected"
     CLOSED = "closed"
+    if TYPE_CHECKING:
+        _UNLISTED = ""
 
 
 ENDINGS = frozenset({Status.COMMITTED, Status.COMPENSATED, Status.REJECTED, Status.CLOSED})
 
 # What reports hold. To a type checker a `StrEnum` may equal any text, and these only a real name.
+# Without `_UNLISTED`, it would take a list of every member for the enum itself.
 if TYPE_CHECKING:
     ReportedState = Literal[
         State.PREPARED, State.DISPATCHED, State.UNKNOWN, State.RECONCILING, State.NOT_EXECUTED,

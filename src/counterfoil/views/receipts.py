@@ -1,6 +1,7 @@
 """Receipts and reports: a transaction's records as clients see them, with secrets masked."""
 
 from collections.abc import Iterator
+from typing import cast
 
 from counterfoil.core.admission import series
 from counterfoil.core.facts import Facts
@@ -11,7 +12,7 @@ from counterfoil.model.plan import ANOTHER
 from counterfoil.model.protocol.answers import ReportPage
 from counterfoil.model.records import Tx
 from counterfoil.model.reports import Event, Receipt, Summary
-from counterfoil.model.states import AT_REST, State
+from counterfoil.model.states import AT_REST, ReportedState, ReportedStatus, State
 from counterfoil.model.values import Frozen, Message, digest, masked, moment, size
 from counterfoil.views import phrases
 from counterfoil.views.tickets import evidence_of, gate_or_case, moment_or_none
@@ -26,7 +27,7 @@ def summary(tx: Tx) -> Summary:
         tenant=tx.tenant,
         agent=tx.agent,
         goal=tx.goal,
-        status=tx.status,
+        status=cast(ReportedStatus, tx.status),
         reason=tx.turn.reason if tx.turn else f"Closed by {tx.halted_by}." if tx.halted_by else "",
         created_at=moment(tx.created_at),
         ended_at=moment_or_none(tx.ended_at),
@@ -82,7 +83,7 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         verification_method=op.outcome.method or ("lookup" if contract.has_lookup else "response"),
         compensation_policy=phrases.compensation(contract),
         evidence=evidence_of(op),
-        current_state=op.state,
+        current_state=cast(ReportedState, op.state),
         result=masked(op.outcome.result, secrets),
         result_problem=op.outcome.result_problem,
         replayed=op.state is State.COMMITTED and (repeated or op.binding.replays is not None),

@@ -67,10 +67,11 @@ def tools(found: Sequence[ToolInfo]) -> Iterator[Piece]:
                 for can in (each.can_retry, each.can_verify, each.can_undo)
             ),
             each.gate or "-",
+            "-" if each.effect == "read_only" else each.shape,
         ]
         for each in found
     ]
-    yield table(["tool", "effect", "retry", "verify", "undo", "gate"], rows) if rows else "No tools."
+    yield table(["tool", "effect", "retry", "verify", "undo", "gate", "shape"], rows) if rows else "No tools."
     if paused := [name for each in found for name in each.paused]:
         yield from heading(f"Paused: {', '.join(paused)}", "bold red")
     if any(each.warnings for each in found):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from counterfoil._spelling import safe
 from counterfoil.cli.views.reports import compensation, refusal
 from counterfoil.cli.views.screen import (
+    Cell,
     Piece,
     exact,
     fields,
@@ -56,12 +57,18 @@ def dry_run(found: Preview) -> Iterator[Piece]:
             each.tool,
             state(each.forecast),
             each.gate,
-            each.reason or (None if each.result is None else exact(each.result)),
+            each.reason or _expected(each),
         ]
         for each in found.envelopes
     )
     yield from ("", indented(table(["step", "tool", "forecast", "gate", "result or reason"], rows)))
     yield from _whole_plan(found)
+
+
+def _expected(of: Envelope) -> Cell:
+    if of.result is None:
+        return None if of.before is None else line("now", exact(of.before))
+    return exact(of.result)
 
 
 def _whole_plan(found: Preview) -> Iterator[Piece]:

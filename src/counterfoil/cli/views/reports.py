@@ -144,6 +144,8 @@ def _operations(found: Sequence[Receipt]) -> Iterator[Piece]:
             ("identity", each.business_intent),
             ("key", each.key),
             ("approval", each.approved_by),
+            ("before", None if each.before is None else exact(each.before)),
+            ("another of", each.another),
             ("result", None if each.result is None else exact(each.result)),
             ("compensation", each.compensation_policy),
             *listed("evidence", map(_evidence, each.evidence)),

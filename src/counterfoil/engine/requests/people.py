@@ -1,6 +1,6 @@
 """Requests from people: decisions, undo, pausing a tool, and ending a restore."""
 
-from typing import Literal
+from typing import Literal, cast
 
 from counterfoil.core.facts import Facts
 from counterfoil.core.people import decide_gate, resolve_case
@@ -14,6 +14,7 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.request import checked_text
 from counterfoil.model.reports import Decided
+from counterfoil.model.states import ReportedStatus
 
 
 @handles(verbs.Approve, verbs.Deny, verbs.Resolve)
@@ -83,4 +84,4 @@ async def end_restore(c: Context, r: verbs.EndRestore) -> None:
 
 
 def _decided(f: Facts) -> Decided:
-    return Decided(intent=f.tx.intent, tenant=f.tx.tenant, status=f.tx.status)
+    return Decided(intent=f.tx.intent, tenant=f.tx.tenant, status=cast(ReportedStatus, f.tx.status))

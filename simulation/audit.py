@@ -1,6 +1,6 @@
 """The checks that are made once a schedule has run its course."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 
 import counterfoil as cf
@@ -11,11 +11,21 @@ from counterfoil.ledger.unit import Statement, Unit
 from counterfoil.model.records import CaseRecord
 from counterfoil.model.states import AT_REST, State
 from simulation.checks import Checks
+from simulation.observer import Observer
+
+Audit = Callable[[Unit], None]
 
 _LOCKS = Statement(tables.locks.select())
 
 
 def audit(checks: Checks, ledger: Ledger, rules: Rules, unit: Unit) -> None:
+    all_has_ended(checks, ledger, rules, unit)
+    _every_effect_is_known(checks)
+    checks.wishes.audit()
+    _books(checks, unit)
+
+
+def all_has_ended(checks: Observer, ledger: Ledger, rules: Rules, unit: Unit) -> None:
     for tx in checks.mirror.txs.values():
         checks.require(tx.ended_at and not tx.active, "P4", f"{tx.intent} is still {tx.status}")
         f = transactions.load(ledger, unit, rules, "id", tx.id)
@@ -24,9 +34,6 @@ def audit(checks: Checks, ledger: Ledger, rules: Rules, unit: Unit) -> None:
             same, "P4", f"the ledger's rows for {tx.intent} aren't at rest, or not what was stored"
         )
     checks.require(not unit.rows(_LOCKS), "locks", "a lock has outlived its transaction")
-    _every_effect_is_known(checks)
-    checks.wishes.audit()
-    _books(checks, unit)
 
 
 def _every_effect_is_known(checks: Checks) -> None:

@@ -1,44 +1,30 @@
 """The promises, checked against the providers' records at each request, each effect and each commit."""
 
-from collections.abc import Callable
-
 import counterfoil as cf
 from counterfoil.authoring.catalog import Handler
 from counterfoil.model.op_record import Op
-from counterfoil.model.records import Awaited, CaseRecord, Tx
+from counterfoil.model.records import CaseRecord, Tx
 from counterfoil.model.states import ENDINGS, State as S, Status
-from counterfoil.model.values import Message
 from simulation import tools
 from simulation.decisions import Decisions
-from simulation.mirror import Mirror, Stored
+from simulation.mirror import Stored
+from simulation.observer import Observer
 from simulation.providers import Effect, Providers, business, business_of
 from simulation.wishes import Wishes
 from simulation.world import World
 
-MOST_UNITS = 20_000
-_COUNTED = ("alternate", "handoff", "standing_approval", "delayed", "superseded", "undo", "second_look")
-_COUNTED += ("notified", "case_raised")
 
+class Checks(Observer):
+    providers: Providers
 
-class Checks:
     def __init__(self, world: World, providers: Providers) -> None:
-        self.world, self.providers, self.mirror = world, providers, Mirror()
+        super().__init__(world, providers)
         providers.on_request, providers.on_effect = self.request, self.effect
         self.approvals: dict[str, tuple[cf.Gate, float]] = {}
         """What people with the right role were shown when they approved, and when. Not from the ledger."""
         self.wishes, self.decisions = Wishes(self), Decisions(self)
-        self.on_awaited: Callable[[Tx, Awaited], None]
         self._left: set[tuple[str, int]] = set()
         self._locks: dict[str | None, str] = {}
-        self._units = 0
-
-    def require(self, holds: object, check: str, text: str) -> None:
-        if not holds:
-            self.world.breach(check, text)
-
-    def count_work(self) -> None:
-        self._units += 1
-        self.require(self._units < MOST_UNITS, "P4", "the engine keeps working, and nothing ends")
 
     def intention(self, op: Op) -> tuple[object, ...]:
         tx, args = self.mirror.tx_of(op.id), op.terms.shown
@@ -46,10 +32,6 @@ class Checks:
 
     def is_honest(self, op: Op) -> bool:
         return not self.providers.lied_about or self.intention(op) not in self.providers.lied_about
-
-    def shown(self, word: Message) -> None:
-        waits = word.get("done") or word["actions"] or "wake" in word
-        self.require(waits, "P4", "an unfinished transaction has nothing to do and no deadline")
 
     # A request leaves a worker.
 
@@ -149,21 +131,6 @@ class Checks:
                     self._moved(op)
             if tx.ended_at is not None and (was is None or was.ended_at != tx.ended_at):
                 self._ended(tx)
-
-    def _narrate(self, worker: str, stored: Stored) -> None:
-        reached = self.world.reached
-        for entry in stored.entries:
-            op = self.mirror.ops[entry.op] if entry.op else None
-            about = f" {op.step}/{op.name} {(op.binding.key or '')[-4:]}" if op else ""
-            self.world.say(worker, f"{stored.tx.workflow}{about} {entry.kind} {entry.text}")
-            if entry.kind in _COUNTED:
-                reached[entry.kind.replace("_", " ")] += 1
-            elif entry.kind == "COMMITTED" and op:
-                reached["replay" if op.binding.replays else f"{op.role} committed"] += 1
-            elif entry.kind == "turned_back" and "expired" in entry.text:
-                reached["expiry"] += 1
-            elif entry.kind == "ended":
-                reached[f"ended {entry.text}"] += 1
 
     def _claimed(self, tx: Tx, op: Op) -> None:
         own = self.mirror.ops_of(tx)

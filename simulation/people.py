@@ -4,31 +4,19 @@ import asyncio
 from typing import Any
 
 import counterfoil as cf
-from counterfoil.model.protocol.request import VERBS
-from counterfoil.model.records import Awaited, CaseRecord, Tx
+from counterfoil.model.records import CaseRecord, Tx
 from simulation.agents import heard
+from simulation.checks import Checks
+from simulation.deciders import Deciders
 from simulation.tools import APPROVERS
 from simulation.workers import Temporal
 
 
-class People:
-    def __init__(self, temporal: Temporal, client: cf.Client) -> None:
-        self._temporal, self._client = temporal, client
-        self._world, self._checks = temporal.world, temporal.checks
-        self._providers, self._mirror = temporal.checks.providers, temporal.checks.mirror
-        self._checks.on_awaited, self._providers.webhook = self._notice, self._webhook
-
-    def _notice(self, tx: Tx, awaited: Awaited) -> None:
-        known, world = self._mirror.awaited.get(awaited.id), self._world
-        kind = f"case: {awaited.kind}" if isinstance(awaited, CaseRecord) else "gate"
-        if known is None:
-            world.reached[kind if kind != "gate" else "step gate" if awaited.step else "plan gate"] += 1
-            world.spawn((self._attend_gate if kind == "gate" else self._attend_case)(tx, awaited.id))
-        if awaited.decision and not (known and known.decision == awaited.decision):
-            choice = awaited.decision.choice
-            world.reached[f"{'chosen' if awaited.decision.by else 'without a person'}: {choice}"] += 1
-            if choice == "undone" and isinstance(awaited, CaseRecord) and awaited.op:
-                self._undo_by_hand(awaited.op)
+class People(Deciders):
+    def __init__(self, temporal: Temporal, checks: Checks, client: cf.Client) -> None:
+        super().__init__(temporal, client)
+        self._checks, self._providers = checks, checks.providers
+        self._providers.webhook = self._webhook
 
     def _undo_by_hand(self, name: str) -> None:
         """At the moment that the decision is stored, so that what the person says is true."""
@@ -37,12 +25,6 @@ class People:
         for effect in self._providers.under(op.binding.key):
             if effect.state == "live" and (effect.id in strays or not op.outcome.resume_state):
                 effect.state = "undone"
-
-    async def _find(self, name: str) -> Any:
-        while self._mirror.awaited[name].decision is None:
-            if inbox := await heard(self._world, "people", "read the inbox", self._client.inbox()):
-                return next((each for each in [*inbox.gates, *inbox.cases] if each.id == name), None)
-        return None
 
     async def _attend_gate(self, tx: Tx, name: str) -> None:
         world = self._world
@@ -103,13 +85,6 @@ class People:
             "undone": any("." in each.handler.key for each in effects),
         }
         return [each for each in case.choices if not untrue.get(each)]
-
-    async def _decide(self, tx: Tx, verb: str, message: dict[str, Any]) -> None:
-        world, by = self._world, message["by"]
-        if world.chance(0.3) and self._temporal.signal(tx.workflow, {"verb": verb, "input": message}):
-            world.say(by, f"signals {verb} {message}", "signal")
-        else:
-            await heard(world, by, f"{verb} {message}", self._client._decide(VERBS[verb], message, None))
 
     def _webhook(self, op: cf.Operation, outcome: str, reference: str | None) -> None:
         world = self._world

@@ -13,10 +13,11 @@ from counterfoil.ledger.ledger import Ledger
 from counterfoil.testing._loop import close
 from simulation import tools
 from simulation.agents import Agents
-from simulation.audit import audit
+from simulation.audit import Audit, audit
 from simulation.checks import Checks
 from simulation.people import People
 from simulation.providers import Providers
+from simulation.shapes import schedule as shapes
 from simulation.workers import Temporal
 from simulation.world import Breach, World
 
@@ -40,15 +41,15 @@ class _Errors(logging.Handler):
 
 
 @contextmanager
-def simulator() -> Iterator[Callable[[int], Result]]:
-    """Gives a function that runs a seed."""
+def simulator(kind: str = "once") -> Iterator[Callable[[int], Result]]:
+    """Gives a function that runs a seed, in one of `WORLDS`."""
     errors, logger = _Errors(), logging.getLogger("counterfoil")
 
     def run(seed: int) -> Result:
         errors.world = world = World(seed)
         ledger = Ledger.in_memory(world.now)
         try:
-            world.loop.run_until_complete(_run(world, ledger))
+            world.loop.run_until_complete(_run(world, ledger, kind))
         finally:
             world.over.cancel()
             close(world.loop)
@@ -67,19 +68,28 @@ def simulator() -> Iterator[Callable[[int], Result]]:
         logger.propagate = propagates
 
 
-async def _run(world: World, ledger: Ledger) -> None:
-    world.loop.set_exception_handler(lambda _, about: _unhandled(world, about.get("exception")))
+def _once(world: World, ledger: Ledger) -> Audit:
     local = world.chance(0.3)
     world.reached["local tools"] += local
     runtime = tools.runtime(local, world.chance(0.1))
     checks = Checks(world, Providers(world))
     temporal = Temporal(world, runtime, ledger, checks)
     client = cf.Client(temporal, "operator", None)
-    People(temporal, client)
+    People(temporal, checks, client)
     Agents(checks, client).start()
+    return partial(audit, checks, ledger.twin(), runtime._rules)
+
+
+# Each sets a schedule going, and gives the checks for its end.
+WORLDS: dict[str, Callable[[World, Ledger], Audit]] = {"once": _once, "shapes": shapes.start}
+
+
+async def _run(world: World, ledger: Ledger, kind: str) -> None:
+    world.loop.set_exception_handler(lambda _, about: _unhandled(world, about.get("exception")))
+    final_checks = WORLDS[kind](world, ledger)
     await asyncio.wait([world.over], timeout=HORIZON)
     if not world.over.done():
-        await ledger.read(partial(audit, checks, ledger.twin(), runtime._rules))
+        await ledger.read(final_checks)
     if not world.over.done():
         world.over.set_result(None)
 

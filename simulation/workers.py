@@ -15,8 +15,8 @@ from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Database, Unit
 from counterfoil.model.values import Message
 from counterfoil.testing._cluster import Cluster, Run
-from simulation.checks import Checks
 from simulation.mirror import Stored
+from simulation.observer import Observer
 from simulation.providers import CALLER
 from simulation.world import EPOCH, World
 
@@ -120,7 +120,7 @@ class Worker(Database, Probe):
 
 
 class Temporal(Cluster):
-    def __init__(self, world: World, runtime: cf.Runtime, ledger: Ledger, checks: Checks) -> None:
+    def __init__(self, world: World, runtime: cf.Runtime, ledger: Ledger, checks: Observer) -> None:
         super().__init__(runtime, world.loop, EPOCH, ledger)
         self.world, self.checks = world, checks
         self._trouble = world.some(TEMPORAL_TROUBLE)

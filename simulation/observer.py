@@ -1,0 +1,52 @@
+"""What the checks of every world share: a copy of the ledger, the timeline, and that work must end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from counterfoil.model.records import Awaited, Tx
+from counterfoil.model.values import Message
+from simulation.mirror import Mirror, Stored
+from simulation.world import World
+
+MOST_UNITS = 20_000
+_COUNTED = ("alternate", "handoff", "standing_approval", "delayed", "superseded", "undo", "second_look")
+_COUNTED += ("notified", "case_raised")
+
+
+class Observer(ABC):
+    def __init__(self, world: World, providers: object) -> None:
+        """`providers` is what tools get as `op.deps`."""
+        self.world, self.providers, self.mirror = world, providers, Mirror()
+        self.on_awaited: Callable[[Tx, Awaited], None]
+        self._units = 0
+
+    @abstractmethod
+    def committed(self, worker: str, stores: list[Stored]) -> None:
+        """Called after each commit to the ledger."""
+
+    def require(self, holds: object, check: str, text: str) -> None:
+        if not holds:
+            self.world.breach(check, text)
+
+    def count_work(self) -> None:
+        self._units += 1
+        self.require(self._units < MOST_UNITS, "P4", "the engine keeps working, and nothing ends")
+
+    def shown(self, word: Message) -> None:
+        waits = word.get("done") or word["actions"] or "wake" in word
+        self.require(waits, "P4", "an unfinished transaction has nothing to do and no deadline")
+
+    def _narrate(self, worker: str, stored: Stored) -> None:
+        reached = self.world.reached
+        for entry in stored.entries:
+            op = self.mirror.ops[entry.op] if entry.op else None
+            about = f" {op.step}/{op.name} {(op.binding.key or '')[-4:]}" if op else ""
+            self.world.say(worker, f"{stored.tx.workflow}{about} {entry.kind} {entry.text}")
+            if entry.kind in _COUNTED:
+                reached[entry.kind.replace("_", " ")] += 1
+            elif entry.kind == "COMMITTED" and op:
+                reached["replay" if op.binding.replays else f"{op.role} committed"] += 1
+            elif entry.kind == "turned_back" and "expired" in entry.text:
+                reached["expiry"] += 1
+            elif entry.kind == "ended":
+                reached[f"ended {entry.text}"] += 1

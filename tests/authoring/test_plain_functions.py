@@ -2,7 +2,9 @@
 
 import sys
 from datetime import date
+from enum import StrEnum
 from functools import partial
+from typing import Protocol
 
 import pytest
 from pydantic import BaseModel
@@ -181,3 +183,28 @@ def test_a_tool_that_looks_like_a_setter_is_warned_of_and_can_become_one():
         assert d.client.call("set_plan", to("pro"), intent="c").replayed
         assert d.set("basic", "b").before == {"plan": "pro"}
     assert backend.writes == ["pro", "basic"]
+
+
+class OperationLike(Protocol):
+    key: str
+
+
+class OperationKind(StrEnum):
+    ADD = "add"
+
+
+def with_protocol(given: OperationLike, path: str): ...
+def with_kind(kind: OperationKind, path: str): ...
+def with_own_op(op: str, path: str): ...
+def with_op_second(path: str, operation: cf.Operation[int]): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [(with_protocol, []), (with_kind, ["kind"]), (with_own_op, ["op"]), (with_op_second, [])],
+)
+def test_only_the_operation_is_kept_from_a_tools_arguments(function, arguments):
+    with World(cf.tool(effect="read_only")(function)) as w:
+        names = [*w.client.tools()[0].args_schema["properties"]]
+        receipt = w.client.call(function.__name__, dict.fromkeys(names, "add"), intent="it")
+    assert (names, receipt.current_state) == ([*arguments, "path"], "COMMITTED")

@@ -6,10 +6,11 @@ import warnings
 from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from typing import Any, get_origin
+from typing import Any, Literal, get_origin
 
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, ValidationError, create_model
 from pydantic.fields import FieldInfo
+from typing_extensions import is_protocol
 
 from counterfoil.authoring.results import ResultType, holds_secret
 from counterfoil.authoring.tools import Reference
@@ -182,10 +183,14 @@ def values_of(model: BaseModel) -> Message:
 def is_op(parameter: inspect.Parameter, place: int) -> bool:
     """Whether a function takes the operation here. After the first place, only its type says so."""
     annotation = parameter.annotation
-    typed = (get_origin(annotation) or annotation) is Operation
-    if place == 0:
-        return typed or parameter.name == "op" or bool(_NAMES_OPERATION.search(str(annotation)))
-    return typed
+    kind = get_origin(annotation) or annotation
+    if isinstance(kind, type) and issubclass(kind, Operation):
+        return True
+    if place or kind in (str, Literal):
+        # An existing function may have an `op` of its own, as a JSON patch does.
+        return False
+    stands_in = is_protocol(kind) and "Operation" in kind.__name__
+    return parameter.name == "op" or stands_in or bool(_NAMES_OPERATION.search(str(annotation)))
 
 
 def _keys_of(name: str, field: FieldInfo) -> list[str]:

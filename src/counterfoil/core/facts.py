@@ -49,10 +49,10 @@ class Shared(Protocol):
     def paused(self) -> dict[str, str]: ...
     @property
     def restore_ends(self) -> float | None: ...
-    def guard(self, identities: Collection[str], others: Iterable[str] = ()) -> None: ...
-    def holders(self, identity: str) -> list[Holder]: ...
+    def guard(self, identities: Collection[str], others: Iterable[str] = (), besides: str = "") -> None: ...
     def holder(self, op: str) -> Holder | None: ...
-    # These three leave out the transaction `besides`. Only `before` gives those that were undone.
+    # These four leave out the transaction `besides`. `newest` and `after` leave out what is gone.
+    def holders(self, identity: str, besides: str = "") -> list[Holder]: ...
     def newest(self, identity: str, most: int, besides: str) -> list[Op]: ...
     def before(self, identity: str, generation: int, most: int, besides: str) -> list[Op]: ...
     def after(self, identity: str, generation: int, besides: str) -> list[Op]: ...
@@ -80,11 +80,26 @@ class UndoOrder:
     """The steps that can be undone now, each with its place in the plan, in that order."""
 
     def mark_ready(self, place: int, step: str, ready: bool) -> None:
-        at = bisect_left(self.ready, (place, step))
-        if self.ready[at : at + 1] == [(place, step)]:
-            del self.ready[at]
-        if ready:
-            self.ready.insert(at, (place, step))
+        _mark_in_order(self.ready, (place, step), ready)
+
+
+@dataclass
+class Series:
+    """A transaction's operations that have one identity. Each list is of (rank, id), in order."""
+
+    bound: list[tuple[int, str]] = field(default_factory=list)
+    """By generation."""
+    standing: list[tuple[int, str]] = field(default_factory=list)
+    """Those of them that haven't failed or been undone."""
+    steps: list[tuple[int, str]] = field(default_factory=list)
+    """Its steps and their alternates, bound or not, by place."""
+
+    def mark(self, op: Op, place: int, present: bool) -> None:
+        if op.role == "step":
+            _mark_in_order(self.steps, (place, op.id), present)
+        if generation := op.binding.generation:
+            _mark_in_order(self.bound, (generation, op.id), present)
+            _mark_in_order(self.standing, (generation, op.id), present and op.state not in GONE)
 
 
 class Facts:
@@ -103,7 +118,7 @@ class Facts:
         self.steps: dict[str, list[str]] = {}
         self.followers: dict[str, list[str]] = {}
         self.children: dict[str, list[str]] = {}
-        self.identities: dict[str, dict[str, None]] = {}
+        self.series: dict[str | None, Series] = defaultdict(Series)
         self.requests: dict[str, str] = {}
         self.provisional: dict[str, None] = {}
         self.live: dict[str, None] = {}
@@ -138,6 +153,10 @@ class Facts:
                 return op
         return alternates[-1]
 
+    def place_of(self, op: Op) -> int:
+        """Where its step stands among the others."""
+        return self.ops[self.steps[op.step][0]].seq
+
     def unused_after(self, op: Op) -> list[Op]:
         unsent = (each for each in self.alternates(op.step) if each.state is State.PREPARED)
         return [each for each in unsent if each.place.alternate > op.place.alternate]
@@ -150,13 +169,6 @@ class Facts:
 
     def children_of(self, op: Op, role: str) -> list[Op]:
         return [self.ops[each] for each in self.children.get(op.id, ()) if self.ops[each].role == role]
-
-    def sharing_identity(self, op: Op) -> list[Op]:
-        """Its other operations that have the same identity."""
-        others = (
-            self.ops[each] for each in self.identities.get(op.terms.identity or "", ()) if each != op.id
-        )
-        return [each for each in others if each.terms.identity == op.terms.identity]
 
     def root_tool(self, op: Op) -> str:
         """The tool whose arguments it has: for a compensation or a confirm, that of its step."""
@@ -271,9 +283,10 @@ class Facts:
                 self.steps[op.step] = [op.id]
                 for before in op.place.after:
                     self.followers.setdefault(before, []).append(op.step)
-        self.ops[op.id] = op
-        if op.terms.identity:
-            self.identities.setdefault(op.terms.identity, {})[op.id] = None
+        old, self.ops[op.id] = self.ops.get(op.id), op
+        for each, present in ((old, False), (op, True)):
+            if each and each.terms.identity:
+                self.series[each.terms.identity].mark(each, self.place_of(each), present)
         if op.place.request:
             self.requests.setdefault(op.place.request, op.id)
         _mark(self.provisional, op.id, not op.terms.final)
@@ -301,3 +314,8 @@ def _mark(index: dict[str, None], name: str, present: bool) -> None:
         index[name] = None
     else:
         index.pop(name, None)
+
+
+def _mark_in_order(index: list[tuple[int, str]], entry: tuple[int, str], present: bool) -> None:
+    at = bisect_left(index, entry)
+    index[at : at + (index[at : at + 1] == [entry])] = [entry] * present

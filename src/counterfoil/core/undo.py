@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from counterfoil.core.admission import identity, locks
+from counterfoil.core.admission import identity, locks, series
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import current
 from counterfoil.core.lifecycle.backward import undo_tool
@@ -12,7 +12,7 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol.verbs import Decide
 from counterfoil.model.records import Reading, Turn, Tx
-from counterfoil.model.states import State as S, Status
+from counterfoil.model.states import AT_REST, State as S, Status
 from counterfoil.model.values import clean, digest, span
 
 
@@ -100,6 +100,10 @@ def begin_undo(f: Facts, r: Decide, request_id: str, readings: Mapping[str, Read
         if other.ended_at is None:
             message = f"The transaction {other.intent!r} relies on this one's effect, and is {other.status}."
             raise Refused("busy", message, "Undo it once that has ended.")
+    for op in (each for each in can if f.contract(each).shape == "setter"):
+        if (later := series.replacement(f, op)) and later.state not in AT_REST and not later.stands:
+            message = f"A later write to {op.terms.business} is under way."
+            raise Refused("busy", message, "Preview the undo again once that has ended.")
     locks.take(f, [op.terms for op in can])
     why = f"Undone by {decision.by}" + (f": {decision.note}" if decision.note else ".")
     scope = tuple(op.step for op in can)

@@ -20,9 +20,15 @@ SLOTS = 60
 
 _o, _t, _l, _s = tables.operations, tables.transactions, tables.locks, tables.spending
 
-_holding = (_o.c.identity == bindparam("identity"), _o.c.generation.is_not(None))
+_holding = (
+    _o.c.identity == bindparam("identity"),
+    _o.c.generation.is_not(None),
+    _o.c.tx != bindparam("besides"),
+)
 _generations = _o.alias()
-_newest = select(func.max(_generations.c.generation)).where(_generations.c.identity == bindparam("identity"))
+_newest = select(func.max(_generations.c.generation)).where(
+    _generations.c.identity == bindparam("identity"), _generations.c.tx != bindparam("besides")
+)
 _HOLDERS = Statement(
     select(_o.c.body, _t.c.body)
     .join(_t, _t.c.id == _o.c.tx)
@@ -37,9 +43,7 @@ _HOLDERS = Statement(
     .order_by(_o.c.generation.desc())
     .limit(GENERATIONS_READ)
 )
-_series = select(_o.c.body).where(
-    *_holding, _o.c.tx != bindparam("besides"), _o.c.state != State.REJECTED.value
-)
+_series = select(_o.c.body).where(*_holding, _o.c.state != State.REJECTED.value)
 _BEFORE = Statement(
     _series.where(_o.c.generation < bindparam("generation"))
     .order_by(_o.c.generation.desc())
@@ -91,13 +95,13 @@ class Shared:
         self._any_paused = any_paused
         self._restored = restored
         self._taken: set[str] = set()
-        self._holders: dict[str, Later] = {}
+        self._holders: dict[tuple[str, str], Later] = {}
         self._identities: Later | None = None
 
-    def guard(self, identities: Collection[str], others: Iterable[str] = ()) -> None:
+    def guard(self, identities: Collection[str], others: Iterable[str] = (), besides: str = "") -> None:
         self.unit.guard([*identities, *others])
         # Whoever guards an identity is about to ask these.
-        self._holders |= {each: self.unit.later(_HOLDERS, identity=each) for each in identities}
+        self._holders |= {(each, besides): self._ask_for_holders(each, besides) for each in identities}
         self._identities = self._identities or self.unit.later(registry.IDENTITIES)
 
     @cached_property
@@ -112,9 +116,12 @@ class Shared:
     def restore_ends(self) -> float | None:
         return registry.restore_ends(self.unit) if self._restored else None
 
-    def holders(self, identity: str) -> list[Holder]:
-        rows = (self._holders.pop(identity, None) or self.unit.later(_HOLDERS, identity=identity))()
+    def holders(self, identity: str, besides: str = "") -> list[Holder]:
+        rows = (self._holders.pop((identity, besides), None) or self._ask_for_holders(identity, besides))()
         return [Holder(Op.from_row(op), Tx.model_validate_json(tx)) for op, tx in rows]
+
+    def _ask_for_holders(self, identity: str, besides: str) -> Later:
+        return self.unit.later(_HOLDERS, identity=identity, besides=besides)
 
     def holder(self, op: str) -> Holder | None:
         rows = self.unit.rows(_HOLDER, op=op)

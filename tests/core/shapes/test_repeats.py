@@ -213,3 +213,10 @@ def test_only_a_repeatable_tool_offers_another(desk):
     assert [*setter.args_schema["properties"]] == ["account", "plan"]
     assert [*repeatable.args_schema["properties"]] == ["order", "cents", "another"]
     assert (setter.shape, repeatable.shape, setter.warnings) == ("setter", "repeatable", [])
+
+
+def test_a_long_plan_still_sees_the_effect_that_its_first_step_replays(desk):
+    d = desk()
+    d.refund(5, "first")
+    assert d.run(steps("refund", *[of(5)] * 40)).status == "committed"
+    assert d.backend.refunded == [5] * 40

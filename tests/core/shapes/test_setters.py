@@ -337,3 +337,16 @@ def test_a_lookup_and_a_compensation_of_the_users_take_the_place_of_the_derived_
     tx = d.client.begin("it")
     assert tx.call("set_plan", to("pro"), wait=600).provider_reference == "change-1"
     assert (tx.abort(600).status, d.backend.writes, looked) == ("compensated", ["pro", "free again"], ["pro"])
+
+
+def test_an_undo_waits_for_a_later_write_that_may_yet_come_to_nothing(desk):
+    d = desk(lambda backend: [backend.setter(gate="plan")])
+    d.set("pro", "it", wait=1), d.approve()
+    d.set("basic", "later", wait=1)
+    with refused("busy", "A later write"):
+        d.client.undo("it", by="dana")
+    d.deny("later")
+    assert (d.client.undo("it", by="dana").result().status, d.backend.writes) == (
+        "compensated",
+        ["pro", "free"],
+    )

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from counterfoil.core.admission import budgets, locks, repeats
-from counterfoil.core.admission.series import is_reserved, mismatch
+from counterfoil.core.admission.series import is_reserved, mismatch, newest_own
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.model.contract import Contract
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Approval, Binding, Op
-from counterfoil.model.records import Terms
+from counterfoil.model.records import Terms, Tx
 from counterfoil.model.states import AT_REST, GONE, State, Status
 from counterfoil.model.values import digest
 
@@ -27,7 +27,7 @@ def guard(f: Facts, all_terms: Sequence[Terms]) -> None:
     """Keep other transactions off these identities, locks and budgets until this change is stored."""
     names = [locks.stored_name(f, lock) for terms in all_terms for lock in terms.locks]
     buckets = [charge.bucket for terms in all_terms for charge in terms.charges]
-    f.shared.guard([terms.identity for terms in all_terms if terms.identity], names + buckets)
+    f.shared.guard([terms.identity for terms in all_terms if terms.identity], names + buckets, f.tx.id)
 
 
 def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op | None:
@@ -42,9 +42,7 @@ def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op |
     for each in holders:
         _check_free(f, op, each)
     if shape == "setter":
-        newest = holders[0].op if holders else None
-        is_same = newest and newest.id != op.current.outdated and not newest.outcome.failed
-        return newest if newest and is_same and not mismatch(f, newest, op) else None
+        return _same_write(f, op, holders[0]) if holders else None
     if cited:
         found = repeats.successor(f, op, cited)
     elif not holders or has_lapsed(f, holders[0].op, op.contract):
@@ -69,6 +67,19 @@ def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op |
     return earlier
 
 
+def _same_write(f: Facts, op: Op, holder: Holder) -> Op | None:
+    """A resource's newest write, if `op` asks for the same."""
+    newest, tx = holder
+    # A repeat of it has no generation, but is a write if it turns out not to be so. None may overtake it.
+    for other in f.shared.replayers(newest.id, f.tx.id):
+        if other.forward:
+            raise _held(newest, other)
+    # Another transaction that has yet to end is waiting to undo it.
+    stays = tx.id == f.tx.id or tx.ended_at is not None
+    is_same = stays and newest.id != op.current.outdated and not newest.outcome.failed
+    return newest if is_same and not mismatch(f, newest, op) else None
+
+
 def _check_free(f: Facts, op: Op, holder: Holder) -> None:
     earlier, tx = holder
     name = earlier.terms.business
@@ -82,8 +93,12 @@ def _check_free(f: Facts, op: Op, holder: Holder) -> None:
         earlier.state is State.MANUAL_REVIEW and not earlier.in_doubt
     )
     if not (f.contract(op).shape == "setter" and is_idle and tx.turn and tx.status is Status.NEEDS_REVIEW):
-        message = f"{name} is held by the transaction {tx.intent!r}, which is {tx.status}."
-        raise Refused("busy", message, "Don't reword it. Ask again later, or get that transaction's report.")
+        raise _held(earlier, tx)
+
+
+def _held(earlier: Op, tx: Tx) -> Refused:
+    message = f"{earlier.terms.business} is held by the transaction {tx.intent!r}, which is {tx.status}."
+    return Refused("busy", message, "Don't reword it. Ask again later, or get that transaction's report.")
 
 
 def has_lapsed(f: Facts, earlier: Op, today: Contract) -> bool:
@@ -143,6 +158,5 @@ def _holders(f: Facts, op: Op) -> list[Holder]:
     """Those that have, or had, the same identity: the newest first."""
     if (identity := op.terms.identity) is None:
         return []
-    found = [Holder(one, f.tx) for one in f.sharing_identity(op) if one.binding.generation]
-    found += [each for each in f.shared.holders(identity) if each.tx.id != f.tx.id]
+    found = [Holder(one, f.tx) for one in newest_own(f, op)] + f.shared.holders(identity, f.tx.id)
     return sorted(found, key=lambda each: -(each.op.binding.generation or 0))

@@ -5,6 +5,10 @@ of the series, and within its intent keeps doing so. An agent that runs again fr
 to cite the same operations as before, and causes nothing new.
 """
 
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import Literal
+
 from counterfoil.core.admission.series import generation, mismatch, next_after
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.model.errors import Refused
@@ -19,8 +23,7 @@ _WITHOUT = f"Make the call without {ANOTHER!r} to get the last receipt."
 
 def cited_by(f: Facts, op: Op) -> Op | None:
     """The operation that it is to follow: the step before it in its plan, or else the one that it cites."""
-    if earlier := [each for each in _steps_of_series(f, op) if _place(f, each) < _place(f, op)]:
-        before = max(earlier, key=lambda each: _place(f, each))
+    if before := next(_steps_beside(f, op, -1), None):
         return _original(f, before)
     if op.place.another is None:
         return None
@@ -53,7 +56,7 @@ def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
     told = _holder(f, f.shared.answer_to(_question(f, op)) or "")
     if told and told.op.state not in GONE:
         return told
-    steps = sorted([op, *_steps_of_series(f, op)], key=lambda each: _place(f, each))
+    steps = [op, *_steps_beside(f, op, 1)]
     if len(steps) > 1:
         # The same steps under another intent mustn't be taken for one repeat and the rest new.
         last = f.shared.newest(op.terms.identity or "", len(steps), f.tx.id)[::-1]
@@ -80,16 +83,14 @@ def _question(f: Facts, op: Op) -> str:
     return digest(f.tx.tenant, f.tx.intent, op.tool, op.terms.identity, asked)
 
 
-def _steps_of_series(f: Facts, op: Op) -> list[Op]:
-    """In a plan, the other steps that have its identity."""
-    if f.tx.plan_hash is None or op.role != "step":
-        return []
-    others = (each for each in f.sharing_identity(op) if each.role == "step" and each.step != op.step)
-    return [each for each in others if each.state not in GONE and each is f.current(each.step)]
-
-
-def _place(f: Facts, op: Op) -> int:
-    return f.ops[f.steps[op.step][0]].seq
+def _steps_beside(f: Facts, op: Op, direction: Literal[-1, 1]) -> Iterator[Op]:
+    """In a plan, the steps before or after it that have its identity, the nearest first."""
+    steps = f.series[op.terms.identity].steps if f.tx.plan_hash is not None and op.role == "step" else []
+    at = bisect_left(steps, (f.place_of(op), ""))
+    for place in range(at, len(steps)) if direction == 1 else reversed(range(at)):
+        each = f.ops[steps[place][1]]
+        if each.step != op.step and each.state not in GONE and each is f.current(each.step):
+            yield each
 
 
 def _original(f: Facts, op: Op) -> Op:

@@ -3,12 +3,14 @@
 A setter's writes to one resource are a series, and so are the repeats of one effect.
 """
 
-from collections.abc import Collection
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 
 from counterfoil.authoring.terms import differences
 from counterfoil.core.facts import Facts
 from counterfoil.model.op_record import Op
-from counterfoil.model.states import GONE, State
+from counterfoil.model.states import State
 
 
 def generation(op: Op) -> int:
@@ -40,10 +42,30 @@ def waits_its_turn(f: Facts, op: Op) -> bool:
     )
 
 
+def newest_own(f: Facts, op: Op) -> list[Op]:
+    """This transaction's newest other holder, and those that stand, as far back as `op` needs."""
+    own = f.series[op.terms.identity]
+    found = {each.id: each for each in islice(_others(f, op, reversed(own.bound)), 1)}
+    for each in _others(f, op, reversed(own.standing)):
+        found[each.id] = each
+        if op.contract.shape != "once" and not is_reserved(f, op, each):
+            break
+    return [*found.values()]
+
+
+def own_near(f: Facts, op: Op, most: int) -> list[Op]:
+    """This transaction's writes just before and just after it."""
+    bound = f.series[op.terms.identity].bound
+    at = bisect_left(bound, (generation(op), op.id))
+    return [f.ops[each] for _, each in bound[max(at - most, 0) : at + most + 1]]
+
+
 def next_after(f: Facts, op: Op, earlier: Op, undone: Collection[str] = ()) -> Op | None:
     """The first after `earlier` that hasn't failed or been undone, but for `op` and those behind it."""
-    own = [each for each in f.sharing_identity(op) if each.state not in GONE and not is_reserved(f, op, each)]
-    later = [each for each in own if generation(each) > generation(earlier) and each.id not in undone]
+    standing = f.series[op.terms.identity].standing
+    places = range(bisect_left(standing, (generation(earlier) + 1, "")), len(standing))
+    own = _others(f, op, map(standing.__getitem__, places))
+    later = [*islice((each for each in own if each.id not in undone and not is_reserved(f, op, each)), 1)]
     later += f.shared.after(op.terms.identity or "", generation(earlier), f.tx.id)
     return min(later, key=generation, default=None)
 
@@ -56,3 +78,7 @@ def replacement(f: Facts, write: Op, undone: Collection[str] = ()) -> Op | None:
 
 def _elsewhere(f: Facts, op_id: str | None) -> Op | None:
     return found.op if op_id and (found := f.shared.holder(op_id)) else None
+
+
+def _others(f: Facts, op: Op, entries: Iterable[tuple[int, str]]) -> Iterator[Op]:
+    return (f.ops[each] for _, each in entries if each != op.id)

@@ -44,7 +44,7 @@ def _undo_order(f: Facts, turn: Turn) -> UndoOrder:
 def _revisit(f: Facts, order: UndoOrder, op: Op) -> None:
     due = op.state is S.COMMITTED and op.stands and op.undo is not None and op.step in order.scope
     waits = op.live or bool(order.waits_for[op.step])
-    order.mark_ready(f.alternates(op.step)[0].seq, op.step, due and not waits)
+    order.mark_ready(f.place_of(op), op.step, due and not waits)
     for before in op.place.after:
         later = order.waits_for[before]
         waited = bool(later)

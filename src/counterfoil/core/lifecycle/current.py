@@ -17,6 +17,7 @@ from counterfoil.model.records import Finding, Reading
 from counterfoil.model.states import State as S
 
 RECENT_WRITES = 8
+LAST_GENERATION = 2**31 - 1
 SLOWEST_READ = 5.0
 
 Hashes = Mapping[str, str]
@@ -63,6 +64,8 @@ def lets_it_leave(f: Facts, op: Op, reading: Reading | None) -> bool:
         return False
     if is_setter and not (_may_undo if op.role == "undo" else _may_write)(f, op, reading):
         return False
+    if not is_setter and contract.lookup_by == "state" and not _is_up_to_date(f, op, reading):
+        return False
     if not (is_setter and op.doubt.ever and op.current.before):
         f.put(op, Current(before=reading))
     return True
@@ -84,7 +87,7 @@ def await_earlier_write(f: Facts, op: Op, until: float) -> None:
 def why_not_undone(f: Facts, write: Op, reading: Reading | None, undone: Collection[str] = ()) -> str | None:
     """What stands in the way of putting a setter's value back. With no reading, all the ledger knows."""
     if later := series.replacement(f, write, undone):
-        return f"a later write, {later.id}, has taken its place"
+        return f"a later write, {later.id}, " + ("has taken its place" if later.stands else "is under way")
     if write.current.before is None:
         return "the value before it was never read"
     if reading is None or reading.failure or shows_written(reading, write):
@@ -139,31 +142,45 @@ def _may_write(f: Facts, op: Op, reading: Reading) -> bool:
         why = f"not sent again, since someone else has written, and it is now {brief(reading.shown)}"
         f.move(op, S.REJECTED, why)
         return False
-    earlier = [each for each in f.sharing_identity(op) if each.binding.generation]
-    earlier += f.shared.before(op.terms.identity or "", series.generation(op), RECENT_WRITES, f.tx.id)
-    last = max(earlier, key=lambda each: (visible_at(f, op, each), series.generation(each)), default=None)
-    steady_at = visible_at(f, op, last) if last else 0.0
-    if last and reading.at < steady_at:
-        # Otherwise an undo would bring back a value that was already gone.
-        if not (shows_before if last.state is S.COMPENSATED else shows_written)(reading, last):
+    return _is_up_to_date(f, op, reading)
+
+
+def _is_up_to_date(f: Facts, op: Op, reading: Reading) -> bool:
+    """Whether the reading shows the last write of its series, or that one's undoing. If not, `op` waits.
+
+    Otherwise an undo would bring back a value that was already gone, or a lookup take that write for `op`'s.
+    """
+    step = f.ops[op.parent] if op.parent and op.role != "fix" else op
+    reader = step if f.contract(op).shape == "setter" else op
+    others = [each for each in (step, *series.own_near(f, step, RECENT_WRITES)) if each.id != op.id]
+    others += f.shared.before(step.terms.identity or "", LAST_GENERATION, RECENT_WRITES, f.tx.id)
+    last = max(others, key=lambda each: (visible_at(f, reader, each), series.generation(each)), default=None)
+    if last and reading.at < (steady_at := visible_at(f, reader, last)):
+        if not _has_shown(f, op, reading, last):
             await_earlier_write(f, op, steady_at)
             return False
         f.put(op, Current(steady_at=steady_at))
     return True
 
 
+def _has_shown(f: Facts, op: Op, reading: Reading, last: Op) -> bool:
+    before, is_undone = last.current.before, last.state is S.COMPENSATED
+    if f.contract(op).shape != "setter":
+        return before is not None and last.tool == op.tool and not is_undone and reading.value != before.value
+    if before and reading.value.keys() - reading.hashes.keys() and shows_written(before, last):
+        # It changed nothing but the version, so the value can't tell whether that is the new one.
+        return False
+    return (shows_before if is_undone else shows_written)(reading, last)
+
+
 def _may_undo(f: Facts, undo: Op, reading: Reading) -> bool:
     write = f.ops[undo.parent or ""]
     identity.guard(f, [write.terms])
-    own = [write, *f.sharing_identity(write)]
-    steady_at = max(visible_at(f, write, each) for each in own if each.binding.generation)
-    why = why_not_undone(f, write, reading)
-    if why and reading.at < steady_at and not why_not_undone(f, write, None):
-        await_earlier_write(f, undo, steady_at)
-    elif why:
+    why, is_replaced = why_not_undone(f, write, reading), why_not_undone(f, write, None)
+    if not is_replaced and not _is_up_to_date(f, undo, reading):
+        return False
+    if why:
         f.move(undo, S.REJECTED, f"nothing was written, since {why}")
-    else:
-        f.put(undo, Current(steady_at=steady_at))
     return why is None
 
 

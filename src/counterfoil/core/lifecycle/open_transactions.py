@@ -47,7 +47,7 @@ def call(
     _check_open(f)
     adding = f.tx.forward and not f.tx.sealed
     failed = []
-    for op in (each for each in _same_calls(f, handler, terms) if each.place.another == another):
+    for op in _same_calls(f, handler, terms, another):
         if adding and (op.state in GONE or op.outcome.failed):
             failed.append(op)
         elif adding and (op.is_read or identity.has_lapsed(f, op, handler.contract)):
@@ -168,14 +168,22 @@ def _is_under_way(f: Facts, write: Op) -> bool:
     return write.live and not any(own is None or op.terms.identity in (own, None) for op in later)
 
 
-def _same_calls(f: Facts, handler: Handler, terms: Terms) -> Iterator[Op]:
+def _same_calls(f: Facts, handler: Handler, terms: Terms, another: str | None) -> Iterator[Op]:
     """The earlier calls that asked for the same, newest first."""
     calls: Iterable[Op] = (f.ops[each[0]] for each in reversed(f.steps.values()))
     if terms.final and terms.identity and handler.contract.identity != "transaction":
         # Only those with its identity can be the same, or those whose identity isn't known yet.
-        ops = map(f.ops.__getitem__, f.identities.get(terms.identity, {}) | f.provisional)
-        calls = sorted((op for op in ops if op.id == f.steps[op.step][0]), key=lambda op: -op.seq)
-    return (op for op in calls if _is_same(op, handler, terms))
+        ops: Iterable[Op] = map(
+            f.ops.__getitem__, [*(name for _, name in f.series[terms.identity].steps), *f.provisional]
+        )
+        if handler.contract.shape == "setter" and f.tx.forward and not f.tx.sealed:
+            # A write that is done is never given again without a reading.
+            ops = filter(lambda op: op.state is not State.COMMITTED, ops)
+        calls = sorted(
+            (op for op in ops if op.place.another == another and op.id == f.steps[op.step][0]),
+            key=lambda op: -op.seq,
+        )
+    return (op for op in calls if op.place.another == another and _is_same(op, handler, terms))
 
 
 def _is_same(op: Op, handler: Handler, terms: Terms) -> bool:

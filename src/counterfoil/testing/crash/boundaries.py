@@ -25,6 +25,11 @@ BOUNDARIES = KILLS | FAULTS
 # Each is a fault, and then a cancel. The compensation then gets its input from a lookup, a resend or a late
 # answer, which may differ from what the tool returns. A kill that loses an answer adds no other case.
 THEN_UNDO = {f"{fault}+undo": fault for fault in ("lose_response", "delay_request", "delay_response")}
+# Only a tool with a `current` hook has these.
+READS = {
+    "current_read": "after the value before is read, and before it is stored",
+    "lose_read": "the read of the value before fails",
+}
 UNDOING = ("compensation", *THEN_UNDO)
 
 
@@ -32,8 +37,12 @@ def impossible(contract: Contract) -> dict[str, str]:
     """The boundaries that an operation with this contract doesn't have, each with the reason."""
     if contract.effect == "read_only":
         lacking = ("in_flight", "compensation", "reconciliation", "delay_request", "repeat_response")
-        return dict.fromkeys((*lacking, *THEN_UNDO), f"{contract.name} only reads")
+        return dict.fromkeys((*lacking, *THEN_UNDO, *READS), f"{contract.name} only reads")
     found: dict[str, str] = {}
+    if not contract.reads_before:
+        found |= dict.fromkeys(READS, f"{contract.name} has no current hook")
+    elif contract.attempts == 1:
+        found["lose_read"] = f"{contract.name} is tried only once"
     if not contract.has_lookup and contract.dedupes_for is None:
         lacking_proof = ("reconciliation", "lose_response+undo", "delay_request+undo")
         found |= dict.fromkeys(lacking_proof, f"{contract.name} has neither a lookup nor dedupes_for")

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
 from counterfoil.core.facts import Facts
@@ -14,19 +14,23 @@ from counterfoil.model.states import UNSENT, State
 from counterfoil.model.values import Message, digest
 from counterfoil.testing.crash.injector import Injector, name_of
 from counterfoil.testing.crash.link import Link
-
-POLL_SECONDS = 0.15
-# An outcome that waits on the provider gets this long, and this many lookups, before it counts as stuck.
-GRACE_SECONDS = 5.0
-GRACE_LOOKS = 3
-FAILING_SECONDS = 30.0
+from counterfoil.testing.crash.resources import (
+    FAILING_SECONDS,
+    GRACE_LOOKS,
+    GRACE_SECONDS,
+    POLL_SECONDS,
+    lag_of,
+    last_value,
+    put_back,
+)
+from counterfoil.testing.crash.writes import by_resource, is_shared, is_told_by_state, written_since
 
 
 async def watch(injector: Injector, link: Link, config: Message) -> AsyncIterator[Message]:
     """Yields each time that the transaction comes to rest: another queue's worker can move it on again."""
     reported: Message = {}
     examined, engine = None, injector.engine
-    while True:
+    while not link.is_over:
         await asyncio.sleep(POLL_SECONDS)
         try:
             state = await injector.read(_state)
@@ -36,13 +40,21 @@ async def watch(injector: Injector, link: Link, config: Message) -> AsyncIterato
             link.send("state", **(reported := state))
         if state["resting"] and not engine.tasks and state["stage"] != examined:
             await injector.deliver()
-            ops = await injector.read(lambda f: [(name_of(f, op), op) for op in f.ops.values()])
-            own = [
-                _look_up(injector, name, op)
-                for name, op in ops
-                if (engine.rules.catalog[op.tool].queue or config["main"]) == config["queue"]
-            ]
+            named = await injector.read(lambda f: [(name_of(f, op), op) for op in f.ops.values()])
+            ops = [op for _, op in named]
+            own = [_examine(injector, name, op, ops) for name, op in named if _is_own(injector, config, op)]
             yield {"stage": (examined := state["stage"]), "ops": await asyncio.gather(*own)}
+
+
+async def tidy(injector: Injector, config: Message) -> None:
+    """Leave each resource that the next run will set as this run found it."""
+    for first, *_ in by_resource(await injector.read(lambda f: [*f.ops.values()])):
+        if _is_own(injector, config, first) and is_shared(first, config["run"]):
+            await put_back(injector, first)
+
+
+def _is_own(injector: Injector, config: Message, op: Op) -> bool:
+    return bool((injector.engine.rules.catalog[op.tool].queue or config["main"]) == config["queue"])
 
 
 def _state(f: Facts) -> Message:
@@ -86,12 +98,26 @@ def _needs_outside_help(f: Facts, op: Op) -> bool:
     return waited and (op.doubt.pending or contract.lag is None or failing)
 
 
-async def _look_up(injector: Injector, name: str, op: Op) -> Message:
+async def _examine(injector: Injector, name: str, op: Op, ops: Sequence[Op]) -> Message:
     contract = op.contract
     seen: Message = {"name": name, "op": op.to_row()}
-    if op.is_read or not op.attempts.count or not contract.has_lookup:
+    if op.is_read or not op.attempts.count:
         return seen
-    shows_by = (op.outcome.confirmed_at or 0) + (GRACE_SECONDS if contract.lag is None else contract.lag)
+    for writes in (each for each in by_resource(ops) if each[-1].id == op.id):
+        seen["value"] = (await last_value(injector, writes, ops)).model_dump(mode="json")
+    if not contract.has_lookup or contract.lookup_by == "current":
+        return seen
+    if is_told_by_state(op, ops):
+        # Otherwise the next run could read its value before too soon, and take this effect for its own.
+        await asyncio.sleep((op.outcome.confirmed_at or 0) + lag_of(op) - time.time())
+        # After only its own compensation, the lookup can still show whether that did anything.
+        if any(each.parent != op.id for each in written_since(op, ops)):
+            return seen
+    return seen | {"found": await _look_up(injector, op)}
+
+
+async def _look_up(injector: Injector, op: Op) -> list[Message]:
+    contract, shows_by = op.contract, (op.outcome.confirmed_at or 0) + lag_of(op)
     if op.attempts.count > 1 and contract.lag is not None:
         # The first of two effects may show before the second.
         await asyncio.sleep(shows_by - time.time())
@@ -106,5 +132,5 @@ async def _look_up(injector: Injector, name: str, op: Op) -> Message:
         failed = bool(findings) and findings[0].outcome == "unknown"
         again = (tries < GRACE_LOOKS or asked < began + FAILING_SECONDS) and failed
         if not (again or (not findings and op.stands and asked < shows_by)):
-            return seen | {"found": [each.model_dump(mode="json") for each in findings]}
+            return [each.model_dump(mode="json") for each in findings]
         await asyncio.sleep(min(POLL_SECONDS * 2**tries, GRACE_SECONDS))

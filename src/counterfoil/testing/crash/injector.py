@@ -20,13 +20,14 @@ from counterfoil.model.protocol.wire import Action
 from counterfoil.model.records import Entry
 from counterfoil.model.states import State
 from counterfoil.model.values import Message
-from counterfoil.testing.crash.boundaries import BOUNDARIES, THEN_UNDO, UNDOING, can_resend
+from counterfoil.testing.crash.boundaries import BOUNDARIES, READS, THEN_UNDO, UNDOING, can_resend
 from counterfoil.testing.crash.link import Link
 
 T = TypeVar("T")
 Proceed = Callable[[], Awaitable[Any]]
 
 _ANSWERS = ("executed", "partial", "rejected", "pending")
+_TEXTS = BOUNDARIES | READS
 
 
 def name_of(f: Facts, op: Op) -> str:
@@ -102,8 +103,10 @@ class Injector(Probe):
     async def around(self, call: Call, proceed: Proceed) -> Any:
         await self._attached.wait()
         name = self._names.get(call.op.id)
-        if call.hook not in ("send", "lookup"):
+        if call.hook not in ("send", "lookup", "current"):
             return await proceed()
+        if call.hook == "current" and name == self._target and self._boundary in READS:
+            return await self._spoil_read(proceed)
         if call.hook == "send" and name in self._refused:
             raise Rejected("crashtest refused it, so that an alternate is taken")
         if call.op.id == self._held:
@@ -140,6 +143,13 @@ class Injector(Probe):
         if self._held:
             self._delivery = self._delivery or asyncio.create_task(self._deliver(self._held))
             await asyncio.shield(self._delivery)
+
+    async def _spoil_read(self, proceed: Proceed) -> Any:
+        if self._boundary == "lose_read":
+            self._mark_reached()
+            raise ConnectionResetError("crashtest cut the connection")
+        await proceed()
+        self._kill()
 
     async def _send(self, call: Call, proceed: Proceed) -> Ended:
         lost = Ended(error=ConnectionResetError("crashtest cut the connection"))
@@ -246,8 +256,8 @@ class Injector(Probe):
             self._names = {op.id: name_of(f, op) for op in f.ops.values()}
 
     def _mark_reached(self) -> None:
-        self._link.send("note", text=f"{self._target}: {BOUNDARIES[self._boundary or '']}", reached=True)
+        self._link.send("note", text=f"{self._target}: {_TEXTS[self._boundary or '']}", reached=True)
         self._boundary = None
 
     def _kill(self, **more: Any) -> None:
-        self._link.die(BOUNDARIES[self._boundary or ""], reached=True, **more)
+        self._link.die(_TEXTS[self._boundary or ""], reached=True, **more)

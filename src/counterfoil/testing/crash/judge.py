@@ -2,17 +2,20 @@
 
 A lookup can't see what a tool did without `op.key`, and may lag more than its contract says. The answers
 that the provider gave, to workers that were killed before they could store them, show both.
+They are also all that can speak for a write with no key, once a later write has hidden it from its lookup.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from counterfoil.model.op_record import Op
-from counterfoil.model.records import Finding
+from counterfoil.model.records import Finding, Reading
 from counterfoil.model.reports import Report
 from counterfoil.model.states import UNSENT, State, Status
 from counterfoil.model.values import span
 from counterfoil.testing.crash.results import Breach
+from counterfoil.testing.crash.values import Mismatch, mismatches
+from counterfoil.testing.crash.writes import by_resource, changes_nothing, is_told_by_state, written_since
 
 ONE_EFFECT = "at most one live effect"
 AGREE = "ledger and provider agree"
@@ -34,6 +37,8 @@ class Observed:
     first_sent: float | None = None
     error: str | None = None
     """What its function last raised, unless a step was refused. Injected faults don't count."""
+    value: Reading | None = None
+    """For the newest write to a setter's resource: what `current` showed in the end."""
 
     @property
     def effects(self) -> list[str | None]:
@@ -43,12 +48,18 @@ class Observed:
 def breaches(report: Report, ops: Sequence[Observed], approvals: Mapping[str, float]) -> list[Breach]:
     """`approvals` has the time at which the tester began to approve each gate."""
     undone = report.status in (Status.COMPENSATED, Status.REJECTED)
-    found = [
-        Breach(invariant=invariant, detail=f"{seen.name}: {detail}")
-        for seen in ops
-        if not seen.op.is_read
-        for invariant, detail in (*_one_effect(seen), *_agreement(seen, undone), *_approval(seen, approvals))
-    ]
+    every, found = [each.op for each in ops], []
+    for seen in (each for each in ops if not each.op.is_read):
+        by_state = is_told_by_state(seen.op, every)
+        if by_state and written_since(seen.op, every):
+            seen = replace(seen, found=None)
+        wrong = [*_one_effect(seen), *_agreement(seen, undone), *_approval(seen, approvals)]
+        wrong += _never_sent(seen, every) if by_state else ()
+        found += [Breach(invariant=name, detail=f"{seen.name}: {detail}") for name, detail in wrong]
+    for name, (write, detail, is_excused) in _wrong_values(ops):
+        if not is_excused:
+            invariant = NO_ORPHAN if undone and not write.stands else AGREE
+            found.append(Breach(invariant=invariant, detail=f"{name}: {detail}"))
     if not found:
         surplus = [each for each in report.cases if each.kind in ("duplicate", "late_effect")]
         found = [Breach(invariant=ONE_EFFECT, detail=f"{each.step}: {each.summary}") for each in surplus]
@@ -120,15 +131,43 @@ def untried_undos(ops: Sequence[Observed]) -> Iterator[str]:
 
 
 def blind_spots(ops: Sequence[Observed]) -> Iterator[str]:
-    """What the built-in invariants had to take on trust."""
+    """What the built-in invariants had to take on trust, in one run."""
+    for _, (write, _, is_excused) in _wrong_values(ops):
+        if is_excused:
+            yield f"The value that {write.name} left had changed, which a later step may have done."
     for seen in ops:
         op = seen.op
         if op.is_read or not op.attempts.count:
             continue
-        if seen.found is None:
+        if not op.contract.has_lookup:
             yield f"{op.name} has no lookup, so only its answers were checked."
-        elif op.stands and not seen.found and op.contract.lag is None:
+        elif op.stands and seen.found == [] and op.contract.lag is None:
             yield f"The lookup of {op.name} didn't find its effect, which visible_within=FOREVER allows."
+
+
+def idle_writes(rehearsed: Sequence[Observed]) -> Iterator[str]:
+    every = [each.op for each in rehearsed]
+    for seen in rehearsed:
+        if seen.op.role != "undo" and seen.op.attempts.count and changes_nothing(seen.op, every):
+            yield f"{seen.name} set the value that was there already, so nothing shows that it lands."
+
+
+def _wrong_values(ops: Sequence[Observed]) -> Iterator[tuple[str, Mismatch]]:
+    by_id, every = {each.op.id: each for each in ops}, [each.op for each in ops]
+    for writes in by_resource(every):
+        if last := by_id[writes[-1].id].value:
+            yield from ((by_id[each.write.id].name, each) for each in mismatches(writes, last, every))
+
+
+def _never_sent(seen: Observed, every: Sequence[Op]) -> Iterator[tuple[str, str]]:
+    op = seen.op
+    is_credited = op.attempts.count and op.outcome.confirmed_at is not None
+    if is_credited and seen.first_sent is None and not changes_nothing(op, every):
+        detail = (
+            f"the ledger says that {op.name} happened, but no request reached the provider. "
+            "Check that its lookup leaves out what was there before."
+        )
+        yield AGREE, detail
 
 
 def _fault_in_code(seen: Observed) -> str | None:
@@ -189,6 +228,9 @@ def _why_twice(seen: Observed) -> str:
     contract = seen.op.contract
     if contract.dedupes_for is not None:
         return "Check that the tool sends op.key, and that the provider honours it as dedupes_for says."
+    if seen.op.attempts.count > 1 and contract.lookup_by != "key":
+        hook = "current hook" if contract.lookup_by == "current" else "lookup"
+        return f"Check that its {hook} sees what the tool does, and that visible_within is long enough."
     if seen.op.attempts.count > 1 and contract.has_lookup:
         return "Check that the tool sends op.key, and that visible_within is long enough."
     return "Check that the tool sends once, and raises NotExecuted only when nothing happened."
@@ -210,9 +252,10 @@ def _agreement(seen: Observed, undone: bool) -> Iterator[tuple[str, str]]:
     elif finding and not finding.shows_effect:
         yield AGREE, f"the ledger says that {op.name} happened, and its lookup that it is {finding.outcome}."
     elif seen.found == [] and contract.lag is not None:
+        how = "and sends op.key" if contract.lookup_by == "key" else "where the lookup looks"
         detail = (
             f"the ledger says that {op.name} happened, but its lookup finds nothing {span(contract.lag)} "
-            "later. Check that it acts and sends op.key, and that visible_within is long enough."
+            f"later. Check that it acts {how}, and that visible_within is long enough."
         )
         yield NO_ORPHAN if op.role == "undo" else AGREE, detail
     elif op.outcome.reference and any(seen.effects) and op.outcome.reference not in seen.effects:

@@ -10,6 +10,9 @@ import threading
 import time
 from typing import Any, NoReturn
 
+# The tester has judged the run. Any other line from it is a reply.
+OVER = b"over\n"
+
 
 class Link:
     def __init__(self, port: int, token: str) -> None:
@@ -17,6 +20,7 @@ class Link:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._lock = threading.Lock()
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.is_over = False
         threading.Thread(target=self._listen, daemon=True).start()
         self.send("hello", token=token, pid=os.getpid())
 
@@ -40,6 +44,9 @@ class Link:
     def _listen(self) -> None:
         try:
             for line in self._socket.makefile("rb"):
-                self._replies.put(line)
+                if line == OVER:
+                    self.is_over = True
+                else:
+                    self._replies.put(line)
         finally:
             os._exit(0)

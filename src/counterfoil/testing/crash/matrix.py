@@ -18,10 +18,11 @@ from counterfoil.model.plan import Plan, parse
 from counterfoil.model.states import State
 from counterfoil.model.values import Message
 from counterfoil.testing.crash import checks, judge
-from counterfoil.testing.crash.boundaries import BOUNDARIES, THEN_UNDO, UNDOING, impossible
+from counterfoil.testing.crash.boundaries import BOUNDARIES, READS, THEN_UNDO, UNDOING, impossible
 from counterfoil.testing.crash.results import Cell, Matrix
 from counterfoil.testing.crash.supervisor import supervising
 from counterfoil.testing.crash.trial import Setup, Trial
+from counterfoil.testing.crash.writes import by_resource, changes_nothing, is_shared
 
 # A run mostly waits: for a dead worker to be missed, and for an empty lookup to become proof.
 JOBS = 4
@@ -40,6 +41,8 @@ class _Row(NamedTuple):
     accepted: bool
     refuse: list[str]
     """For an alternate: the step and earlier alternates, which must fail for it to run."""
+    idle: bool
+    """Whether it is a setter that found its value there already."""
 
 
 async def crashtest(
@@ -68,7 +71,7 @@ async def crashtest(
             "A crash test runs the plan dozens of times, with real effects. Point the worker at test "
             "providers, and say so with --test-providers (from Python, test_providers=True)."
         )
-    began, boundaries = time.monotonic(), _chosen("boundary", at, [*BOUNDARIES, *THEN_UNDO])
+    began, boundaries = time.monotonic(), _chosen("boundary", at, [*READS, *BOUNDARIES, *THEN_UNDO])
     for name, count, most in (("times", times, MOST_TIMES), ("jobs", 1 if jobs is None else jobs, MOST_JOBS)):
         if not 1 <= count <= most:
             raise SetupError(f"{name} is {count}. Give a number from 1 to {most}.")
@@ -78,6 +81,7 @@ async def crashtest(
     own = checks.Checks(_functions(invariants, os.fspath(worker)))
     setup = Setup(os.fspath(worker), own, checked_name("agent", agent), tenant, local, env or {})
     seen: list[judge.Observed] = []
+    unchecked: list[str] = []
 
     async def fresh() -> tuple[str, Message]:
         run = str(10**11 + secrets.randbelow(9 * 10**11))
@@ -90,6 +94,7 @@ async def crashtest(
     async def run_of(trial: Trial, rehearsed: Sequence[judge.Observed] = ()) -> Cell:
         cell = await trial.run(rehearsed)
         seen.extend(trial.seen)
+        unchecked.extend(judge.blind_spots(trial.seen))
         return cell
 
     async with supervising() as supervisor:
@@ -99,16 +104,17 @@ async def crashtest(
         # A breach in the rehearsal would only recur in every cell, each time with real effects.
         rows = {} if rehearsal.breaches else {row.name: row for row in _rows(rehearsed.seen)}
         names = _chosen("step", steps, [*rows]) if rows else []
+        if not at and not any(each.op.contract.reads_before for each in rehearsed.seen):
+            boundaries = [each for each in boundaries if each not in READS]
         wanted = [(rows[name], boundary) for _ in range(times) for name in names for boundary in boundaries]
-        # Runs can overlap only if each has business identities of its own.
-        slots = asyncio.Semaphore(jobs or (JOBS if run in json.dumps(first["steps"]) else 1))
+        slots = asyncio.Semaphore(jobs or (JOBS if _may_overlap(run, first, rehearsed.seen) else 1))
         finished: list[Cell] = []
 
         async def attempt(row: _Row, boundary: str) -> Cell:
             trial = None
             try:
                 trial = Trial(supervisor, setup, *await fresh(), row.name, boundary, row.refuse)
-                return _discount_if_refused(await run_of(trial, rehearsed.seen), row, trial.seen)
+                return _discount(await run_of(trial, rehearsed.seen), row, trial.seen)
             except Exception as error:
                 not_started = Cell(step=row.name, boundary=boundary, verdict="error")
                 so_far = trial.cell("error") if trial else not_started
@@ -139,7 +145,9 @@ async def crashtest(
         intent=written["intent"],
         rehearsal=rehearsal.model_copy(update={"repeat": "it starts every crash test"}),
         cells=cells,
-        unchecked=[*dict.fromkeys([*judge.blind_spots(seen), *judge.untried_undos(seen)])],
+        unchecked=[
+            *dict.fromkeys([*unchecked, *judge.idle_writes(rehearsed.seen), *judge.untried_undos(seen)])
+        ],
         invariants=[getattr(each, "__name__", repr(each)) for each in own.invariants],
         seconds=round(time.monotonic() - began, 2),
     )
@@ -165,7 +173,17 @@ def _chosen(what: str, given: Sequence[str], offered: list[str]) -> list[str]:
     return [name for name in offered if name in given or not given]
 
 
+def _may_overlap(run: str, plan: Message, rehearsed: Sequence[judge.Observed]) -> bool:
+    """Only if each run has business identities of its own, and none can see another's writes."""
+    ops = [each.op for each in rehearsed]
+    # A setter names its resource. Nothing says how much any other `current` reads.
+    compares = any(op.contract.lookup_by == "state" and op.contract.shape != "setter" for op in ops)
+    shares = any(is_shared(first, run) for first, *_ in by_resource(ops))
+    return run in json.dumps(plan["steps"]) and not (compares or shares)
+
+
 def _rows(rehearsed: Sequence[judge.Observed]) -> Iterator[_Row]:
+    ops = [each.op for each in rehearsed]
     for seen in rehearsed:
         op, lacks = seen.op, impossible(seen.op.contract)
         before = [
@@ -178,17 +196,30 @@ def _rows(rehearsed: Sequence[judge.Observed]) -> Iterator[_Row]:
         forced = not op.attempts.count and any(each.op.attempts.count for each in before)
         if op.attempts.count and op.state is State.REJECTED:
             lacks = dict.fromkeys(UNDOING, f"{op.name} is refused, so there is nothing to undo") | lacks
-        refuse = [each.name for each in before if forced]
-        yield _Row(seen.name, lacks, not (op.attempts.count or forced), bool(seen.answers), refuse)
+        only_reads = op.contract.shape == "setter" and op.binding.replays is not None
+        if only_reads:
+            lacks |= dict.fromkeys(
+                (*BOUNDARIES, *THEN_UNDO), f"{seen.name} repeats a write, so it only reads"
+            )
+        refuse, unsent = (
+            [each.name for each in before if forced],
+            not (op.attempts.count or forced or only_reads),
+        )
+        yield _Row(seen.name, lacks, unsent, bool(seen.answers), refuse, changes_nothing(op, ops))
 
 
-def _discount_if_refused(cell: Cell, row: _Row, ops: Sequence[judge.Observed]) -> Cell:
-    """A kill around a refusal says nothing of a kill around the effect that the rehearsal had."""
-    refused = any(each.name == row.name and each.op.doubt.refused and not each.answers for each in ops)
-    if row.accepted and refused and not cell.breaches:
+def _discount(cell: Cell, row: _Row, seen: Sequence[judge.Observed]) -> Cell:
+    """A kill around a refusal, or a write that changes nothing, says nothing of the rehearsal's effect."""
+    target = next((each for each in seen if each.name == row.name), None)
+    if target is None or cell.breaches or not row.accepted:
+        return cell
+    if target.op.doubt.refused and not target.answers:
         reason = "the provider refused what it took in the rehearsal. Put $run in each business identity."
-        return cell.model_copy(update={"verdict": "not_reached", "reason": reason})
-    return cell
+    elif changes_nothing(target.op, [each.op for each in seen]) and not row.idle:
+        reason = "an earlier run's value couldn't be put back. Put $run in the name of each resource."
+    else:
+        return cell
+    return cell.model_copy(update={"verdict": "not_reached", "reason": reason})
 
 
 def _verdict_without_run(row: _Row, boundary: str) -> Cell | None:

@@ -40,9 +40,9 @@ class Process:
     _writer: asyncio.StreamWriter | None = None
     _process: psutil.Process | None = None
 
-    def reply(self) -> None:
+    def reply(self, line: bytes = b"\n") -> None:
         assert self._writer
-        self._writer.write(b"\n")
+        self._writer.write(line)
 
     def log_tail(self) -> str:
         return log_tail(self.log, lines=3)

@@ -17,7 +17,7 @@ from counterfoil.ledger.ledger import sqlite_url
 from counterfoil.model.errors import Refused, SetupError, Unavailable
 from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.op_record import Op
-from counterfoil.model.records import Finding
+from counterfoil.model.records import Finding, Reading
 from counterfoil.model.reports import Report
 from counterfoil.model.signing import new_key, public_key
 from counterfoil.model.values import Message, masked, span
@@ -25,8 +25,10 @@ from counterfoil.temporal import sweeper
 from counterfoil.testing.crash import judge
 from counterfoil.testing.crash.boundaries import THEN_UNDO
 from counterfoil.testing.crash.checks import Checks, Run
+from counterfoil.testing.crash.link import OVER
 from counterfoil.testing.crash.results import Breach, Cell, Moment, Verdict
 from counterfoil.testing.crash.supervisor import Inbox, Process, Supervisor
+from counterfoil.testing.crash.writes import by_resource, is_shared
 
 T = TypeVar("T")
 
@@ -74,6 +76,7 @@ class Trial:
             "public_key": public_key(setup.key),
             "address": supervisor.address,
             "ledger": sqlite_url(self._ledger),
+            "run": run,
             "main": self._queue,
             "workflow": workflow_id(setup.tenant, plan["intent"]),
             "step": step,
@@ -112,6 +115,7 @@ class Trial:
             if not breaches and not self._setup.checks.invariants:
                 breaches += judge.without_evidence(self.seen)
             breaches += await self._setup.checks.breaches(Run(self._run, self._plan, report))
+            await self._tidy()
         except _Stuck as stuck:
             breaches = [Breach(invariant=AT_REST, detail=str(stuck))]
         finally:
@@ -162,6 +166,19 @@ class Trial:
                 return await tx.result() if report.ended and not report.cases else report
         except TimeoutError:
             raise _Stuck(f"The agent had no report after {span(self._patience)}.") from None
+
+    async def _tidy(self) -> None:
+        """Have the workers put back what the next run will set, now that the invariants have seen it."""
+        resources = by_resource(each.op for each in self.seen)
+        busy = {*self._workers} if any(is_shared(first, self._run) for first, *_ in resources) else set()
+        for worker in busy:
+            worker.reply(OVER)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience * len(resources)):
+                while busy:
+                    worker, message = await self._inbox.get()
+                    if message["kind"] in ("tidied", "gone"):
+                        busy.discard(worker)
 
     def _is_examined(self) -> bool:
         stages = {self._examined.get(queue, {}).get("stage") for queue in self._workers.values()}
@@ -269,7 +286,8 @@ class Trial:
             failed = ("unknown", "not_executed", *(["rejected"] if op.role != "step" else []))
             raised = calls and calls[-1]["outcome"] in failed
             error = masked(calls[-1]["reason"], op.terms.secrets) if raised else None
-            seen.append(judge.Observed(each["name"], op, found, answers, self._sent.get(op.id), error))
+            value = Reading.model_validate(each["value"]) if "value" in each else None
+            seen.append(judge.Observed(each["name"], op, found, answers, self._sent.get(op.id), error, value))
         return seen
 
     def _verdict(self, report: Report) -> tuple[Verdict, str]:

@@ -13,7 +13,7 @@ from counterfoil.model.values import Message
 from counterfoil.temporal import worker
 from counterfoil.temporal.loading import load_runtime
 from counterfoil.temporal.runtime import Runtime
-from counterfoil.testing.crash.examine import watch
+from counterfoil.testing.crash.examine import tidy, watch
 from counterfoil.testing.crash.injector import Injector
 from counterfoil.testing.crash.link import Link
 
@@ -50,6 +50,8 @@ async def _serve(runtime: Runtime, link: Link, config: Message) -> None:
         async for examined in watch(injector, link, config):
             loaded = [name for name in list(sys.modules) if name.partition(".")[0] in _LIBRARIES]
             link.send("examined", **examined, libraries=[] if config["boundary"] else loaded)
+        await tidy(injector, config)
+        link.send("tidied")
 
 
 def _isolate(runtime: Runtime, config: Message) -> list[str]:

@@ -12,6 +12,7 @@ runtime = cf.Runtime(
         billing.charge,
         billing.post_entry,
         accounts.provision,
+        accounts.set_plan,
         travel.book_flight,
         travel.hold_card,
         travel.book_hotel,

@@ -1,8 +1,9 @@
-"""Provisioning accounts."""
+"""Provisioning accounts, and changing their plans."""
 
 from typing import Literal
 
 import counterfoil as cf
+from activities import crm
 from activities.providers import TIMEOUT, VISIBLE_WITHIN, Record, providers
 
 
@@ -28,3 +29,12 @@ async def tier_is_right(op: cf.Operation) -> dict[str, str]:
     if tier != op.args.tier:
         raise cf.Rejected(f"The account is on the {tier} tier, not {op.args.tier}")
     return {"tier": tier}
+
+
+# A setter. Its lookup and its undo both follow from `current`, so the CRM needs no key.
+set_plan = cf.tool(effect="compensatable", sets=["account"], timeout=TIMEOUT)(crm.set_plan)
+
+
+@set_plan.current(visible_within=VISIBLE_WITHIN)
+def plan_now(account: str) -> dict[str, str]:
+    return {"plan": crm.plan_of(account)}

@@ -25,14 +25,16 @@ async def get_order(op: cf.Operation, order: str) -> Order:
 
 @cf.tool(
     effect="compensatable",
+    # An order can be refunded in parts. Asking again is a retry, unless it cites the last receipt.
     identity=["order"],
+    repeatable=True,
     cosmetic=["reason"],
     amount=usd,
     escalate_to="finance",
     timeout=TIMEOUT,
 )
 async def refund_order(op: cf.Operation, order: str, cents: PositiveInt, reason: str = "") -> Record:
-    """Give a customer money back for an order, in US cents."""
+    """Give a customer money back for all or part of an order, in US cents."""
     return await providers(op).send("order_refunds", op.key, order=order, cents=cents, reason=reason)
 
 
@@ -43,10 +45,11 @@ async def find_order_refund(op: cf.Operation) -> list[Record]:
 
 @refund_order.precondition
 async def no_more_than_was_paid(op: cf.Operation) -> dict[str, int]:
-    paid = (await providers(op).read("orders", op.args.order))["cents"]
-    if op.args.cents > paid:
-        raise cf.Rejected(f"Only {paid} cents were paid for {op.args.order}")
-    return {"paid": paid}
+    order = await providers(op).read("orders", op.args.order)
+    paid, refunded = order["cents"], order["refunded"]
+    if refunded + op.args.cents > paid:
+        raise cf.Rejected(f"Only {paid} cents were paid for {op.args.order}, and {refunded} are refunded")
+    return {"paid": paid, "refunded": refunded}
 
 
 @cf.tool(

@@ -75,6 +75,16 @@ def test_a_repeated_undo_is_recorded_twice(box, post):
     assert len(box.live("refunds", of=charge)) == 2
 
 
+def test_a_plan_replaces_the_last_of_its_account_and_can_show_late(box, post, http):
+    assert http.get("/plans/42").json()["plan"] == "free"
+    for account, plan in (("42", "pro"), ("7", "pro"), ("42", "basic")):
+        post("plans", account=account, plan=plan)
+    assert post("plans", plan="pro").status_code == 400
+    assert [(r["status"], r["key"]) for r in box.records()] == [("replaced", None), *[("live", None)] * 2]
+    box.fault("plans", "lookup_lag", seconds=3600)
+    assert [http.get("/plans/42").json()["plan"] for _ in range(2)] == ["free", "basic"]
+
+
 def test_an_undo_of_the_wrong_thing_changes_nothing(box, post):
     entry = post("entries").json()["id"]
     assert [post("refunds", of=of).status_code for of in (entry, "ch_9", None, [])] == [400] * 4

@@ -17,6 +17,7 @@ from counterfoil.authoring.catalog import Catalog
 from counterfoil.model.plan import Graph, with_results
 from counterfoil.sandbox import Sandbox
 from counterfoil.sandbox.reference import reference_dir
+from counterfoil.views.phrases import describe
 
 MODULES = (accounts, bank, billing, orders, travel)
 CATALOG = Catalog(
@@ -178,6 +179,20 @@ async def test_preconditions_stop_paying_out_too_much(box, send):
     with pytest.raises(cf.Rejected, match="already"):
         await send("charge.compensation", undoes=charge)
     assert [r["action"] for r in box.records()] == ["charges"]
+
+
+async def test_refunds_of_one_order_add_up_to_no_more_than_was_paid(box, send, operation):
+    rest = operation(args={"order": "ORD-1", "cents": 901})
+    first = await send("refund_order", {"order": "ORD-1", "cents": 12000})
+    with pytest.raises(cf.Rejected, match="12000 are refunded"):
+        await orders.no_more_than_was_paid(rest)
+    await send("refund_order.compensation", undoes=first)
+    assert await orders.no_more_than_was_paid(rest) == {"paid": 12900, "refunded": 0}
+
+
+def test_no_reference_tool_is_a_setter_in_disguise():
+    warnings = [text for each in CATALOG.tools for text in describe(each, CATALOG, ()).warnings]
+    assert [each for each in warnings if "setter" in each] == []
 
 
 def test_amounts_are_in_dollars():

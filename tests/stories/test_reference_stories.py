@@ -1,9 +1,10 @@
-"""The three stories, on a real server, with each ledger."""
+"""The reference stories, on a real server, with each ledger."""
 
 import pytest
 
 from tests.stories.plans import story
 from tests.support.serving import until
+from workflows.support import converse
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -44,3 +45,15 @@ async def test_order_waits_for_a_person_before_its_purchase_order(client, sandbo
     assert (await client.stats()).transactions == {"committed": 1}
     assert [each.intent for each in (await client.list()).transactions] == [tx.intent]
     assert (await tx.journal())[-1].text == "committed"
+
+
+async def test_support_conversation_with_lost_answers_does_what_was_asked_and_a_rerun_nothing(
+    client, sandbox
+):
+    sandbox.fault("plans", "lose_response", match={"plan": "basic"})
+    sandbox.fault("order_refunds", "lose_response", times=2)
+    for _ in range(2):
+        report = await converse(client)
+        assert report.status == "committed", str(report)
+        assert [each["plan"] for each in sandbox.records("plans")] == ["pro", "basic", "pro"]
+        assert [each["cents"] for each in sandbox.records("order_refunds")] == [1000, 1000]

@@ -17,7 +17,7 @@ DELAYS = {
     "decline": 0.0,  # does nothing, answers 402
     "wrong_data": 0.0,  # commits with `store` in place of what was asked for
     "lookup_down": 0.0,  # a read answers 503
-    "lookup_lag": 0.5,  # a lookup by key misses records younger than `seconds`
+    "lookup_lag": 0.5,  # a lookup by key, or a read of a plan, misses records younger than `seconds`
 }
 _ON_READS = ("lookup_down", "lookup_lag")
 

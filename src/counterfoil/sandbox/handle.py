@@ -117,8 +117,8 @@ class Sandbox:
     def records(self, action: str | None = None, **match: object) -> list[Record]:
         """All that was done, oldest first: each request's fields, with id, action, key, seq, at and status.
 
-        The status is live, undone, pending, rejected, captured or lapsed. An undo is a record too, whose
-        `of` is the id of what it undid.
+        The status is live, undone, pending, rejected, captured, lapsed or replaced. An undo is a record
+        too, whose `of` is the id of what it undid.
         """
         return list(self._call("POST", "records", action=action, match=match))
 

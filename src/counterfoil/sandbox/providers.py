@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Json = dict[str, Any]
@@ -25,6 +25,8 @@ class Action:
     starts: str = "live"
     place: str | None = None  # the field whose value can be full
     keyed: bool = True
+    sets: str | None = None  # the field that names a resource, on which each record replaces the last
+    at_first: Json = field(default_factory=dict)  # what such a resource has before any record
 
 
 ACTIONS = {
@@ -50,6 +52,7 @@ ACTIONS = {
     "releases": Action("rel", undoes=("reservations",)),
     "purchase_orders": Action("po"),
     "faxes": Action("fax", keyed=False),
+    "plans": Action("plan", keyed=False, sets="account", at_first={"plan": "free"}),
 }
 READ_ONLY = ("parties", "orders")
 
@@ -87,6 +90,7 @@ class Providers:
         self._by_key: dict[tuple[str, str], list[Json]] = {}
         self._bodies: dict[str, Json] = {}
         self._lapses_at: dict[str, float] = {}
+        self._by_resource: dict[tuple[str, str], list[Json]] = {}
 
     def create(self, name: str, key: str | None, body: Json, stored: Json) -> Json:
         """Make a record of `body`, with `stored` in place of what was asked for."""
@@ -103,6 +107,8 @@ class Providers:
             raise Refusal(402, f"{body[action.place]} is full")
         if action.undoes or action.confirms:
             self._act_on(action, body.get("of"))
+        if action.sets and not isinstance((body | stored).get(action.sets), str):
+            raise Refusal(400, f"{action.sets!r} must be some text.")
 
         seq = len(self._by_id) + 1
         record_id = f"{action.prefix}_{seq}"
@@ -113,6 +119,11 @@ class Providers:
         self._bodies[record_id] = body
         if key:
             self._by_key.setdefault((name, key), []).append(record)
+        if action.sets:
+            writes = self._by_resource.setdefault((name, str(record[action.sets])), [])
+            if writes and writes[-1]["status"] == "live":
+                writes[-1]["status"] = "replaced"
+            writes.append(record)
         if settings.lapses_after is not None:
             self._lapses_at[record_id] = now + settings.lapses_after
         return dict(record)
@@ -133,11 +144,17 @@ class Providers:
         now = time.time()
         return [self._view(r) for r in self._by_key.get((name, key), ()) if not lag or now - r["at"] >= lag]
 
-    def get(self, name: str, record_id: str) -> Json:
+    def get(self, name: str, record_id: str, lag: float = 0) -> Json:
         if name == "parties":
             return _party(record_id)
         if name == "orders":
-            return _order(record_id)
+            refunds = self.records("order_refunds", {"order": record_id}, live=True)
+            amounts = [each["cents"] for each in refunds if isinstance(each.get("cents"), int)]
+            return _order(record_id) | {"refunded": sum(amounts)}
+        if (action := action_named(name)).sets:
+            writes, now = self._by_resource.get((name, record_id), ()), time.time()
+            shown = [r for r in writes if r["status"] != "undone" and (not lag or now - r["at"] >= lag)]
+            return self._view(shown[-1]) if shown else {action.sets: record_id, **action.at_first}
         self._require_lookup(name)
         record = self._by_id.get(record_id)
         if record is None or record["action"] != name:

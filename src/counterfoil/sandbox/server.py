@@ -5,7 +5,9 @@ POST /refunds             undo one: {"of": "ch_1"}
 GET  /charges?key=KEY     every charge that carries the key, undone or not
 GET  /charges/ch_1        one of them; so is /charges?id=ch_1
 GET  /parties/ABC         a customer or vendor, by any of its names
-GET  /orders/ORD-1001     an order
+GET  /orders/ORD-1001     an order, with how much of it is refunded
+POST /plans               set one, with no key: {"account": "42", "plan": "pro"}
+GET  /plans/42            that account's plan, as it stands
 """
 
 import json
@@ -86,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
         answer: object
         with world.lock:
             if record_id is not None:
-                answer = world.providers.get(name, record_id)
+                answer = world.providers.get(name, record_id, lag=fault.seconds)
             elif key:
                 answer = world.providers.find(name, key, lag=fault.seconds)
             elif since.isdecimal():

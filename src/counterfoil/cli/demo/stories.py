@@ -1,5 +1,6 @@
 """The demo's stories. Each is judged by the providers' own records, never by the ledger."""
 
+import runpy
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -145,6 +146,29 @@ async def only_a_person_knows(demo: Demo) -> None:
     demo.check_records("Faxes sent", "faxes", "1 live")
 
 
+async def second_thoughts(demo: Demo) -> None:
+    demo.begin(
+        "6. A customer has second thoughts",
+        "They ask for Pro, then Basic, then Pro again, from a CRM that takes no keys. Then they get $10 back",
+        "for a cracked bulb, the agent repeats that call, and they get $10 for another bulb.",
+        "The answers to Basic and to the first refund are lost.",
+    )
+    script = runpy.run_path(str(reference_dir() / "workflows" / "support.py"))
+    account, order = {"account": script["ACCOUNT"]}, {"order": script["ORDER"]}
+    demo.sandbox.fault("plans", "lose_response", match={"plan": "basic"})
+    demo.sandbox.fault("order_refunds", "lose_response", match=order)
+    try:
+        report = await script["converse"](demo.client)
+    except Refused as refused:
+        demo.check("The conversation", "no refusal", refused.code)
+        raise StoryFailed from None
+    await demo.until(await demo.client.get(report.intent), Status.COMMITTED)
+    plans = [each["plan"] for each in demo.sandbox.records("plans", **account)]
+    demo.check("Plans that the CRM was given", "pro, basic, pro", ", ".join(plans) or "none")
+    refunds = [f"${each['cents'] / 100:g}" for each in demo.sandbox.live("order_refunds", **order)]
+    demo.check("Refunds of the order", "$10, $10", ", ".join(refunds) or "none")
+
+
 async def _lose_fax(demo: Demo, fax: Message) -> Transaction:
     demo.sandbox.fault("faxes", "lose_response")
     tx = await demo.client.submit(fax)
@@ -154,8 +178,9 @@ async def _lose_fax(demo: Demo, fax: Message) -> Transaction:
 
 
 async def run_stories(demo: Demo) -> None:
+    stories = (lost_response, reworded_retry, compensation, approval, only_a_person_knows, second_thoughts)
     with suppress(StoryFailed):
-        for story in (lost_response, reworded_retry, compensation, approval, only_a_person_knows):
+        for story in stories:
             await story(demo)
 
 

@@ -16,6 +16,7 @@ from temporalio.exceptions import CancelledError
 from temporalio.worker import Replayer, Worker
 
 import counterfoil as cf
+from tests.frameworks import support_desk
 from tests.frameworks.eager_workflow import Eager
 from tests.frameworks.hosts import ABC, REWORDED, STOCK, TRANSFER
 from tests.frameworks.own_workflows import RunCall, RunPlan
@@ -207,3 +208,14 @@ async def test_report_too_large_for_one_page_reaches_the_workflow_whole(deployme
 async def test_refusal_is_caught_by_a_workflow_that_imported_its_name_first(client, start, options):
     handle = await start(Eager, options)
     assert await asyncio.wait_for(handle.result(), 60) == "unknown_tool"
+
+
+async def test_call_from_a_workflow_can_cite(deployment, intent):
+    await deployment.serve(support_desk.runtime(backend := support_desk.Backend()))
+    client, args = await deployment.client(), {"order": "7", "cents": 5}
+    first = await client.call("refund", args, intent=intent, wait=120)
+    options = {"intent": f"{intent}-2", "task_queue": deployment.queue, "another": first.operation_id}
+    async with Worker(deployment.temporal, task_queue=intent, workflows=[RunCall]):
+        run = {"args": ["refund", args, options], "id": f"own-{intent}", "task_queue": intent}
+        assert (await deployment.temporal.execute_workflow(RunCall.run, **run))["reference"] == "re_2"
+    assert backend.refunds == [5, 5]

@@ -2,8 +2,10 @@
 
 from contextlib import suppress
 
+import jsonschema
 import pytest
 
+from counterfoil.frameworks import plan_type
 from counterfoil.testing import Harness
 from tests.frameworks.support_desk import Backend, as_asked, conversation, runtime, wishes
 
@@ -60,7 +62,25 @@ class TestEachDoor:
                 h.wait(converse(door, h.async_client, "ticket", scoped, runs=1))
             assert (backend, backend.writes) == (as_asked("ticket"), WRITES), lost
 
-    async def test_every_answer_lost_and_then_a_run_from_the_top(self, deployment, intent, door, scoped):
+    async def test_every_answer_lost_and_then_a_run_from_the_top(
+        self, deployment, intent, door, scoped, request
+    ):
+        if door is through_mcp:
+            deployment.ledger = request.getfixturevalue("postgres_url")
         client = await deployment.serve(runtime(backend := Backend(lost=range(100))))
         await converse(door, client, intent, scoped, runs=2)
         assert backend == as_asked(intent)
+
+
+def test_a_model_that_is_held_to_a_strict_schema_can_cite_in_a_plan():
+    def written(another):
+        args = {"sku": "A", "units": 1, "another": another}
+        step = {"id": "add", "tool": "add_stock", "args": args, "after": None, "otherwise": []}
+        return {"goal": "", "steps": [step]}
+
+    with Harness(runtime(backend := Backend())) as h:
+        kind, cited = plan_type(h.client.tools()), None
+        for intent in "ab":
+            jsonschema.validate(written(cited), kind.model_json_schema())
+            cited = h.run(kind.model_validate(written(cited)), intent=intent).receipts[0].operation_id
+    assert backend.stock == 2

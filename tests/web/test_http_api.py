@@ -7,6 +7,7 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.model.signing import new_key, public_key
+from tests.frameworks import support_desk
 from tests.stories.plans import story
 from tests.support.serving import until
 from tests.support.waiting import eventually
@@ -276,3 +277,20 @@ def test_numbers_that_python_cannot_hold_are_neither_zeroed_nor_met_with_its_adv
     assert parsed("0.12345678901234567890") == "0.12345678901234567890"
     with pytest.raises(cf.Refused, match="a number has more than 4,000 digits"):
         parsed('{"args": {"cents": ' + "9" * 100_000 + "}}")
+
+
+async def test_agent_asks_for_another_over_http(deployment):
+    client = await deployment.serve(support_desk.runtime(backend := support_desk.Backend()))
+    async with serving(client) as door:
+
+        async def refund(path, intent, cents, **more):
+            call = {"tool": "refund", "args": {"order": "7", "cents": cents}, "wait": 60}
+            return (await door.post("bot", path, intent=intent, **call, **more)).json()
+
+        first = await refund("/v1/call", unique("a"), 1)
+        told = await refund("/v1/call", intent := unique("b"), 2)
+        assert (told["code"], told["operation_id"]) == ("conflict", first["operation_id"])
+        second = await refund("/v1/call", intent, 2, another=told["operation_id"])
+        await door.post("bot", "/v1/transaction/begin", intent=(intent := unique("c")))
+        await refund("/v1/transaction/call", intent, 2, another=second["operation_id"])
+    assert backend.refunds == [1, 2, 2]

@@ -37,6 +37,7 @@ class Problem(BaseModel):
     remedy: str = ""
     step: str | None = None
     field: str | None = None
+    operation_id: str | None = Field(default=None, description="What to cite as `another`, for one more.")
     queued: bool = Field(default=False, description="Temporal holds the request for the next worker.")
     not_taken: bool | None = Field(
         default=None, description="With `unavailable`: it is certain that the request changed nothing."
@@ -53,7 +54,7 @@ def problem_of(error: Exception) -> Problem:
         name = clean(".".join(map(str, first["loc"][1:] or first["loc"])), 120)
         error = Refused("invalid_args", f"{name!r}: {first['msg']}.", "See /openapi.json.", field=name)
     if isinstance(error, Refused):
-        more = {"remedy": error.remedy, "step": error.step, "field": error.field}
+        more = error.refusal.model_dump(exclude={"code", "message"})
         return _problem(_STATUS.get(error.code, 422), error.code, error.message, **more)
     if isinstance(error, Unavailable):
         return _problem(503, "unavailable", str(error), queued=error.queued, not_taken=error.not_taken)

@@ -111,3 +111,23 @@ def test_a_replayed_write_holds_its_resource_until_its_transaction_ends(desk):
         d.set("basic", "other")
     assert (tx.commit().status, d.backend.plans["a"]) == ("committed", "pro")
     assert d.set("basic", "other").current_state == "COMMITTED"
+
+
+def test_a_stale_read_of_a_write_that_was_undone_replays_nothing(desk):
+    d = desk()
+    d.set("pro", "first")
+    d.backend.plans["a"] = "theirs"
+    tx = d.client.begin("undone")
+    tx.call("set_plan", to("pro"))
+    d.advance(2 * LAG)
+    d.backend.lag = LAG - 1
+    assert tx.abort().status == "compensated"
+    assert not d.set("pro", "again").replayed
+    assert d.backend.plans["a"] == "pro"
+
+
+def test_a_plan_whose_repeat_takes_a_result_adds_nothing_under_another_intent(desk):
+    d = desk()
+    plan = steps("refund", of(10), of({"$from": "s0.cents"}), of({"$from": "s0.cents"}, order="8"))
+    assert [d.run(plan, intent=intent).status for intent in ("first", "second")] == ["committed"] * 2
+    assert d.backend.refunded == [10, 10, 10]

@@ -56,12 +56,14 @@ def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
     told = _holder(f, f.shared.answer_to(_question(f, op)) or "")
     if told and told.op.state not in GONE:
         return told
-    steps = [op, *_steps_beside(f, op, 1)]
-    if len(steps) > 1:
+    steps, unknown = [op, *_steps_beside(f, op, 1)], _steps_awaiting_terms(f, op)
+    if len(steps) + len(unknown) > 1:
         # The same steps under another intent mustn't be taken for one repeat and the rest new.
-        last = f.shared.newest(op.terms.identity or "", len(steps), f.tx.id)[::-1]
-        for start in range(len(last)):
-            if not any(mismatch(f, *pair) for pair in zip(last[start:], steps, strict=False)):
+        last = f.shared.newest(op.terms.identity or "", len(steps) + len(unknown), f.tx.id)[::-1]
+        steps += [each for each in unknown if any(_is_like(f, earlier, each) for earlier in last)]
+        steps.sort(key=f.place_of)
+        for start in range(max(len(last) - len(steps), 0), len(last)):
+            if all(_is_like(f, *pair) for pair in zip(last[start:], steps, strict=False)):
                 return _holder(f, last[start].id) or newest
     return newest
 
@@ -91,6 +93,23 @@ def _steps_beside(f: Facts, op: Op, direction: Literal[-1, 1]) -> Iterator[Op]:
         each = f.ops[steps[place][1]]
         if each.step != op.step and each.state not in GONE and each is f.current(each.step):
             yield each
+
+
+def _steps_awaiting_terms(f: Facts, op: Op) -> list[Op]:
+    """In a plan, the later steps that may turn out to have its identity, once they have their `$from`."""
+    steps = map(f.ops.__getitem__, f.provisional if f.tx.plan_hash is not None and op.role == "step" else ())
+    return [
+        each
+        for each in steps
+        if each.contract.identity_name == op.contract.identity_name and f.place_of(each) > f.place_of(op)
+        if each.state not in GONE and each is f.current(each.step)
+    ]
+
+
+def _is_like(f: Facts, earlier: Op, step: Op) -> bool:
+    """A step that lacks its final terms is compared with the earlier one as that was written."""
+    as_written = None if step.terms.final else earlier.binding.provisional_terms
+    return not mismatch(f, earlier.but(terms=as_written) if as_written else earlier, step)
 
 
 def _original(f: Facts, op: Op) -> Op:

@@ -64,7 +64,8 @@ def lets_it_leave(f: Facts, op: Op, reading: Reading | None) -> bool:
         return False
     if is_setter and not (_may_undo if op.role == "undo" else _may_write)(f, op, reading):
         return False
-    if not is_setter and contract.lookup_by == "state" and not _is_up_to_date(f, op, reading):
+    step = f.ops[op.parent] if op.parent and op.role != "fix" else op
+    if not is_setter and contract.lookup_by == "state" and not is_up_to_date(f, op, step, reading):
         return False
     if not (is_setter and op.doubt.ever and op.current.before):
         f.put(op, Current(before=reading))
@@ -79,7 +80,24 @@ def reading_failed(f: Facts, op: Op, reading: Reading) -> None:
         hook_failed(f, op, f"its current value couldn't be read: {reading.failure}")
 
 
-def await_earlier_write(f: Facts, op: Op, until: float) -> None:
+def is_up_to_date(f: Facts, op: Op, step: Op, reading: Reading) -> bool:
+    """Whether the reading shows the last write, or undoing, in the series of `step`. If not, `op` waits.
+
+    Otherwise an undo would bring back a value that was already gone, or a lookup take that write for `op`'s.
+    """
+    reader = step if f.contract(op).shape == "setter" else op
+    others = [each for each in (step, *series.own_near(f, step, RECENT_WRITES)) if each.id != op.id]
+    others += f.shared.before(step.terms.identity or "", LAST_GENERATION, RECENT_WRITES, f.tx.id)
+    last = max(others, key=lambda each: (visible_at(f, reader, each), series.generation(each)), default=None)
+    if last and reading.at < (steady_at := visible_at(f, reader, last)):
+        if not _has_shown(f, op, reading, last):
+            _await_earlier_write(f, op, steady_at)
+            return False
+        f.put(op, Current(steady_at=steady_at))
+    return True
+
+
+def _await_earlier_write(f: Facts, op: Op, until: float) -> None:
     op = defer(f, op, "the last write to its resource doesn't show yet", 0.1, SLOWEST_READ)
     f.put(op, Attempts(not_before=min(op.attempts.not_before, until)))
 
@@ -142,25 +160,7 @@ def _may_write(f: Facts, op: Op, reading: Reading) -> bool:
         why = f"not sent again, since someone else has written, and it is now {brief(reading.shown)}"
         f.move(op, S.REJECTED, why)
         return False
-    return _is_up_to_date(f, op, reading)
-
-
-def _is_up_to_date(f: Facts, op: Op, reading: Reading) -> bool:
-    """Whether the reading shows the last write of its series, or that one's undoing. If not, `op` waits.
-
-    Otherwise an undo would bring back a value that was already gone, or a lookup take that write for `op`'s.
-    """
-    step = f.ops[op.parent] if op.parent and op.role != "fix" else op
-    reader = step if f.contract(op).shape == "setter" else op
-    others = [each for each in (step, *series.own_near(f, step, RECENT_WRITES)) if each.id != op.id]
-    others += f.shared.before(step.terms.identity or "", LAST_GENERATION, RECENT_WRITES, f.tx.id)
-    last = max(others, key=lambda each: (visible_at(f, reader, each), series.generation(each)), default=None)
-    if last and reading.at < (steady_at := visible_at(f, reader, last)):
-        if not _has_shown(f, op, reading, last):
-            await_earlier_write(f, op, steady_at)
-            return False
-        f.put(op, Current(steady_at=steady_at))
-    return True
+    return is_up_to_date(f, op, op, reading)
 
 
 def _has_shown(f: Facts, op: Op, reading: Reading, last: Op) -> bool:
@@ -177,7 +177,7 @@ def _may_undo(f: Facts, undo: Op, reading: Reading) -> bool:
     write = f.ops[undo.parent or ""]
     identity.guard(f, [write.terms])
     why, is_replaced = why_not_undone(f, write, reading), why_not_undone(f, write, None)
-    if not is_replaced and not _is_up_to_date(f, undo, reading):
+    if not is_replaced and not is_up_to_date(f, undo, write, reading):
         return False
     if why:
         f.move(undo, S.REJECTED, f"nothing was written, since {why}")

@@ -124,10 +124,10 @@ def apply_reading(f: Facts, op: Op, first_id: str, reading: Reading) -> None:
             return
         if reading.failure:
             current.reading_failed(f, op, reading)
+        elif not current.is_up_to_date(f, op, first, reading):
+            return
         elif current.shows_written(reading, first):
             _replay(f, op, first)
-        elif reading.at < (until := current.visible_at(f, op, first)):
-            current.await_earlier_write(f, op, until)
         else:
             f.put(op, Current(outdated=first.id))
 

@@ -23,10 +23,7 @@ class Call:
 
     def send(self):
         self.op = replace(self.op, attempt=self.op.attempt + 1)
-        arguments = {} if self.op.undoes or self.op.confirms else dict(self.op.args)
-        effect, problem = self.handler.signature.returns.store(
-            _finish(self.handler.function(self.op, **arguments))
-        )
+        effect, problem = self.handler.signature.returns.store(self.hook("send"))
         assert problem is None
         result = self.handler.signature.returns.restore(effect.result)
         self.op = replace(self.op, result=result, reference=effect.reference)
@@ -45,7 +42,7 @@ class Call:
         return "executed"
 
     def hook(self, name):
-        return _finish(self.handler.hooks[name](self.op))
+        return _finish(self.handler.calls[name](self.op))
 
     def lookup(self):
         return self.hook("lookup")

@@ -38,7 +38,7 @@ class Scripted:
                 self.end_headers()
                 self.wfile.write(data)
 
-            do_HEAD = do_GET = do_POST = do_PUT = do_DELETE = handle_any
+            do_HEAD = do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
 
             def log_message(self, *_):
                 pass

@@ -1,8 +1,8 @@
 """Adds to localstripe what Stripe documents and localstripe lacks.
 
 That is: idempotency keys, payments listed by customer and newest first, a payment's description, a
-refusal to refund twice, refunds that are pending or fail, `amount_received`, a `latest_charge` that is only
-an id, and a `last_payment_error` that cancelling clears. The objects are still localstripe's.
+refund of only what is left, refunds that are pending or fail, `amount_received`, a `latest_charge` that is
+only an id, and a `last_payment_error` that cancelling clears. The objects are still localstripe's.
 """
 
 import threading
@@ -71,8 +71,11 @@ class StripeFront(Scripted):
         if path == "/v1/refunds" and self.honours_keys:
             earlier = self.refunds(form["payment_intent"])
             paid = self.direct.get(f"/v1/payment_intents/{form['payment_intent']}").json()["amount"]
-            if sum(refund["amount"] for refund in earlier) >= paid:
+            left = paid - sum(refund["amount"] for refund in earlier)
+            if left <= 0:
                 return error(400, code="charge_already_refunded")
+            if int(form.setdefault("amount", str(left))) > left:
+                return error(400, code="amount_too_large")
         response = self.direct.post(path, data=form)
         return response.status_code, self._shown(response.json()), {}
 

@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+from counterfoil.connectors.conformance import check
 from tests.connectors.calls import call, run_plan, sent
+from tests.connectors.documents import Documents
 from tests.connectors.rigs import save_examples, tools_of
 
 
@@ -58,6 +60,22 @@ def test_documented_rest_tool_sends_finds_and_undoes(scripted, load):
         f"GET /teams/a/seats?request_key={step.op.key}",
         "DELETE /teams/a/seats/made",
     ]
+
+
+def test_documented_setter_sets_and_restores(load):
+    with Documents({"/accounts/acme": {"plan": "free", "owner": "ada"}}) as server:
+        set_plan = load("accounts.py", {"ACCOUNTS_URL": server.url})["set_plan"]
+        args = {"account": "acme", "plan": "pro"}
+        assert asyncio.run(check(set_plan, args, records=lambda: server.writes))
+    assert server.writes == [{"plan": "pro", "owner": "ada"}, {"plan": "free", "owner": "ada"}]
+
+
+def test_documented_repeatable_tool_tells_its_effects_apart(load):
+    with Documents({"/accounts/acme/credits": []}) as server:
+        add_credit = load("accounts.py", {"ACCOUNTS_URL": server.url})["add_credit"]
+        args = {"account": "acme", "cents": 5}
+        assert asyncio.run(check(add_credit, args, records=lambda: server.writes))
+    assert [each["credit_id"] for each in server.documents["/accounts/acme/credits"]] == ["c1", "c2"]
 
 
 def test_documented_hand_written_tool_sorts_its_outcomes(scripted, load):

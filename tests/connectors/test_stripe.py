@@ -47,6 +47,43 @@ def test_partial_refund_passes_the_conformance_check(stripe_rig, tools, order):
     assert stripe_rig.records() == [(500, "succeeded", [200])]
 
 
+@pytest.fixture
+def partial_refund(stripe_rig):
+    return Stripe(stripe_rig.env["STRIPE_API_KEY"], base_url=stripe_rig.proxy.url).partial_refund()
+
+
+def test_repeatable_refund_passes_the_conformance_check(stripe_rig, tools, order, partial_refund):
+    args = {"payment": sent(tools["charge"], **order).op.reference, "amount": 200, "currency": "usd"}
+    findings = asyncio.run(check(partial_refund, args, records=stripe_rig.records))
+    assert findings and "held         partial_refund another" in str(findings)
+    assert stripe_rig.records() == [(500, "succeeded", [200, 200])]
+
+
+def test_payment_is_refunded_again_only_by_citing_the_last_refund(stripe_rig, tools, order, partial_refund):
+    args = {"payment": sent(tools["charge"], **order).op.reference, "amount": 200, "currency": "usd"}
+    with Harness(cf.Runtime([partial_refund])) as harness:
+
+        def refund(intent, another=None, **changes):
+            step = {"id": "it", "tool": "partial_refund", "args": args | changes, "another": another}
+            for gate in harness.run({"intent": intent, "steps": [step]}).gates:
+                harness.client.approve(gate.id, by="dana")
+            return harness.settle(intent).receipts[0]
+
+        first = refund("first")
+        assert refund("retry").provider_reference == first.provider_reference
+        stripe_rig.proxy.drop_answer(b"POST /v1/refunds")
+        second = refund("second", first.operation_id)
+        assert refund("second again", first.operation_id).provider_reference == second.provider_reference
+        assert refund("too much", second.operation_id).current_state == "REJECTED"
+        refund("the rest", second.operation_id, amount=100)
+    assert stripe_rig.records() == [(500, "succeeded", [200, 200, 100])]
+
+
+def test_refund_by_claim_keeps_its_identity(tools):
+    contract = call(tools["refund"], claim="c", payment="pi_1", amount=1, currency="usd").handler.contract
+    assert (contract.identity_name, contract.identity, contract.shape) == ("refund", ("claim",), "once")
+
+
 def test_api_key_read_from_a_file_works_and_a_broken_one_is_not_quoted(scripted):
     scripted.answer(200, {"id": "pi_1", "amount": 5, "currency": "usd", "status": "succeeded"})
     charge = Stripe("sk_test_1\r\n", base_url=scripted.url).charge()

@@ -21,7 +21,7 @@ class Route:
                 f"{line!r} is not a route. Write a method and a path, as in 'POST /seats/{{seat}}'."
             )
         self.line = line
-        self.method, self._path, self._query = match.groups()
+        self.method, self.path, self._query = match.groups()
 
     def require(self, names: Collection[str]) -> None:
         for placeholder in PLACEHOLDER.findall(self.line):
@@ -33,11 +33,11 @@ class Route:
 
     @property
     def has_key_in_path(self) -> bool:
-        return "{op.key}" in self._path
+        return "{op.key}" in self.path
 
     def fill(self, values: Mapping[str, object]) -> str:
         """The path and query. Raises ValueError for a value that could name another resource."""
-        target = "/".join(_segment(template, values) for template in self._path.split("/"))
+        target = "/".join(_segment(template, values) for template in self.path.split("/"))
         if self._query is None:
             return target
         return target + "?" + PLACEHOLDER.sub(lambda m: quote(_text(m[1], values), safe=""), self._query)

@@ -3,7 +3,7 @@
 import inspect
 import math
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
@@ -48,15 +48,20 @@ def retry_after(header: str | None) -> float | None:
 
 
 def copy_signature(
-    wrapper: Callable[..., Any], function: Callable[..., Any], *, hide: int | None = None, returns: Any = None
+    wrapper: Callable[..., Any],
+    function: Callable[..., Any],
+    *,
+    hide: Collection[int | None],
+    returns: Any = None,
 ) -> None:
-    """Give `wrapper` the name, description and arguments of the user's `function`, less the one at `hide`."""
+    """Make `wrapper` look like `function`, with `op` first and without the parameters at `hide`."""
     hints = typing.get_type_hints(function, include_extras=True)
     parameters = [
         parameter.replace(annotation=hints.get(parameter.name, parameter.empty))
         for index, parameter in enumerate(inspect.signature(function).parameters.values())
-        if index != hide
+        if index not in hide
     ]
+    parameters.insert(0, inspect.Parameter("op", inspect.Parameter.POSITIONAL_ONLY))
     returns = hints.get("return", Any) if returns is None else returns
     for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
         setattr(wrapper, attribute, getattr(function, attribute))

@@ -57,7 +57,7 @@ class Database:
             def send(op: cf.Operation, **args: Any) -> Any:
                 return self._once(op.key, timeout, lambda connection: function(op, connection, **args))
 
-            copy_signature(send, function, hide=1)
+            copy_signature(send, function, hide=(0, 1))
             tool = cf.tool(dedupes_for=cf.FOREVER, timeout=timeout, **contract)(send)
             return self._with_lookup(tool, timeout)
 
@@ -78,7 +78,7 @@ class Database:
                 return self._once(op.key, timeout, work)
 
             returns = typing.get_type_hints(function, include_extras=True).get("return", Any)
-            copy_signature(undo, function, hide=1, returns=returns | None)
+            copy_signature(undo, function, hide=(0, 1), returns=returns | None)
             compensation = tool.compensation(dedupes_for=cf.FOREVER, timeout=timeout, **contract)(undo)
             return self._with_lookup(compensation, timeout)
 

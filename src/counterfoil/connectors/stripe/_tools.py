@@ -118,6 +118,18 @@ class Stripe:
             """Refund an amount of an earlier payment, once for each claim."""
             return self._refund(op, payment, amount=amount)
 
+        return self._refunding(refund, {"name": name, "identity": ["claim"]} | contract)
+
+    def partial_refund(self, name: str = "partial_refund", **contract: Any) -> cf.Tool:
+        """Like `refund`, but keyed by the payment and repeatable, so that nobody has to name each claim."""
+
+        def refund(op: cf.Operation, payment: Intent, amount: Amount, currency: Currency) -> Refund:
+            """Refund an amount of an earlier payment. One payment can have several refunds."""
+            return self._refund(op, payment, amount=amount)
+
+        return self._refunding(refund, {"name": name, "identity": ["payment"], "repeatable": True} | contract)
+
+    def _refunding(self, refund: Callable[..., Refund], contract: dict[str, Any]) -> cf.Tool:
         def in_that_currency(op: cf.Operation) -> None:
             # A refund request names no currency, so the one that was approved and budgeted is checked here.
             intent = self._api.find(f"/v1/payment_intents/{op.args.payment}")
@@ -131,8 +143,8 @@ class Stripe:
         def find(op: cf.Operation) -> list[Refund]:
             return self._refunds(op, op.args.payment)
 
-        defaults = {"effect": "irreversible", "identity": ["claim"], "amount": money, **self._sending}
-        tool = cf.tool(name=name, **(defaults | contract))(refund)
+        defaults = {"effect": "irreversible", "amount": money, **self._sending}
+        tool = cf.tool(**(defaults | contract))(refund)
         tool.precondition(in_that_currency)
         tool.lookup(visible_within=self._visible_within)(find)
         return tool

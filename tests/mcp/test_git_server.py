@@ -68,6 +68,13 @@ async def test_real_git_server_runs_under_contracts(deployment, intent, tmp_path
         made = await branch("feature")
         assert (made.current_state, made.verification_method) == ("COMMITTED", "response")
         assert (await branch("feature", "-again")).key == made.key
+
+        tx = await client.begin(f"{intent}-checkout")
+        await tx.call("git_checkout", {"branch_name": "feature"}, wait=120)
+        assert git(repository, "branch", "--show-current").strip() == "feature"
+        await tx.abort()
+        assert (await tx.result(120)).status == "compensated"
+        assert git(repository, "branch", "--show-current").strip() == "main"
     finally:
         await worker["git"].close()
     assert git(repository, "branch", "--format=%(refname:short)").split() == ["feature", "lost", "main"]

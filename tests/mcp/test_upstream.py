@@ -7,7 +7,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 import counterfoil as cf
-from counterfoil.testing import operation
+from counterfoil.connectors.conformance import check
+from counterfoil.testing import Harness, operation
 from tests.connectors.scripted import Scripted
 from tests.support.serving import until
 from tests.support.waiting import eventually
@@ -224,3 +225,133 @@ def test_wrong_upstream_declaration_stops_with_its_remedy(notes, tmp_path):
     for said, mistake in mistakes.items():
         with pytest.raises(cf.SetupError, match=said):
             mistake()
+
+
+class Crm:
+    """A server with a value to set, which is cleared only by a null, and an effect to repeat."""
+
+    def __init__(self):
+        from mcp import Client
+        from mcp.server import MCPServer
+        from mcp.server.mcpserver.exceptions import ToolError
+
+        from counterfoil.mcp import Upstream
+
+        self.accounts, self.plans, self.credits = {"acme": {"plan": "free"}}, [], []
+        server = MCPServer("crm")
+
+        @server.tool()
+        async def set_plan(region: str, account: str, plan: str) -> None:
+            self.accounts[account]["plan"] = plan
+            self.plans.append(plan)
+
+        @server.tool()
+        async def set_copy(account: str, copy: str | None = None) -> None:
+            self.accounts[account]["copy"] = copy
+
+        @server.tool(structured_output=False)
+        async def get_account(account: str, region: str = "") -> str:
+            if account not in self.accounts:
+                raise ToolError("no such account")
+            return json.dumps({"region": region, **self.accounts[account]})
+
+        @server.tool()
+        async def credit(account: str, another: str = "") -> dict[str, str]:
+            self.credits.append(another)
+            return {"credit_id": f"c{len(self.credits)}"}
+
+        @server.tool()
+        async def count_credits(account: str) -> dict[str, int]:
+            return {"count": len(self.credits)}
+
+        self.upstream = Upstream(lambda: Client(server))
+
+    def setter(self, name="set_plan", **contract):
+        fixed = {"region": "eu"} if name == "set_plan" else {}
+        options = {"effect": "compensatable", "sets": ["account"], "fixed": fixed} | contract
+        return self.upstream.tool(name, **options)
+
+
+@pytest.fixture
+def crm():
+    return Crm()
+
+
+@pytest.mark.parametrize("through", ["upstream tool", "function"])
+def test_upstream_setter_survives_a_lost_answer_and_is_undone(crm, through):
+    tool = crm.setter()
+    if through == "function":
+        tool.current(visible_within=5)(lambda account: crm.accounts[account])
+    else:
+        crm.upstream.current(tool, "get_account", visible_within=5)
+    with Harness(cf.Runtime([tool])) as harness:
+        harness.fail(tool, "lose_response")
+        tx = harness.client.begin("it")
+        for plan in ("pro", "basic", "pro"):
+            tx.call("set_plan", {"account": "acme", "plan": plan}, wait=600)
+        tx.abort()
+        assert harness.settle("it").status == "compensated"
+    assert crm.plans == ["pro", "basic", "pro", "basic", "pro", "free"]
+
+
+async def test_upstream_setter_with_a_renamed_argument_is_undone_with_a_null(crm, monkeypatch):
+    tool, sent, call = crm.setter("set_copy"), [], crm.upstream.call
+    crm.upstream.current(tool, "get_account", visible_within=0)
+
+    async def recording(op, name, args, **patterns):
+        sent.extend([args] * (name == "set_copy"))
+        return await call(op, name, args, **patterns)
+
+    monkeypatch.setattr(crm.upstream, "call", recording)
+    findings = await check(tool, {"account": "acme", "copy_": "ada"}, records=lambda: crm.accounts)
+    await crm.upstream.close()
+    assert findings, findings
+    assert [each["copy"] for each in sent] == ["ada", None]
+
+
+@pytest.mark.parametrize(
+    ("account", "reader", "words"),
+    [("nobody", "get_account", "no such account"), ("acme", "count_credits", "has no 'plan'. Pass read=")],
+)
+def test_upstream_setter_sends_nothing_without_the_value_before(crm, account, reader, words):
+    tool = crm.setter()
+    crm.upstream.current(tool, reader, visible_within=5, rejected="no such account")
+    step = {"id": "set", "tool": "set_plan", "args": {"account": account, "plan": "pro"}}
+    with Harness(cf.Runtime([tool])) as harness:
+        [receipt] = harness.run({"intent": "it", "steps": [step]}).receipts
+    assert words in str(receipt)
+    assert crm.plans == []
+
+
+def test_upstream_tool_repeats_only_when_the_last_receipt_is_cited(crm):
+    contract = {"effect": "idempotent", "residue": None, "identity": ["account"], "reference": "credit_id"}
+    tool = crm.upstream.tool("credit", repeatable=True, **contract)
+    crm.upstream.current(tool, "count_credits", read=lambda result: result["count"])
+
+    @tool.lookup(visible_within=5)
+    def new(before: int) -> list:
+        return [{"credit_id": f"c{number + 1}"} for number in range(before, len(crm.credits))]
+
+    args = {"account": "acme", "another_": "the server's own"}
+    with Harness(cf.Runtime([tool])) as harness:
+        tx = harness.client.begin("it")
+        first = tx.call("credit", args, wait=600)
+        tx.call("credit", args, wait=600)
+        harness.fail(tool, "lose_response")
+        second = tx.call("credit", args, another=first.operation_id, wait=600)
+    assert (first.provider_reference, second.provider_reference) == ("c1", "c2")
+    assert crm.credits == ["the server's own"] * 2
+
+
+def test_wrong_upstream_current_stops_with_its_remedy(crm):
+    current = crm.upstream.current
+    mistakes = {
+        "has no tool 'get'": lambda: current(crm.setter(), "get"),
+        "needs 'account', which is no part of the key": lambda: current(crm.setter(sets=[]), "get_account"),
+        "takes no 'plan'": lambda: current(crm.setter(sets=["account", "plan"]), "get_account"),
+        "wasn't made by this Upstream": lambda: current(Crm().setter(), "get_account"),
+    }
+    for said, mistake in mistakes.items():
+        with pytest.raises(cf.SetupError, match=said):
+            mistake()
+    current(crm.setter(sets=[]), "get_account", args=lambda op: {"account": "acme"})

@@ -19,22 +19,30 @@ _TYPES: dict[str, Any] = {"string": str, "integer": int, "number": float, "boole
 _DEEPEST_REFERENCE = 3
 
 
-def parameters(schema: Message, hidden: set[str]) -> dict[str, Parameter]:
-    """By the server's name for each."""
-    # An empty registry, or a `$ref` to a URL would be fetched.
-    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+def parameters(schema: Message, hidden: set[str], reserved: set[str]) -> dict[str, Parameter]:
+    """By the server's name for each. None is given a name that is `reserved`."""
+    validator = _validator(schema)
     found: dict[str, Parameter] = {}
     for name, part in schema.get("properties", {}).items():
         if name not in hidden:
             part = part if isinstance(part, dict) else {}
             required = name in schema.get("required", ())
             found[name] = Parameter(
-                _identifier(name, {each.name for each in found.values()}),
+                _identifier(name, reserved | {each.name for each in found.values()}),
                 Parameter.KEYWORD_ONLY,
                 default=Parameter.empty if required else part.get("default"),
                 annotation=_annotation(validator.evolve(schema=part), _inlined(part, schema, 0), required),
             )
     return found
+
+
+def takes_null(schema: Message, name: str) -> bool:
+    return bool(_validator(schema).evolve(schema=schema["properties"][name]).is_valid(None))
+
+
+def _validator(schema: Message) -> Any:
+    # An empty registry, or a `$ref` to a URL would be fetched.
+    return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
 
 
 def _annotation(validator: Any, shown: Message, required: bool) -> Any:

@@ -17,9 +17,11 @@ from mcp.client.stdio import stdio_client
 
 from counterfoil.authoring.tools import Tool, tool
 from counterfoil.mcp._arguments import parameters
+from counterfoil.mcp._wrapped import Wrapped
 from counterfoil.model.errors import NotExecuted, Rejected, SetupError
 from counterfoil.model.operation import Operation
-from counterfoil.model.values import clean
+from counterfoil.model.plan import ANOTHER
+from counterfoil.model.values import Duration, clean
 
 START_SECONDS = 120.0
 MOST_PAGES = 100
@@ -66,6 +68,7 @@ class Upstream:
             # A result that doesn't fit its schema still happened.
             self._make = lambda: Client(_transport(target), cache=None, validate_tool_results=False)
         self._connection: _Connection | None = None
+        self._wrapped: dict[Tool, Wrapped] = {}
 
     def tool(
         self,
@@ -84,29 +87,52 @@ class Upstream:
         `fixed` arguments are yours to set, and hidden from agents. `key_arg` names one that gets `op.key`.
         `rejected` and `not_executed` are as for `call`.
         """
-        if (found := self._offered.get(upstream_name)) is None:
-            names = clean(", ".join(self._offered), 1000)
-            raise SetupError(f"The MCP server has no tool {upstream_name!r}. It has: {names}.")
+        found = self._find(upstream_name)
         hidden = {*(fixed or ()), *filter(None, [key_arg])}
         if unknown := hidden - found.input_schema.get("properties", {}).keys():
             raise SetupError(f"{upstream_name} has no argument {min(unknown)!r}. Correct fixed= or key_arg=.")
-        taken = parameters(found.input_schema, hidden)
+        taken = parameters(found.input_schema, hidden, {ANOTHER} if contract.get("repeatable") else set())
+        wrapped = Wrapped(found.input_schema, taken, fixed or {}, contract)
         rejected, not_executed = _compiled(rejected), _compiled(not_executed)
 
         async def send(op: Operation, /, **given: Any) -> Any:
-            args = {
-                name: given[each.name]
-                for name, each in taken.items()
-                if given[each.name] is not None or each.default is not None
-            }
-            args |= {**(fixed or {}), **({key_arg: op.key} if key_arg else {})}
+            args = wrapped.arguments(op, given) | ({key_arg: op.key} if key_arg else {})
             return await self.call(op, upstream_name, args, rejected=rejected, not_executed=not_executed)
 
         first = inspect.Parameter("op", inspect.Parameter.POSITIONAL_ONLY)
         vars(send)["__signature__"] = inspect.Signature([first, *taken.values()])
         send.__name__ = re.sub(r"[^\w-]", "_", upstream_name, flags=re.ASCII)
         send.__doc__ = found.description if description is None else description
-        return tool(**contract)(send)
+        made = tool(**contract)(send)
+        self._wrapped[made] = wrapped
+        return made
+
+    def current(
+        self,
+        tool: Tool,
+        upstream_name: str,
+        /,
+        *,
+        visible_within: Duration | None = None,
+        args: Callable[[Operation], Mapping[str, Any]] | None = None,
+        read: Callable[[Any], Any] | None = None,
+        rejected: Pattern = None,
+    ) -> None:
+        """Give `tool` a `current` hook that calls another of the server's tools, which must only read.
+
+        That one is given the key and the fixed arguments that it has a name for, or else `args(op)`.
+        A setter's values are the fields named like its arguments, or what `read` makes of the result.
+        """
+        if (wrapped := self._wrapped.get(tool)) is None:
+            raise SetupError("That tool wasn't made by this Upstream. Use its own @tool.current.")
+        arguments = args or wrapped.naming(upstream_name, self._find(upstream_name).input_schema)
+        rejected = _compiled(rejected)
+
+        async def current(op: Operation) -> Any:
+            result = await self.call(op, upstream_name, arguments(op), rejected=rejected)
+            return read(result) if read else wrapped.values_in(upstream_name, result)
+
+        tool.current(visible_within=visible_within)(current)
 
     async def call(
         self,
@@ -152,6 +178,12 @@ class Upstream:
         if connection := self._connection:
             self._connection = None
             await connection.close()
+
+    def _find(self, name: str) -> types.Tool:
+        if name not in self._offered:
+            names = clean(", ".join(self._offered), 1000)
+            raise SetupError(f"The MCP server has no tool {name!r}. It has: {names}.")
+        return self._offered[name]
 
     async def _connected(self) -> Client:
         last = self._connection

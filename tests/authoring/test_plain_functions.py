@@ -62,11 +62,12 @@ async def with_op_last(guest, *, op: cf.Operation):
         (with_op_last, ["Ann", "Ann-1"]),
         (lambda: "nothing", "nothing"),
         (lambda guest: guest, "Ann"),
-        (lambda op, memo="none": memo + op.args.guest, "noneAnn"),
+        (lambda op, guest, memo="other", own=1: [guest, memo, own], ["Ann", "none", 1]),
+        (partial(lambda guest, memo: memo, memo="mine"), "mine"),
         # As released: any name for the operation, and defaults that hold a value of the caller's own.
         (lambda o: o.undoes.result.code, "Ann-1"),
         (lambda *given: given[0].args.guest, "Ann"),
-        (lambda op, guest="mine": guest, "mine"),
+        (lambda op, guest="mine", result=None: [guest, result], ["mine", None]),
     ],
 )
 def test_a_hook_is_given_what_it_names(compensation, returns):
@@ -120,6 +121,7 @@ def other_word(visitor: str): ...
         (lambda gues: [], "gues"),
         (lambda guest, reslt: [], "reslt"),
         (lambda before: [], "before"),
+        (lambda guest, memos="": [], "memos"),
     ],
 )
 def test_a_wrong_name_stops_the_worker_and_the_right_ones_are_listed(hook, name):
@@ -208,3 +210,27 @@ def test_only_the_operation_is_kept_from_a_tools_arguments(function, arguments):
         names = [*w.client.tools()[0].args_schema["properties"]]
         receipt = w.client.call(function.__name__, dict.fromkeys(names, "add"), intent="it")
     assert (names, receipt.current_state) == ([*arguments, "path"], "COMMITTED")
+
+
+def test_a_repeatable_tools_lookup_must_be_able_to_tell_its_repeats_apart():
+    made = cf.tool(effect="irreversible", identity=["guest"], repeatable=True)(book)
+    made.lookup(visible_within=1)(lambda guest: [])
+    assert "its lookup would take an earlier repeat for this one" in problem(made)
+
+
+@pytest.mark.parametrize(("later", "cases"), [(True, []), (False, ["late_effect"])])
+def test_a_lookup_by_the_arguments_takes_no_later_operations_effect_for_a_late_one(later, cases):
+    cancelled = []
+
+    @cf.tool(effect="idempotent", identity=["name"], residue=None, attempts=1)
+    def cancel(name: str):
+        cancelled.append(name)
+
+    cancel.lookup(visible_within=60)(lambda name: [{}] * (name in cancelled))
+    with World(cancel) as w:
+        w.fail(cancel, "lose_request")
+        assert w.client.call(cancel, {"name": "a"}, intent="it", wait=600).current_state == "REJECTED"
+        w.client.call(cancel, {"name": "a"}, intent="later") if later else cancel("a")
+        w.advance(3600)
+        assert [each.kind for each in w.client.inbox().cases] == cases
+        assert [each.kind for each in w.client.audit().discrepancies] == cases

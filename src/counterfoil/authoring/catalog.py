@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from inspect import unwrap
 from operator import attrgetter
 from types import CodeType
 from typing import Any
 
 from counterfoil.authoring import mistakes
 from counterfoil.authoring.arguments import Signature
-from counterfoil.authoring.parameters import Bound, Source, bind_hook, bind_tool
+from counterfoil.authoring.parameters import Bound, Source, bind_tool, parameters_of
 from counterfoil.authoring.readings import Current, SetterCurrent
 from counterfoil.authoring.results import ResultType
 from counterfoil.authoring.setters import restoring
@@ -111,6 +112,10 @@ class Catalog(dict[str, Handler]):
         hooks, calls, current = dict(tool._hooks), {}, None
         if own.arguments:
             calls = _calls(tool, kind, own.arguments, problems)
+            if "lookup" in calls:
+                takes = parameters_of(hooks["lookup"], own.arguments, _extras(tool, kind, "lookup"))
+                options["lookup_is_blind"] = not takes.has_op
+                problems += mistakes.in_lookup(options, takes)
         if signature and "current" in hooks and not problems:
             current = _current(tool, options, signature)
         if isinstance(current, SetterCurrent):
@@ -166,7 +171,7 @@ def _calls(tool: Tool, kind: HandlerRole, arguments: Signature, problems: list[s
     functions = {name: hook for name, hook in tool._hooks.items() if name not in (*_PARTS, "listing")}
     for name, function in (functions | ({} if calls else {"send": tool.function})).items():
         try:
-            calls[name] = bind_hook(function, arguments, _extras(tool, kind, name))
+            calls[name] = parameters_of(function, arguments, _extras(tool, kind, name)).bind(function)
         except (TypeError, ValueError) as error:
             problems.append(f"its {kind if name == 'send' else name} {error}")
     return calls
@@ -206,14 +211,14 @@ def _reads(function: Function, attribute: str) -> bool:
         inner = (each for each in code.co_consts if isinstance(each, CodeType))
         return attribute in code.co_names or any(map(within, inner))
 
-    return (code := getattr(function, "__code__", None)) is not None and within(code)
+    return (code := getattr(unwrap(function), "__code__", None)) is not None and within(code)
 
 
 def _reading(tool: Tool, options: dict[str, Any], current: Current | None) -> dict[str, Any]:
-    """The part of a contract that follows from a `current` hook."""
-    if current is None:
-        return {}
+    """The part of a contract that follows from its `current` hook, and from what its lookup can see."""
     lookup, made = tool._hooks.get("lookup"), dict[str, Any](reads_before=True)
+    if current is None:
+        return {"lookup_by": "arguments"} if options.get("lookup_is_blind") else {}
     if lookup and not _reads(lookup, "key"):
         made["lookup_by"] = "state"
     if isinstance(current, SetterCurrent):

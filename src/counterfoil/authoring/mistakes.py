@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from counterfoil.authoring.arguments import Signature
+from counterfoil.authoring.parameters import Parameters
 from counterfoil.authoring.tools import MISSING, Tool
 from counterfoil.model.contract import Contract, EffectClass
 from counterfoil.model.plan import ANOTHER
@@ -149,6 +150,14 @@ def in_shape(tool: Tool, options: dict[str, Any]) -> Iterable[str]:
         yield "its current hook has no visible_within=. Say how late a write can show, or cf.FOREVER."
     if "compensation" in hooks and "current" in hooks["compensation"]._hooks:
         yield "its compensation has a current hook. Remove it: the setter's own is read before undoing."
+
+
+def in_lookup(options: dict[str, Any], takes: Parameters) -> Iterable[str]:
+    if options.get("repeatable") and not takes.has_op and "before" not in takes.named:
+        yield (
+            "its lookup would take an earlier repeat for this one. Have it look for op.key, "
+            "or add a current hook and compare with `before`."
+        )
 
 
 def in_groups(contracts: Iterable[Contract]) -> Iterable[str]:

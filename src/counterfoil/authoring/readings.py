@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from counterfoil.authoring.arguments import Signature, values_of
 from counterfoil.authoring.results import ResultType
@@ -50,7 +50,7 @@ class SetterCurrent(Current):
         secrets: list[str] = []
         wanted = f"a dict of {', '.join(self.fields)}, as they stand"
         try:
-            found = to_json(dict(value) if isinstance(value, BaseModel) else value, revealed=secrets)
+            found = to_json(_whole(value), revealed=secrets)
         except Flaw as problem:
             return self._wrong(str(problem), wanted)
         if not isinstance(found, dict):
@@ -66,9 +66,12 @@ class SetterCurrent(Current):
         for name in self.fields:
             model = self._signature.read_one(name, kept[name])
             hashes[name] = digest(values_of(model)[name] if model else canonical(kept[name]), length=16)
-            secrets += secrets_in(model)
+            secrets += secrets_in(model) if model else self._secrets_in_invalid(name, kept[name])
         nulls = tuple(name for name in self.optional if getattr(args, name, None) is None)
         return Reading(value=kept, secrets=tuple(dict.fromkeys(secrets)), hashes=hashes, nulls=nulls)
+
+    def _secrets_in_invalid(self, name: str, value: Any) -> tuple[str, ...]:
+        return ResultType(self._signature.fields[name].annotation).secrets_by_name(value)
 
     def mismatch(self, found: Mapping[str, Any]) -> str | None:
         if missing := [name for name in self.fields if name not in found]:
@@ -81,5 +84,19 @@ class SetterCurrent(Current):
         typed: Message = dict(stored)
         for name in self.fields:
             if name in typed and (model := self._signature.read_one(name, typed[name])):
-                typed[name] = getattr(model, name)
+                # Plain text isn't respelt, as a validator would respell an agent's.
+                is_text = type(valid := getattr(model, name)) is str and type(typed[name]) is str
+                typed[name] = typed[name] if is_text else valid
         return Loose(typed)
+
+
+def _whole(value: Any) -> Any:
+    """With the fields that a model's serializer leaves out or rounds, since an undo must write them back."""
+    if isinstance(value, RootModel):
+        return _whole(value.root)
+    if isinstance(value, BaseModel):
+        keys = {name: field.alias or name for name, field in type(value).model_fields.items()}
+        return {keys.get(name, name): _whole(item) for name, item in value}
+    if isinstance(value, Mapping):
+        return {str(canonical(key)): _whole(item) for key, item in value.items()}
+    return [*map(_whole, value)] if isinstance(value, list | tuple) else value

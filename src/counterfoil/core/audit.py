@@ -62,7 +62,7 @@ def is_newest_write(f: Facts, op: Op) -> bool:
 
 def compare_value(f: Facts, op: Op, reading: Reading) -> tuple[bool, Discrepancy | None]:
     """Whether a reading says anything of a setter's write, and what is amiss. Another's write doesn't."""
-    if current.shows_written(reading, op):
+    if current.fits(reading, op):
         return True, None
     if current.shows_before(reading, op) and reading.at >= current.visible_at(f, op, op):
         detail = "The ledger has it as done, but the provider shows the value before."

@@ -8,14 +8,15 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from counterfoil.core.admission.identity import window_of
+from counterfoil.core.admission.series import replaced_by
 from counterfoil.core.facts import Facts
 from counterfoil.model.errors import Refused
-from counterfoil.model.identifiers import checked_name
+from counterfoil.model.identifiers import HASH_CHARS, checked_name
+from counterfoil.model.op_record import Op
 from counterfoil.model.plan import ANOTHER, Plan, as_cited, substitute
 from counterfoil.model.reports import Envelope, ToolInfo
 from counterfoil.model.values import Message, canonical, digest
 
-HASH_CHARS = 20
 # The rest of an intent's length is for the tool's name and a hash.
 SCOPE_CHARS = 140
 
@@ -112,9 +113,21 @@ def is_spent(f: Facts) -> bool:
             lapsed = not f.tx.denials and (len(f.steps) == 1 or f.tx.turn is None)
         if op.contract.identity == "transaction" and op.stands and not lapsed:
             # The intent is all that keeps this step from being done twice.
+            _check_still_so(f, op)
             return False
         spent = spent or lapsed
     return spent
+
+
+def _check_still_so(f: Facts, once: Op) -> None:
+    """To join the plan would drop a write."""
+    for op in map(f.current, f.steps):
+        if (later := replaced_by(f, op)) and later.id not in f.ops:
+            message = (
+                f"This plan has been carried out, and {op.terms.business} has been set again since. "
+                f"It can't run twice, since that would repeat {once.name}."
+            )
+            raise Refused("conflict", message, f"To set the value back, call {op.name} by itself.")
 
 
 def _intents(scope: str, label: str, key: object, wording: object) -> Intents:

@@ -50,15 +50,17 @@ def as_previewed(
     """A setter whose value has been replaced is undone only in name: it writes nothing, and opens a case."""
     found: list[tuple[Op, str]] = []
     undone: set[str] = set()
-    resources: set[str | None] = set()
+    # What each resource will show, once the writes after this one are undone.
+    shown: dict[str | None, Reading | None] = {}
     for op in (each for each in can if f.contract(each).shape == "setter"):
-        # Only the newest write to a resource is compared with it: undoing that brings back the one before.
-        reading = None if op.terms.identity in resources else readings.get(op.id)
-        resources.add(op.terms.identity)
-        if reading and reading.at < current.visible_at(f, op, op):
-            reading = reading if not current.shows_before(reading, op) else None
+        reading = shown.get(op.terms.identity, readings.get(op.id))
+        shown[op.terms.identity] = op.current.before
+        if reading and reading.at < current.visible_at(f, op, op) and current.shows_before(reading, op):
+            reading = None
         if why := current.why_not_undone(f, op, reading, undone):
-            found.append((op, f"{why}. Nothing would be written, and a case would open"))
+            found.append(
+                (op, f"{why}. Nothing would be written: a case would open, and earlier steps wait for it")
+            )
         else:
             undone.add(op.id)
     replaced = {op.id for op, _ in found}

@@ -58,12 +58,13 @@ _HOLDER = Statement(
     select(_o.c.body, _t.c.body).join(_t, _t.c.id == _o.c.tx).where(_o.c.id == bindparam("op"))
 )
 _replaying = select(_o.c.tx).where(_o.c.replays == bindparam("op"), _o.c.state != "REJECTED")
-_REPLAYERS = Statement(
+_replayers = (
     select(_t.c.body)
     .where(_t.c.id.in_(_replaying), _t.c.id != bindparam("besides"))
     .order_by(_t.c.active_at.is_(None), _t.c.created_at)
     .limit(limits.PAGE_ROWS)
 )
+_REPLAYERS = {False: Statement(_replayers), True: Statement(_replayers.where(_t.c.active_at.is_not(None)))}
 _STATE = Statement(select(_o.c.state).where(_o.c.id == bindparam("op")))
 _CARRIER = Statement(
     select(_t.c.body)
@@ -145,8 +146,8 @@ class Shared:
     def keep_answer(self, question: str, op: str) -> None:
         registry.set_setting(self.unit, f"answer:{question}", op)
 
-    def replayers(self, op: str, besides: str) -> list[Tx]:
-        rows = self.unit.rows(_REPLAYERS, op=op, besides=besides)
+    def replayers(self, op: str, besides: str, only_active: bool = False) -> list[Tx]:
+        rows = self.unit.rows(_REPLAYERS[only_active], op=op, besides=besides)
         return [Tx.model_validate_json(body) for (body,) in rows]
 
     def state_of(self, op: str) -> str | None:

@@ -56,8 +56,8 @@ class Contract(Record):
     """The field of a result that holds the provider's reference."""
     reads_before: bool = False
     """Whether `current` is read before it is sent."""
-    lookup_by: Literal["key", "state", "current"] = "key"
-    """A lookup of the user's that can't see the key compares states. With "current", that hook stands in."""
+    lookup_by: Literal["key", "arguments", "state", "current"] = "key"
+    """What tells its effect from others: "state" is the value before. With "current", that hook stands in."""
 
     @property
     def identity_name(self) -> str:
@@ -77,7 +77,7 @@ class Contract(Record):
     @property
     def can_look_again(self) -> bool:
         """Whether its lookup still speaks of it after the outcome is known, when others may have written."""
-        return self.has_lookup and self.lookup_by == "key"
+        return self.has_lookup and self.lookup_by in ("key", "arguments")
 
     @property
     def lag(self) -> float | None:

@@ -8,6 +8,8 @@ from counterfoil.model.errors import Refused
 
 # Servers on PostgreSQL and MySQL hold 255 characters, and the setting that enforces that counts bytes.
 TEMPORAL_ID_BYTES = 255
+HASH_CHARS = 20
+_SCOPED = re.compile(rf"(.+)/[\w-]{{1,32}}/[0-9a-f]{{{HASH_CHARS}}}")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
@@ -29,6 +31,11 @@ def checked_name(kind: str, name: object) -> str:
 
 def workflow_id(tenant: str | None, intent: str) -> str:
     return f"{tenant}::{intent}" if tenant else intent
+
+
+def scope_of(intent: str) -> str | None:
+    """The scope that gave an intent, as core/scopes.py writes them."""
+    return found[1] if (found := _SCOPED.fullmatch(intent)) else None
 
 
 def temporal_id(name: str, most_bytes: int = TEMPORAL_ID_BYTES) -> str:

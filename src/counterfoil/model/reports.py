@@ -84,7 +84,7 @@ class Receipt(Frozen):
     another: str | None = None
     """The operation that its request cited."""
     replaced_by: str | None = None
-    """If a setter's receipt is given again: the later write that has taken its place."""
+    """For a setter: the later write that has taken its place."""
 
     def __str__(self) -> str:
         lines = [f"{self.tool} (step {self.step}): {self._meaning()}"]
@@ -110,6 +110,8 @@ class Receipt(Frozen):
         return "\n".join(lines)
 
     def _meaning(self) -> str:
+        if self.replaced_by and not self.replayed:
+            return "DONE, BUT NO LONGER SO: a later write has replaced its value."
         if self.replaced_by:
             return (
                 "DONE EARLIER, BUT NO LONGER SO: a later write has replaced its value. NOTHING NEW HAPPENED. "
@@ -246,6 +248,7 @@ class Report(Summary):
                 if not result and each.reason and each.current_state is State.COMMITTED:
                     result = f" (no result to show: {_quoted(each.reason)})"
                 lines.append(f"- {each.step}: {each.tool} {brief(each.args)}{result}")
+                lines[-1] += " (since replaced by a later write)" * bool(each.replaced_by)
                 if "another" in each.permitted:
                     lines[-1] += f' (only for one more: another="{each.operation_id}")'
         awaited = [each.id for each in self.gates[:5]] + [each.id for each in self.cases[:5]]

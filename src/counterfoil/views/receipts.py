@@ -61,8 +61,7 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
     expected = op.attempts.deadline + contract.resolve_within if op.state is State.DISPATCHED else None
     gate = f.tx.plan_gate if f.tx.plan_gate in f.open_gates and not op.is_read else op.approval.gate
     before = op.current.before
-    is_given_again = repeated and contract.shape == "setter" and op.state is State.COMMITTED
-    later = series.replacement(f, op) if is_given_again else None
+    later = series.replaced_by(f, op)
     return Receipt(
         operation_id=op.id,
         intent=f.tx.intent,
@@ -100,7 +99,7 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         approved_by=op.approval.by,
         before=masked(before.shown, secrets) if before else None,
         another=op.place.another,
-        replaced_by=later.id if later and later.stands else None,
+        replaced_by=later.id if later else None,
     )
 
 

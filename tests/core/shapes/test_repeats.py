@@ -6,7 +6,7 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox, explained
-from tests.support.backend import of, steps
+from tests.support.backend import of, steps, to
 from tests.support.world import DAY, refused, result_of
 
 
@@ -95,9 +95,9 @@ def model(ask, wishes):
     return [re.search('another="(.*?)"', each)[1] for each in trail]
 
 
-def door(d, name, scoped):
+def door(d, name, scoped, period=""):
     tx = None if scoped else d.wait(d.async_client.begin(name, expires=DAY))
-    box = Toolbox(d.async_client, d.client.tools(), name, tx, 600)
+    box = Toolbox(d.async_client, d.client.tools(), name, tx, 600, period)
 
     def ask(args):
         try:
@@ -220,3 +220,38 @@ def test_a_long_plan_still_sees_the_effect_that_its_first_step_replays(desk):
     d.refund(5, "first")
     assert d.run(steps("refund", *[of(5)] * 40)).status == "committed"
     assert d.backend.refunded == [5] * 40
+
+
+def test_a_run_from_the_top_retraces_its_conflicts_after_the_commit(desk):
+    d = desk()
+    first = model(door(d, "ticket", scoped=False), [500, 500, 300])
+    d.client.get("ticket").commit()
+    assert (model(door(d, "ticket", scoped=False), [500, 500, 300]), d.backend.refunded) == (
+        first,
+        [500, 500, 300],
+    )
+
+
+def test_a_scope_that_never_ends_keeps_its_answers_from_one_period_to_the_next(desk):
+    d = desk()
+    for period in ("10", "11"):
+        model(door(d, "mcp/agent", scoped=True, period=period), [1000, 500, 300])
+    assert d.backend.refunded == [1000, 500, 300]
+
+
+def test_a_plan_that_runs_again_for_its_setter_repeats_nothing(desk):
+    d = desk()
+    box = Toolbox(d.async_client, d.client.tools(), "ticket", None, 600)
+    written = steps("refund", of(1000))
+    written["steps"].append({"id": "set", "tool": "set_plan", "args": to("pro")})
+    for _ in range(2):
+        first = d.settle(d.wait(box.submit(written)).intent).receipts[0]
+        d.wait(box.call(box.tools["refund"], of(500) | {"another": first.operation_id}))
+    assert d.backend.refunded == [1000, 500]
+
+
+def test_a_later_step_of_a_plan_cannot_cite_what_does_not_exist(desk):
+    written = steps("refund", of(5), of(5))
+    written["steps"][1]["another"] = "s0"
+    with refused("invalid_args", "two steps are two effects"):
+        desk().run(written)

@@ -1,7 +1,10 @@
 """A setter ends at the last value that was asked for, and never overwrites what it didn't write."""
 
+from decimal import Decimal
+from typing import Annotated
+
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, Field, SecretStr, StringConstraints
 
 import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox
@@ -350,3 +353,104 @@ def test_an_undo_waits_for_a_later_write_that_may_yet_come_to_nothing(desk):
         "compensated",
         ["pro", "free"],
     )
+
+
+def test_a_plan_that_cannot_run_twice_is_refused_once_its_value_has_been_replaced(desk):
+    note = cf.tool(effect="idempotent", identity="transaction", dedupes_for=DAY, residue=None, name="note")
+    d = desk(lambda backend: [backend.setter(), note(lambda: None)])
+    box = Toolbox(d.async_client, d.client.tools(), "ticket", None, 600)
+
+    def submit(plan):
+        written = steps("set_plan", to(plan))
+        written["steps"].append({"id": "note", "tool": "note"})
+        return d.settle(d.wait(box.submit(written)).intent)
+
+    first = submit("pro")
+    assert submit("pro").id == first.id
+    submit("basic")
+    with refused("conflict", "call set_plan by itself"):
+        submit("pro")
+    assert "since replaced by a later write" in str(d.report(first.intent))
+
+
+def test_the_preview_knows_of_an_outside_write_between_two_of_its_own(desk):
+    d = desk()
+    tx = d.client.begin("it")
+    tx.call("set_plan", to("pro"))
+    d.backend.plans["a"] = "theirs"
+    tx.call("set_plan", to("basic"))
+    tx.commit()
+    preview = d.client.preview_undo("it")
+    assert [[each.step for each in part] for part in (preview.compensations, preview.cannot)] == [
+        ["set_plan-2"],
+        ["set_plan-1"],
+    ]
+    d.client.undo("it", by="dana", preview=preview)
+    assert (d.settle("it").status, d.backend.plans["a"]) == ("needs_review", "theirs")
+
+
+def test_a_value_that_was_cleared_and_has_come_back_is_cleared_again(desk):
+    d = desk(patching(user := {"name": "Ann", "pin": "s3cret"}, clears=True))
+    d.client.call("update", {"name": "Bo"}, intent="a")
+    user["pin"] = "s3cret"
+    d.client.call("update", {"name": "Bo"}, intent="b")
+    assert user == {"name": "Bo", "pin": None}
+
+
+def test_a_patch_that_changed_nothing_is_neither_missing_nor_someone_elses(desk):
+    d = desk(patching({"name": "Ann", "pin": "s3cret"}, clears=False))
+    d.client.call("update", {"name": "Ann"}, intent="it")
+    d.advance(60)
+    assert d.client.audit().discrepancies == []
+    assert d.client.undo("it", by="dana").result(600).status == "compensated"
+
+
+class Login(BaseModel):
+    user: str = Field(min_length=3)
+    password: SecretStr
+    level: int = Field(default=0, exclude=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "was", "asked"),
+    [
+        (Annotated[SecretStr, Field(min_length=12)], "OLD-SECRET", "a-longer-new-one"),
+        (Login, {"user": "x", "password": "OLD-SECRET"}, {"user": "bob", "password": "new-one"}),
+        (Login, Login(user="ann", password="OLD-SECRET", level=7), {"user": "bob", "password": "new-one"}),
+        (Annotated[str, StringConstraints(to_lower=True)], "Ann@X.com", "bo@x.com"),
+        (dict[int, Decimal], {1: Decimal("1.10")}, {"2": 3}),
+    ],
+)
+def test_the_value_before_is_put_back_as_it_was_and_its_secrets_stay_hidden(desk, kind, was, asked):
+    held = {"value": was}
+
+    @cf.tool(effect="compensatable", sets=[])
+    def put(value: kind):
+        held["value"] = value
+
+    put.current(visible_within=1)(lambda: held)
+    d = desk(lambda backend: [put])
+    d.fail("put", "lose_response")
+    tx = d.client.begin("it")
+    assert tx.call("put", {"value": asked}, wait=600).current_state == "COMMITTED"
+    report = tx.abort(600)
+    assert (report.status, held["value"]) == ("compensated", was)
+    assert "OLD-SECRET" not in report.model_dump_json() + str(tx.journal())
+
+
+def test_a_retry_after_a_lost_request_has_the_newest_version(desk):
+    held = {"value": "old", "_version": 1}
+
+    @cf.tool(effect="compensatable", sets=[])
+    def put(op, value: str):
+        if op.before["_version"] != held["_version"]:
+            raise cf.NotExecuted("it has changed")
+        held["value"] = value
+
+    put.current(visible_within=1)(lambda: held)
+    d = desk(lambda backend: [put])
+    d.fail("put", "lose_request")
+    d.client.call("put", {"value": "new"}, intent="it", wait=1)
+    held["_version"] = 2
+    [receipt] = d.settle("it").receipts
+    assert (held["value"], receipt.attempts, receipt.before) == ("new", 2, {"value": "old"})

@@ -121,6 +121,8 @@ def receipts(found: Sequence[Receipt]) -> Columns:
 
 
 def _note(of: Receipt) -> str:
+    if of.replaced_by:
+        return "since replaced by a later write"
     if of.replayed:
         return "done before: this is the first receipt"
     if of.gate:

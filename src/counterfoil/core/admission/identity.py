@@ -71,7 +71,7 @@ def _same_write(f: Facts, op: Op, holder: Holder) -> Op | None:
     """A resource's newest write, if `op` asks for the same."""
     newest, tx = holder
     # A repeat of it has no generation, but is a write if it turns out not to be so. None may overtake it.
-    for other in f.shared.replayers(newest.id, f.tx.id):
+    for other in f.shared.replayers(newest.id, f.tx.id, only_active=True):
         if other.forward:
             raise _held(newest, other)
     # Another transaction that has yet to end is waiting to undo it.
@@ -118,11 +118,14 @@ def bind(f: Facts, op: Op) -> Op:
     """Take all that the operation needs, or raise and take nothing. The caller has guarded its terms."""
     _check_current(f, op)
     holders = _holders(f, op)
-    if first := first_receipt(f, op, holders):
+    first = first_receipt(f, op, holders)
+    if first:
+        repeats.keep_answer(f, op, first)
         return f.put(op, Binding(replays=first.id, key=first.binding.key, bound_at=f.now, waiting_since=None))
     reserved = [each.op for each in holders if is_reserved(f, op, each.op)]
     budgets.check(f, op, reserved)
     locks.take(f, [op.terms])
+    repeats.keep_answer(f, op, op)
     for later in reserved:
         unbind(f, later)
     bound = Binding(bound_at=f.now, waiting_since=None)

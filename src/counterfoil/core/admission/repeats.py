@@ -1,19 +1,21 @@
 """Repeatable tools: a repeat is deliberate only if it cites a receipt, which shows that it saw that succeed.
 
 A request that cites an operation stands for that one's successor. One that cites none stands for the last
-of the series, and within its intent keeps doing so. An agent that runs again from the top is therefore told
-to cite the same operations as before, and causes nothing new.
+of the series, and keeps that answer within its intent or scope. An agent that runs again from the top is
+therefore told to cite the same operations as before, and causes nothing new.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Literal
 
-from counterfoil.core.admission.series import generation, mismatch, next_after
+from counterfoil.core.admission.series import generation, is_reserved, mismatch, next_after
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.model.errors import Refused
+from counterfoil.model.identifiers import scope_of
 from counterfoil.model.op_record import Op
 from counterfoil.model.plan import ANOTHER
+from counterfoil.model.records import Terms
 from counterfoil.model.reports import how_to_cite
 from counterfoil.model.states import GONE
 from counterfoil.model.values import digest
@@ -23,17 +25,17 @@ _WITHOUT = f"Make the call without {ANOTHER!r} to get the last receipt."
 
 def cited_by(f: Facts, op: Op) -> Op | None:
     """The operation that it is to follow: the step before it in its plan, or else the one that it cites."""
-    if before := next(_steps_beside(f, op, -1), None):
-        return _original(f, before)
-    if op.place.another is None:
-        return None
-    found = _holder(f, op.place.another)
+    cited = None if op.place.another is None else _cited(f, op, op.place.another)
+    before = next(_steps_beside(f, op, -1), None)
+    return _original(f, before) if before else cited
+
+
+def _cited(f: Facts, op: Op, another: str) -> Op:
+    found = _holder(f, another)
     if found is None or found.op.terms.identity != op.terms.identity or found.op.role not in ("step", "fix"):
-        message = f"{op.place.another!r} is no operation of {op.terms.business}."
+        message = f"{another!r} is no operation of {op.terms.business}."
         in_plan = f"In a plan, two steps are two effects: leave {ANOTHER!r} out."
-        raise Refused(
-            "invalid_args", message, in_plan if op.place.another in f.steps else _WITHOUT, field=ANOTHER
-        )
+        raise Refused("invalid_args", message, in_plan if another in f.steps else _WITHOUT, field=ANOTHER)
     cited = _original(f, found.op)
     if not (cited.is_settled or cited.state in GONE):
         message = f"{cited.id} is {cited.state}, so it can't be cited: it may or may not happen."
@@ -53,8 +55,8 @@ def successor(f: Facts, op: Op, cited: Op) -> Holder | None:
 
 def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
     """What a request that cites nothing is compared with."""
-    told = _holder(f, f.shared.answer_to(_question(f, op)) or "")
-    if told and told.op.state not in GONE:
+    told = _answer(f, op.tool, op.terms, None)
+    if told and told.op.id != op.id and generation(told.op) and not is_reserved(f, op, told.op):
         return told
     steps, unknown = [op, *_steps_beside(f, op, 1)], _steps_awaiting_terms(f, op)
     if len(steps) + len(unknown) > 1:
@@ -73,16 +75,38 @@ def conflict(f: Facts, op: Op, earlier: Op, message: str, fields: str) -> Refuse
         # It may be a reworded retry, so nothing must invite one more.
         remedy = "Don't reword it. Ask again once that one's outcome is known."
         return Refused("busy", f"{message} That one is {earlier.state}.", remedy)
-    remedy = f"That one is done. {how_to_cite(op.name, earlier.id, retrying=True)}"
-    refused = Refused("conflict", message, remedy, field=fields, operation_id=earlier.id)
-    refused._question = None if op.place.another else _question(f, op)
+    refused = _done_already(op.name, earlier, message, fields)
+    refused._question = _question(f, op.tool, op.terms, op.place.another)
     return refused
 
 
-def _question(f: Facts, op: Op) -> str:
+def keep_answer(f: Facts, op: Op, answer: Op) -> None:
+    """A scope may give the same question another intent, as when it is part of a plan with a setter."""
+    if scope_of(f.tx.intent) and op.contract.shape == "repeatable" and not cited_by(f, op):
+        f.shared.keep_answer(_question(f, op.tool, op.terms, None), answer.id)
+
+
+def retrace(f: Facts, tool: str, terms: Terms, another: str | None) -> None:
+    """For a transaction that takes no more steps: raise the conflict that this request met before, if any."""
+    if told := _answer(f, tool, terms, another):
+        message = f"{told.op.terms.business} already exists in {told.tx.intent!r}, with other arguments."
+        raise _done_already(tool, told.op, message, None)
+
+
+def _done_already(tool: str, earlier: Op, message: str, fields: str | None) -> Refused:
+    remedy = f"That one is done. {how_to_cite(tool, earlier.id, retrying=True)}"
+    return Refused("conflict", message, remedy, field=fields, operation_id=earlier.id)
+
+
+def _answer(f: Facts, tool: str, terms: Terms, another: str | None) -> Holder | None:
+    told = _holder(f, f.shared.answer_to(_question(f, tool, terms, another)) or "")
+    return told if told and told.op.state not in GONE else None
+
+
+def _question(f: Facts, tool: str, terms: Terms, another: str | None) -> str:
     """A stored format."""
-    asked = {name: each for name, each in op.terms.material.items() if name not in op.terms.defaulted}
-    return digest(f.tx.tenant, f.tx.intent, op.tool, op.terms.identity, asked)
+    asked = {name: each for name, each in terms.material.items() if name not in terms.defaulted}
+    return digest(f.tx.tenant, scope_of(f.tx.intent) or f.tx.intent, tool, terms.identity, asked, another)
 
 
 def _steps_beside(f: Facts, op: Op, direction: Literal[-1, 1]) -> Iterator[Op]:

@@ -12,6 +12,8 @@ from counterfoil.core.facts import Facts
 from counterfoil.model.op_record import Op
 from counterfoil.model.states import State
 
+LAST_GENERATION = 2**31 - 1
+
 
 def generation(op: Op) -> int:
     return op.binding.generation or 0
@@ -74,6 +76,20 @@ def replacement(f: Facts, write: Op, undone: Collection[str] = ()) -> Op | None:
     """A later write to its resource that stands, or may yet, once those in `undone` are."""
     first = f.ops.get(write.binding.replays or "") or _elsewhere(f, write.binding.replays) or write
     return next_after(f, write, first, undone) if generation(first) else None
+
+
+def replaced_by(f: Facts, op: Op) -> Op | None:
+    """For a setter's step that has happened: the later write that stands in its place."""
+    is_write = op.contract.shape == "setter" and op.role == "step" and op.state is State.COMMITTED
+    later = replacement(f, op) if is_write else None
+    return later if later and later.stands else None
+
+
+def is_latest(f: Facts, op: Op) -> bool:
+    """Whether nothing with the identity of its step has been sent since, or may be."""
+    step = f.ops[op.parent] if op.parent and op.role != "fix" else op
+    others = own_near(f, step, 1) + f.shared.before(step.terms.identity or "", LAST_GENERATION, 1, f.tx.id)
+    return all(generation(each) <= generation(step) for each in others)
 
 
 def _elsewhere(f: Facts, op_id: str | None) -> Op | None:

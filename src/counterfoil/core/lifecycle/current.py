@@ -17,21 +17,26 @@ from counterfoil.model.records import Finding, Reading
 from counterfoil.model.states import State as S
 
 RECENT_WRITES = 8
-LAST_GENERATION = 2**31 - 1
 SLOWEST_READ = 5.0
 
 Hashes = Mapping[str, str]
 
 
-def shows_written(reading: Reading, write: Op) -> bool:
+def shows_asked(reading: Reading, write: Op) -> bool:
+    return _shows(reading, write.terms.material)
+
+
+def fits(reading: Reading, write: Op) -> bool:
+    """Whether it shows what was asked for, if None meant "don't change", as it does to some tools."""
     before = write.current.before
-    if _shows(reading, write.terms.material):
-        return True
-    if before is None or _shows(reading, before.hashes):
-        return False
-    # To some tools None means "don't change".
-    unchanged = (name for name in before.nulls if reading.hashes.get(name) == before.hashes.get(name))
-    return _shows(reading, write.terms.material | {name: before.hashes[name] for name in unchanged})
+    kept = {name: before.hashes[name] for name in before.nulls} if before else {}
+    unchanged = {name: each for name, each in kept.items() if reading.hashes.get(name) == each}
+    return _shows(reading, write.terms.material | unchanged)
+
+
+def shows_written(reading: Reading, write: Op) -> bool:
+    """Whether it is evidence of the write. If nothing has changed, a None may still have to clear a value."""
+    return shows_asked(reading, write) or (fits(reading, write) and not shows_before(reading, write))
 
 
 def shows_before(reading: Reading, write: Op) -> bool:
@@ -67,8 +72,11 @@ def lets_it_leave(f: Facts, op: Op, reading: Reading | None) -> bool:
     step = f.ops[op.parent] if op.parent and op.role != "fix" else op
     if not is_setter and contract.lookup_by == "state" and not is_up_to_date(f, op, step, reading):
         return False
-    if not (is_setter and op.doubt.ever and op.current.before):
-        f.put(op, Current(before=reading))
+    if is_setter and op.doubt.ever and (first := op.current.before):
+        # An unanswered attempt may have landed after all, so only what comes with the value is renewed.
+        values = {name: first.value[name] for name in first.hashes}
+        reading = first.but(value=reading.value | values, secrets=(*first.secrets, *reading.secrets))
+    f.put(op, Current(before=reading))
     return True
 
 
@@ -87,7 +95,7 @@ def is_up_to_date(f: Facts, op: Op, step: Op, reading: Reading) -> bool:
     """
     reader = step if f.contract(op).shape == "setter" else op
     others = [each for each in (step, *series.own_near(f, step, RECENT_WRITES)) if each.id != op.id]
-    others += f.shared.before(step.terms.identity or "", LAST_GENERATION, RECENT_WRITES, f.tx.id)
+    others += f.shared.before(step.terms.identity or "", series.LAST_GENERATION, RECENT_WRITES, f.tx.id)
     last = max(others, key=lambda each: (visible_at(f, reader, each), series.generation(each)), default=None)
     if last and reading.at < (steady_at := visible_at(f, reader, last)):
         if not _has_shown(f, op, reading, last):
@@ -108,7 +116,7 @@ def why_not_undone(f: Facts, write: Op, reading: Reading | None, undone: Collect
         return f"a later write, {later.id}, " + ("has taken its place" if later.stands else "is under way")
     if write.current.before is None:
         return "the value before it was never read"
-    if reading is None or reading.failure or shows_written(reading, write):
+    if reading is None or reading.failure or fits(reading, write):
         return None
     asked, before = write.terms.material, write.current.before.hashes
     if write.outcome.failed and all(

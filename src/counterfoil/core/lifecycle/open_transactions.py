@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.terms import differences
-from counterfoil.core.admission import identity
+from counterfoil.core.admission import identity, repeats
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.direction import turn_back
 from counterfoil.model.errors import Refused
@@ -61,6 +61,8 @@ def call(
                 take_over(f, agent)
             return op, True
     if not adding:
+        if handler.contract.shape == "repeatable" and f.tx.turn is None:
+            repeats.retrace(f, handler.key, terms, another)
         message = f"The transaction {f.tx.intent!r} is {f.tx.status}, and takes no more steps."
         raise Refused("prohibited", message, "Read its report. Begin another transaction only for new work.")
     take_over(f, agent)

@@ -126,7 +126,7 @@ def apply_reading(f: Facts, op: Op, first_id: str, reading: Reading) -> None:
             current.reading_failed(f, op, reading)
         elif not current.is_up_to_date(f, op, first, reading):
             return
-        elif current.shows_written(reading, first):
+        elif current.shows_asked(reading, first):
             _replay(f, op, first)
         else:
             f.put(op, Current(outdated=first.id))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from counterfoil.authoring.results import reference_of
+from counterfoil.core.admission import series
 from counterfoil.core.agenda import Agenda, backoff
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import current, outcomes
@@ -77,8 +78,16 @@ def apply_current(f: Facts, op: Op, attempt: int, reading: Reading) -> Op:
     return op
 
 
+def may_look_again(f: Facts, op: Op) -> bool:
+    """A lookup by the arguments alone would take a later operation's effect for this one's."""
+    contract = f.contract(op)
+    return contract.can_look_again and (contract.lookup_by == "key" or series.is_latest(f, op))
+
+
 def apply_second_look(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
     """The second look, which follows a verdict of absence."""
+    if not may_look_again(f, op):
+        return f.put(op, Doubt(recheck_at=None))
     effects = [each for each in found if each.shows_effect]
     if op.doubt.recheck_at is None or op.doubt.recheck_at > f.now:
         # The same look, run twice. It mustn't use up a later one.

@@ -54,7 +54,7 @@ async def _look(engine: Engine, action: Action) -> Work | None:
         return (call_of(engine, f, op, "lookup"), f.now, op.attempts.count) if wanted else None
 
     by_current = handler.hook_for("lookup") == "current" and not again
-    if not by_current and ("lookup" not in handler.hooks or (again and not handler.contract.can_look_again)):
+    if not by_current and "lookup" not in handler.hooks:
         return (lambda f: f.put(f.ops[action["subject"]], Doubt(recheck_at=None))) if again else None
     if engine.breaker.is_full(handler, "lookup"):
         return None

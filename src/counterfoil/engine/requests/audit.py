@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from counterfoil.authoring.catalog import Handler
 from counterfoil.core import audit
 from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.reconcile import may_look_again
 from counterfoil.engine import readings
 from counterfoil.engine.invoking import MOST_FOUND, Ended, call_hook, call_of, findings_of, text_of, wait_for
 from counterfoil.engine.probe import Call
@@ -138,7 +139,7 @@ async def _compare(c: Context, handler: Handler, tx: str, op_id: str) -> Compare
     def before(f: Facts) -> tuple[Call, float, str] | Compared:
         op = f.ops[op_id]
         # One that is under way has its workflow looking after it.
-        if op.state not in AT_REST:
+        if op.state not in AT_REST or not may_look_again(f, op):
             return Compared(bool(op.outcome.surplus_effects), audit.surplus_of(f, op))
         return call_of(engine, f, op, "lookup"), f.now, op.state
 
@@ -152,6 +153,8 @@ async def _compare(c: Context, handler: Handler, tx: str, op_id: str) -> Compare
         if found and found[0].outcome == "unknown":
             why = clean(masked(found[0].reason, op.terms.secrets), 300)
             return Compared(problem=f"A lookup failed: {why}")
+        if not may_look_again(f, op):
+            return Compared()
         if audit.is_surplus(op, found):
             return None
         if op.state != state or not audit.proves(f, op, began, found):

@@ -9,7 +9,7 @@ from counterfoil.authoring.drafts import Draft, draft
 from counterfoil.authoring.terms import Who
 from counterfoil.core.admission import identity, plans
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle.current import shows_written
+from counterfoil.core.lifecycle.current import shows_asked
 from counterfoil.engine import readings
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.hooks import run_hooks, terms_of, unbound_operation
@@ -110,7 +110,7 @@ async def _try(
     if reading and reading.failure:
         why = f"its current value can't be read: {reading.failure}"
         return Trial(terms, "rejected" if reading.refusal else "unknown", why)
-    if first and (reading is None or shows_written(reading, first)):
+    if first and (reading is None or shows_asked(reading, first)):
         return Trial(terms, result=first.outcome.result, secrets=first.terms.secrets)
     op = replace(op, before=before_of(handler, reading))
     trial = await _try_send(engine, each._replace(terms=terms), who, spent, call)

@@ -1,7 +1,7 @@
 """Each rule that a check is there for, taken out by patching. The library itself has no such switches."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -17,8 +17,8 @@ from counterfoil.model.op_record import Doubt, Op
 from counterfoil.model.records import Finding, Tx
 from counterfoil.model.states import State
 from counterfoil.views import tickets
-
-Patches = dict[Callable[..., Any], Callable[..., Any]]
+from simulation.shapes import removals as shapes
+from simulation.shapes.removals import Patches
 
 
 def _claims() -> Patches:
@@ -149,7 +149,13 @@ REMOVALS = {
     "total": _total,
     "preview": _preview,
     "surplus": _surplus,
+    **shapes.REMOVALS,
 }
+
+
+def world_of(rule: str) -> str:
+    """The one whose checks notice that it is gone."""
+    return "shapes" if rule in shapes.REMOVALS else "once"
 
 
 @contextmanager

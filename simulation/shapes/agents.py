@@ -11,12 +11,11 @@ from counterfoil.model.states import GONE, State
 from counterfoil.model.values import Message
 from simulation.agents import heard
 from simulation.shapes import tools
-from simulation.shapes.backend import Backend
 from simulation.shapes.checks import Checks
-from simulation.shapes.records import FIRST_VALUE, Subject
+from simulation.shapes.outsiders import Outsiders
+from simulation.shapes.records import VALUES, Subject
 from simulation.shapes.wishes import Answer, Job, Wish
 
-VALUES = ("pro", "pro", "basic", "basic", FIRST_VALUE)
 AMOUNTS = ("10", "10", "10", "20")
 # How often an agent asks for one wish before it gives up.
 TRIES = 5
@@ -24,12 +23,11 @@ _KITS = (*((name,) for name in tools.SETTERS), ("plan",), ("refund",), ("refund"
 
 
 class Agents:
-    def __init__(self, checks: Checks, backend: Backend, client: cf.Client) -> None:
+    def __init__(self, checks: Checks, outsiders: Outsiders, client: cf.Client) -> None:
         self._world = world = checks.world
-        self._dice, self._checks, self._backend, self._client = world.dice, checks, backend, client
+        self._dice, self._checks, self._outsiders, self._client = world.dice, checks, outsiders, client
         self._tools = [name for kit in world.dice.sample(_KITS, world.dice.choice((1, 1, 2))) for name in kit]
         self._items = world.dice.choice(("a", "a", "aab"))
-        self._has_outsiders, self._mimics = world.chance(0.45), world.chance(0.25)
 
     def start(self) -> None:
         for number in range(self._dice.choice((1, 1, 2, 2, 3))):
@@ -70,24 +68,12 @@ class Agents:
             )
             return
         await asyncio.sleep(world.pause(0, 5, 40))
-        self._stir(answer.wish)
+        self._outsiders.stir(answer.wish.subject)
         step, preview = self._checks.mirror.ops[answer.op].step if world.chance(0.3) else None, None
         if world.chance(0.4):
             preview = await heard(world, "dana", f"previews {intent}", client.preview_undo(intent, step=step))
         undoing = client.undo(intent, by="dana", step=step, preview=preview)
         await heard(world, "dana", f"undoes {intent} from {step}", undoing)
-
-    def _stir(self, wish: Wish) -> None:
-        """Outsiders write at about the time that agents do, or they would seldom meet."""
-        if self._has_outsiders and wish.tool in tools.SETTERS and self._world.chance(0.3):
-            self._world.loop.call_later(self._world.pause(0.5, 3, 10), self._write_from_outside, wish.subject)
-
-    def _write_from_outside(self, subject: Subject) -> None:
-        resource, mimics = self._checks.records.resources[subject], self._mimics and self._world.chance(0.5)
-        resource.is_mimicked |= mimics
-        value = self._dice.choice(VALUES) if mimics else f"theirs-{len(resource.writes)}"
-        self._world.reached["outsider writes an agent's value" if mimics else "outsider"] += 1
-        self._backend.write_from_outside(subject, value)
 
     # Plans.
 
@@ -97,6 +83,10 @@ class Agents:
             steps.append({"id": f"s{place}", "tool": tool, "args": {"item": item, "value": value}})
             if self._world.chance(0.3):
                 steps[-1]["after"] = []
+            sources = [n for n in range(place) if job.wishes[n].tool in tools.REPEATABLE]
+            if sources and self._world.chance(0.2):
+                # Its terms, and so its series, are known only once that step is done.
+                steps[-1]["args"]["memo"] = {"$from": f"s{self._dice.choice(sources)}.id"}
             if tool == "refund" and self._world.chance(0.2):
                 steps[-1]["otherwise"] = [{"tool": "credit", "args": steps[-1]["args"]}]
         return {"steps": steps}
@@ -106,9 +96,10 @@ class Agents:
         job.intents += len(job.runs) > 1 and world.chance(0.5)
         intent, at = f"{job.name}.{job.intents}", world.now()
         for wish in job.wishes:
-            self._stir(wish)
+            self._outsiders.stir(wish.subject)
         submitting = client._submit(plan, intent, world.chance(0.5))
-        if started := await heard(world, client.agent, f"submits {intent} {plan}", submitting):
+        started = await heard(world, client.agent, f"submits {intent} {plan}", submitting)
+        if started and started.transaction:
             world.reached["in a plan"] += 1
             self._checks.wishes.planned(job, started.transaction, at)
 
@@ -143,7 +134,7 @@ class Agents:
             if not box.tools or self._world.chance(0.05):
                 self._world.say(box.client.agent, "dies", "agent dies")
                 return False
-            self._stir(wish)
+            self._outsiders.stir(wish.subject)
             done = await self._pursue(box, job, place, last.get(wish.subject))
             if wish.tool in tools.REPEATABLE:
                 if done is None:

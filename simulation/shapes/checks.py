@@ -1,4 +1,4 @@
-"""The ledger against the backend's records, after each commit: its receipts are true, and its cases needed."""
+"""The ledger against the backend's records, after each commit: receipts are true, and cases are needed."""
 
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import CaseRecord, Tx
@@ -40,6 +40,11 @@ class Checks(Observer):
         again = any(each.op.attempt == sent.attempt for each in self.records.requests_of(sent.id))
         is_claimed = op and op.attempts.count >= sent.attempt and not again
         self.require(is_claimed, "P2", f"{request.tool} left with no claim of its own")
+        if op and sent.undoes and not self.mirror.tx_of(op.id).undos:
+            given = [each for each in self.mirror.ops.values() if each.binding.replays == sent.undoes.id]
+            relying = [self.mirror.tx_of(each.id) for each in given if each.state is S.COMMITTED]
+            others = [each.intent for each in relying if each != self.mirror.tx_of(op.id)]
+            self.require(not others, "receipt", f"nobody asked to undo an effect that {others} were told of")
         if request.tool in tools.SETTERS:
             self._setters.leaving(request)
 
@@ -133,7 +138,13 @@ class Checks(Observer):
             own = [op for op in steps if not op.binding.replays and op.tool != tools.NEVER_UNDONE]
             left = [op.step for op in own if op.state not in GONE]
             self.require(not left, "P4", f"{tx.intent} is {tx.status}, but {left} stand")
-        elif tx.status is Status.COMMITTED and tx.plan_hash:
-            done = sorted(op.step for op in steps if op.state is S.COMMITTED)
-            is_whole = done == sorted({op.step for op in steps})
-            self.require(is_whole, "P4", f"{tx.intent} is committed, with the steps {done}")
+        elif tx.status is Status.COMMITTED:
+            done = sorted((op for op in steps if op.state is S.COMMITTED), key=lambda op: op.seq)
+            is_whole = sorted(op.step for op in done) == sorted({op.step for op in steps})
+            self.require(
+                is_whole or not tx.plan_hash, "P4", f"{tx.intent} is committed, but not each step once"
+            )
+            for name, last in {subject(op): op for op in done if is_setter(op)}.items():
+                resource, value = self.records.resources[name], last.terms.shown["value"]
+                is_so = resource.writes[-1].value == value or resource.has_outsiders
+                self.require(is_so, "receipt", f"{tx.intent} is committed, and {name} isn't {value}")

@@ -24,7 +24,7 @@ class People(Deciders):
             await self._decide(tx, verb, {"gate": name, "by": "dana"})
 
     async def _attend_case(self, tx: Tx, name: str) -> None:
-        world, record, patience = self._world, None, 1.0
+        world, patience = self._world, 1.0
         await asyncio.sleep(world.pause(0.1, 3, 25))
         while case := await self._find(name):
             record = self._mirror.awaited[name]
@@ -42,7 +42,7 @@ class People(Deciders):
             return ["executed" if self._records.has_landed(subject(op), op.id) else "not_executed"]
         top = self._records.resources[subject(op)].writes[-1].request
         is_on_top = not is_setter(op) or (top and top.op.id == op.id)
-        return ["accept", "retry", *(["undone"] if is_on_top and kind == "undo_failed" else [])]
+        return ["retry", "undone" if is_on_top and kind == "undo_failed" else "accept"]
 
     def _undo_by_hand(self, name: str) -> None:
         """At the moment that the decision is stored, so that what the person says is true."""

@@ -8,6 +8,7 @@ from simulation.shapes import tools
 from simulation.shapes.agents import Agents
 from simulation.shapes.backend import Backend
 from simulation.shapes.checks import Checks
+from simulation.shapes.outsiders import Outsiders
 from simulation.shapes.people import People
 from simulation.workers import Temporal
 from simulation.world import World
@@ -20,7 +21,7 @@ def start(world: World, ledger: Ledger) -> Audit:
     temporal = Temporal(world, runtime, ledger, checks)
     client = cf.Client(temporal, "operator", None)
     People(temporal, backend, client)
-    Agents(checks, backend, client).start()
+    Agents(checks, Outsiders(backend), client).start()
 
     def audit(unit: Unit) -> None:
         all_has_ended(checks, ledger.twin(), runtime._rules, unit)

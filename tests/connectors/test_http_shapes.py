@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+from contextlib import nullcontext
 
 import httpx
 import pytest
 
 import counterfoil as cf
 from counterfoil.authoring.catalog import Catalog
+from counterfoil.connectors._resource import SetResource
+from counterfoil.connectors._route import Route
 from counterfoil.connectors.conformance import check
 from counterfoil.connectors.http import Api
 from counterfoil.testing import Harness, operation
@@ -89,6 +92,15 @@ def test_lost_write_lands_once_and_can_be_undone(server, api, fault):
         assert agent.call(plan="pro").current_state == "COMMITTED"
         assert agent.abort() == "compensated"
     assert [each["plan"] for each in server.writes] == ["pro", "free"]
+
+
+@pytest.mark.parametrize(("keep", "is_refused"), [(None, True), (lambda body: {"rate": body["rate"]}, False)])
+def test_put_that_would_round_another_field_is_refused(api, keep, is_refused):
+    routes = [Route(f"{method} /accounts/{{account}}") for method in ("GET", "PUT")]
+    options = {"tool": plan_tool(api), "write": routes[1], "keep": keep, "if_match": "strong"}
+    answer = httpx.Response(200, content=b'{"plan": "free", "rate": 0.10, "balance": 12345678901234567.89}')
+    with pytest.raises(cf.Rejected, match="would round 1234") if is_refused else nullcontext():
+        assert SetResource(routes[0], None, 1, **options).reading(answer)["_kept"] == {"rate": 0.1}
 
 
 def test_change_between_the_read_and_the_put_is_kept(server, api):

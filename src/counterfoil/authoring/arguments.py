@@ -47,13 +47,15 @@ class Signature:
                 continue
             if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
                 raise TypeError(f"{each.name!r} can't be passed by name")
+            if each.name.startswith("_") and each.default is each.empty:
+                raise TypeError(f"{each.name!r} starts with an underscore")
             annotation = Any if each.annotation is each.empty else each.annotation
             self._declared[each.name] = (annotation, ... if each.default is each.empty else each.default)
         self.takes_op = len(self._declared) < len(found.parameters)
         self._model_without = lru_cache(64)(self._make_model)
         self.model = self._model_without(frozenset())
         self.fields = self.model.model_fields
-        self._keys = {name: _keys_of(name, field) for name, field in self.fields.items()}
+        self._keys = {name: keys_of(name, field) for name, field in self.fields.items()}
         self.returns = ResultType.of(function, reference)
 
     @cached_property
@@ -193,7 +195,7 @@ def is_op(parameter: inspect.Parameter, place: int) -> bool:
     return parameter.name == "op" or stands_in or bool(_NAMES_OPERATION.search(str(annotation)))
 
 
-def _keys_of(name: str, field: FieldInfo) -> list[str]:
+def keys_of(name: str, field: FieldInfo) -> list[str]:
     alias = field.validation_alias or name
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
     # Plain ones first, since a value can't simply be put under the start of a path.

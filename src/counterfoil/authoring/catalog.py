@@ -157,7 +157,8 @@ def _signature(
     try:
         signature = Signature(tool.name, tool.function, options["reference"], has_arguments=kind == "tool")
     except Exception as error:
-        problems.append(f"its signature can't be read ({clean(error, 200)}). Use types that pydantic knows.")
+        remedy = "Give each argument a plain name, and a type that pydantic knows."
+        problems.append(f"its signature can't be read ({clean(error, 200)}). {remedy}")
         return None
     problems += mistakes.in_result(options, signature)
     if kind == "tool":
@@ -196,7 +197,8 @@ def _current(tool: Tool, options: dict[str, Any], signature: Signature) -> Curre
         returns = ResultType(Any)
     if options.get("sets") is None:
         return Current(name, returns)
-    return SetterCurrent(name, returns, signature, mistakes.written_by(options, signature))
+    is_written_back = options["effect"] == "compensatable" and "compensation" not in tool._hooks
+    return SetterCurrent(name, returns, signature, mistakes.written_by(options, signature), is_written_back)
 
 
 def _visible_within(options: Mapping[str, Any]) -> Any:
@@ -226,7 +228,7 @@ def _reading(tool: Tool, options: dict[str, Any], current: Current | None) -> di
         # What a compensation of the user's writes isn't known, so only a lookup of its own can find it.
         if not lookup and ("effect" in options or options.get("restores")):
             made |= {"lookup_by": "current", "visible_within": options["current_within"]}
-        if options.get("restores") and current.optional:
+        if options.get("restores"):
             made["postcondition"] = True
     return made
 

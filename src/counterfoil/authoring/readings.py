@@ -1,11 +1,11 @@
 """What a `current` hook returned: storing it, and giving it back with its types."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from counterfoil.authoring.arguments import Signature, values_of
+from counterfoil.authoring.arguments import Signature, keys_of, values_of
 from counterfoil.authoring.results import ResultType
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
@@ -40,11 +40,14 @@ class Current:
 class SetterCurrent(Current):
     """It returns the values of `fields`, and under names that start with `_`, anything else to keep."""
 
-    def __init__(self, name: str, returns: ResultType, signature: Signature, fields: list[str]) -> None:
+    def __init__(
+        self, name: str, returns: ResultType, signature: Signature, fields: list[str], is_written_back: bool
+    ) -> None:
         super().__init__(name, returns)
         self._signature = signature
         self.fields = fields
-        self.optional = [each for each in fields if signature.fields[each].default is None]
+        self._is_written_back = is_written_back
+        self._optional = [each for each in fields if signature.fields[each].default is None]
 
     def store(self, value: Any, args: Any) -> Reading:
         secrets: list[str] = []
@@ -56,7 +59,7 @@ class SetterCurrent(Current):
         if not isinstance(found, dict):
             return self._wrong(f"is a {type(value).__name__}", wanted)
         if unfit := flaw(found, limits.ARGS_BYTES):
-            return self._wrong(str(unfit), wanted)
+            return self._wrong(str(unfit), f"less: {wanted}, and little else")
         names = {key: name for name, key in self._signature.names_under(found).items()}
         found = {names.get(key, key): each for key, each in found.items()}
         if problem_with_fields := self.mismatch(found):
@@ -65,9 +68,22 @@ class SetterCurrent(Current):
         hashes = {}
         for name in self.fields:
             model = self._signature.read_one(name, kept[name])
-            hashes[name] = digest(values_of(model)[name] if model else canonical(kept[name]), length=16)
+            if (
+                model
+                and self._is_written_back
+                and (lost := next(_lost(kept[name], getattr(model, name)), None))
+            ):
+                problem_with_type = f"has {clean(lost, 64)!r} within {name!r}, which an undo would drop"
+                return self._wrong(
+                    problem_with_type, f"only what the type of {name} has, or that needs the field"
+                )
+            now, asked = values_of(model)[name] if model else canonical(kept[name]), getattr(args, name, None)
+            if type(asked) is dict and _without_nulls(now) == _without_nulls(canonical(asked)):
+                # Many providers show a field that wasn't given as null.
+                now = canonical(asked)
+            hashes[name] = digest(now, length=16)
             secrets += secrets_in(model) if model else self._secrets_in_invalid(name, kept[name])
-        nulls = tuple(name for name in self.optional if getattr(args, name, None) is None)
+        nulls = tuple(name for name in self._optional if getattr(args, name, None) is None)
         return Reading(value=kept, secrets=tuple(dict.fromkeys(secrets)), hashes=hashes, nulls=nulls)
 
     def _secrets_in_invalid(self, name: str, value: Any) -> tuple[str, ...]:
@@ -100,3 +116,31 @@ def _whole(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(canonical(key)): _whole(item) for key, item in value.items()}
     return [*map(_whole, value)] if isinstance(value, list | tuple) else value
+
+
+def _lost(read: Any, valid: Any) -> Iterator[str]:
+    """The fields that have a value, and that validation has dropped."""
+    if isinstance(valid, BaseModel) and not isinstance(valid, RootModel) and isinstance(read, dict):
+        names = {
+            key: name
+            for name, field in type(valid).model_fields.items()
+            for key in [name, *keys_of(name, field)]
+        }
+        for key, item in read.items():
+            if key in names:
+                yield from _lost(item, getattr(valid, names[key]))
+            elif item is not None and key not in (valid.model_extra or ()):
+                yield key
+    elif isinstance(valid, dict) and isinstance(read, dict):
+        yield from (
+            key for key in read if key not in valid and read[key] is not None and len(valid) < len(read)
+        )
+        yield from (name for key in read if key in valid for name in _lost(read[key], valid[key]))
+    elif isinstance(valid, list | tuple) and isinstance(read, list):
+        yield from (name for pair in zip(read, valid, strict=False) for name in _lost(*pair))
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return value

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any, Literal, get_args
 
 import httpx
@@ -96,7 +97,20 @@ class SetResource(Resource):
         # If-Match compares strongly (RFC 9110, 13.1.1), so a weak tag would fail every time.
         is_usable = self._if_match == "any" or (self._if_match == "strong" and not etag.startswith("W/"))
         own = {"_etag": etag} if etag and is_usable else {}
-        return own | ({"_kept": self._keep(body)} if self._keep else {}) | dict(values)
+        if self._keep:
+            own["_kept"] = self._keep(body)
+            self._check_digits(response, own["_kept"])
+        return own | dict(values)
+
+    def _check_digits(self, response: httpx.Response, kept: Any) -> None:
+        numbers: list[str] = []
+        json.loads(response.content, parse_float=numbers.append)
+        sent = json.dumps(kept, default=str)
+        if rounded := [
+            n for n in numbers if Decimal(n) != Decimal(repr(float(n))) and repr(float(n)) in sent
+        ]:
+            why = f"The PUT would round {rounded[0][:40]}, in a field that it only sends back."
+            raise cf.Rejected(f"{why} Use a PATCH, or leave that field out with keep=.")
 
     def condition(self, op: cf.Operation, route: Route) -> dict[str, str]:
         """An ETag says nothing of another path."""

@@ -103,7 +103,8 @@ def current(
 def is_spent(f: Facts) -> bool:
     """Whether a request like this transaction's is a new intention by now, and needs the next intent."""
     if f.tx.ended_at is None:
-        return False
+        # A write that a person is undoing answers no new request, and its case may stay open for long.
+        return bool(f.tx.undos) and [f.contract(f.current(step)).shape for step in f.steps] == ["setter"]
     spent = False
     for op in map(f.current, f.steps):
         window = window_of(op, f.contract(op))

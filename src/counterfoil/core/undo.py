@@ -51,10 +51,10 @@ def as_previewed(
     found: list[tuple[Op, str]] = []
     undone: set[str] = set()
     # What each resource will show, once the writes after this one are undone.
-    shown: dict[str | None, Reading | None] = {}
+    shown: dict[tuple[str, str | None], Reading | None] = {}
     for op in (each for each in can if f.contract(each).shape == "setter"):
-        reading = shown.get(op.terms.identity, readings.get(op.id))
-        shown[op.terms.identity] = op.current.before
+        reading = shown.get((op.tool, op.terms.identity), readings.get(op.id))
+        shown[op.tool, op.terms.identity] = op.current.before
         if reading and reading.at < current.visible_at(f, op, op) and current.shows_before(reading, op):
             reading = None
         if why := current.why_not_undone(f, op, reading, undone):
@@ -106,6 +106,7 @@ def begin_undo(f: Facts, r: Decide, request_id: str, readings: Mapping[str, Read
         if (later := series.replacement(f, op)) and later.state not in AT_REST and not later.stands:
             message = f"A later write to {op.terms.business} is under way."
             raise Refused("busy", message, "Preview the undo again once that has ended.")
+    identity.hold_for_undo(f, can)
     locks.take(f, [op.terms for op in can])
     why = f"Undone by {decision.by}" + (f": {decision.note}" if decision.note else ".")
     scope = tuple(op.step for op in can)

@@ -52,11 +52,11 @@ async def before_undoing(engine: Engine, find: Find, step: str | None) -> dict[s
     """By operation: what stands now, on each resource that an undo would set back."""
 
     def due(f: Facts) -> tuple[list[Call], float]:
-        newest: dict[str | None, Op] = {}
+        newest: dict[tuple[str, str | None], Op] = {}
         with suppress(Refused):
             for op in undo_scope(f, step)[0]:
                 if f.contract(op).shape == "setter" and engine.serves(f.rules.catalog[op.tool]):
-                    newest.setdefault(op.terms.identity, op)
+                    newest.setdefault((op.tool, op.terms.identity), op)
         return [call_of(engine, f, op, "current") for op in newest.values()], f.now
 
     calls, now = await engine.read(find, due)

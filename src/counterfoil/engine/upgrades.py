@@ -30,15 +30,16 @@ async def check_tools(engine: Engine, migrate: Collection[str] = ()) -> None:
         )
     known = await ledger.read(registry.identities)
     changed = [each for each in catalog.tools if known.get(each.key) != each.contract.identity_spec]
+    moving, named = [], {catalog[name].contract.identity_name for name in migrate}
     for handler in changed:
         first = partial(operations.of_tool, tool=handler.key, after="", most=1)
         used = await ledger.read(first) if handler.key in known else []
-        if known.get(handler.key) == MIGRATING and handler.key not in migrate:
+        if known.get(handler.key) == MIGRATING and handler.contract.identity_name not in named:
             raise SetupError(
                 f"The move of {handler.key} to another identity is under way, or was cut short. "
                 f"To finish it, start one worker with --migrate-identity {handler.key}."
             )
-        if used and handler.key not in migrate:
+        if used and handler.contract.identity_name not in named:
             raise SetupError(
                 f"The identity of {handler.key} was {known[handler.key]} and is now "
                 f"{handler.contract.identity_spec}, so a repeat of an earlier request would look new. "
@@ -46,10 +47,14 @@ async def check_tools(engine: Engine, migrate: Collection[str] = ()) -> None:
                 f"--migrate-identity {handler.key}."
             )
         if used:
-            await _migrate(engine, handler)
+            moving.append(handler)
+    # A group's operations take their order together.
+    groups = {each.contract.identity_name for each in moving}
+    moving = [each for each in catalog.tools if each.contract.identity_name in groups]
+    await _migrate(engine, moving)
 
     def remember(unit: Unit) -> None:
-        for handler in changed:
+        for handler in [*changed, *moving]:
             registry.set_identity(unit, handler.key, handler.contract.identity_spec)
 
     if changed:
@@ -76,20 +81,26 @@ async def hold_after_restore(engine: Engine) -> None:
     )
 
 
-async def _migrate(engine: Engine, handler: Handler) -> None:
+async def _migrate(engine: Engine, handlers: list[Handler]) -> None:
     """Operations keep their keys. If this is cut short, running it again finishes it."""
-    # Until it is finished this fits no worker, so none binds an operation that would be missed.
-    await engine.ledger.write(partial(registry.set_identity, tool=handler.key, identity=MIGRATING))
-    after, found = "", []
-    while rows := await engine.ledger.read(
-        partial(operations.of_tool, tool=handler.key, after=after, most=PAGE)
-    ):
-        after = rows[-1][0]
-        found += [(Op.from_row(body).created_at, op, tx) for op, tx, body in rows]
+    found = []
+    for handler in handlers:
+        # Until it is finished this fits no worker, so none binds an operation that would be missed.
+        await engine.ledger.write(partial(registry.set_identity, tool=handler.key, identity=MIGRATING))
+        after = ""
+        while rows := await engine.ledger.read(
+            partial(operations.of_tool, tool=handler.key, after=after, most=PAGE)
+        ):
+            after = rows[-1][0]
+            ops = ((Op.from_row(body), tx) for _, tx, body in rows)
+            found += [(op.binding.bound_at or op.created_at, op.seq, op.id, tx, op.tool) for op, tx in ops]
     # Oldest first, so that where two now share an identity, the newer has the higher generation.
-    for _, op, tx in sorted(found):
-        await engine.change(engine.by_id(tx), partial(_reidentify, handler, op), needs_next=lambda _: False)
-    logger.info("Moved %d operations of %s to its new identity", len(found), handler.key)
+    for *_, op, tx, tool in sorted(found):
+        work = partial(_reidentify, engine.rules.catalog[tool], op)
+        await engine.change(engine.by_id(tx), work, needs_next=lambda _: False)
+    if handlers:
+        names = ", ".join(each.key for each in handlers)
+        logger.info("Moved %d operations of %s to their new identity", len(found), names)
 
 
 def _reidentify(handler: Handler, op_id: str, f: Facts) -> None:
@@ -103,7 +114,7 @@ def _reidentify(handler: Handler, op_id: str, f: Facts) -> None:
         ) from None
     terms = op.terms.but(shown=model.model_dump(mode="json") | op.terms.shown)
     identity, business = identify(handler, values_of(model), terms, Who(op.agent, f.tx.tenant, f.tx.intent))
-    if identity == op.terms.identity:
+    if identity == op.terms.identity and not handler.contract.group:
         return
     generation = None
     if identity and op.binding.key and not op.binding.replays:

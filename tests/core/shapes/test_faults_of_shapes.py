@@ -3,6 +3,7 @@
 import asyncio
 
 import counterfoil as cf
+from counterfoil.client.toolbox import Toolbox
 from tests.support.backend import LAG, of, steps, to
 from tests.support.world import DAY, HOUR, refused
 
@@ -11,7 +12,7 @@ def now():
     return asyncio.get_running_loop().time()
 
 
-def lagging_refund(backend):
+def lagging_refund(backend, lookup_takes=0):
     def shown():
         return [each for each in backend.refunds if each["at"] + backend.lag <= now()]
 
@@ -25,7 +26,8 @@ def lagging_refund(backend):
         return len(shown())
 
     @refund.lookup(visible_within=LAG)
-    def since(before: int):
+    async def since(before: int):
+        await asyncio.sleep(lookup_takes)
         return shown()[before:]
 
     return [refund]
@@ -131,3 +133,36 @@ def test_a_plan_whose_repeat_takes_a_result_adds_nothing_under_another_intent(de
     plan = steps("refund", of(10), of({"$from": "s0.cents"}), of({"$from": "s0.cents"}, order="8"))
     assert [d.run(plan, intent=intent).status for intent in ("first", "second")] == ["committed"] * 2
     assert d.backend.refunded == [10, 10, 10]
+
+
+def test_a_scope_sets_a_value_again_while_the_undoing_of_its_first_write_waits(desk):
+    d = desk()
+    box = Toolbox(d.async_client, d.client.tools(), "ticket", None, 600)
+    first = d.wait(box.call(box.tools["set_plan"], to("pro")))
+    d.backend.plans["a"] = "theirs"
+    d.client.undo(first.intent, by="dana")
+    assert d.settle(first.intent).status == "needs_review"
+    assert d.wait(box.call(box.tools["set_plan"], to("pro"))).current_state == "COMMITTED"
+    assert d.backend.plans["a"] == "pro"
+
+
+def test_undos_that_end_at_one_moment_wait_for_the_last_of_them_to_show(desk):
+    d = desk()
+    tx = d.client.begin("it")
+    for plan in ("pro", "basic", "pro"):
+        tx.call("set_plan", to(plan))
+    d.advance(2 * LAG)
+    read = d.backend.read
+    stale = iter([None, None, "basic"])
+    d.backend.read = lambda account: next(stale, None) or read(account)
+    assert (tx.abort(600).status, d.backend.plans["a"]) == ("compensated", "free")
+
+
+def test_a_lookup_that_answers_late_does_not_take_the_next_repeat_for_a_duplicate(desk):
+    d = desk(lambda backend: lagging_refund(backend, lookup_takes=20))
+    d.fail("refund", "lose_response")
+    first = d.refund(10, "first", wait=1)
+    d.client.evidence(first.key, outcome="executed", reference="0")
+    d.refund(10, "second", another=first.operation_id)
+    d.advance(HOUR)
+    assert (d.backend.refunded, d.client.inbox().cases) == ([10, 10], [])

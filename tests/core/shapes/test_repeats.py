@@ -6,6 +6,7 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox, explained
+from counterfoil.engine.upgrades import check_tools
 from tests.support.backend import of, steps, to
 from tests.support.world import DAY, refused, result_of
 
@@ -255,3 +256,58 @@ def test_a_later_step_of_a_plan_cannot_cite_what_does_not_exist(desk):
     written["steps"][1]["another"] = "s0"
     with refused("invalid_args", "two steps are two effects"):
         desk().run(written)
+
+
+def test_an_undo_and_another_effect_of_its_series_never_overlap(desk):
+    d = desk()
+    second = d.refund(2, "b", another=d.refund(1, "a").operation_id)
+    d.fail("refund", "lose_response")
+    third = d.refund(3, "c", another=second.operation_id, wait=1)
+    with refused("busy", "'c'"):
+        d.client.undo("a", by="dana")
+    d.settle("c")
+    d.client.pause("void_refund", by="dana")
+    undoing = d.client.undo("a", by="dana")
+    with refused("busy", "'a'"):
+        d.client.undo("b", by="dana")
+    with refused("busy", "'a'"):
+        d.refund(4, "d", another=third.operation_id)
+    d.client.resume("void_refund", by="dana")
+    undoing.result(600)
+    d.refund(4, "d", another=third.operation_id)
+    assert d.backend.refunded == [2, 3, 4]
+
+
+def test_a_corrective_that_a_person_chose_is_one_more(desk):
+    def make(backend):
+        ship = cf.tool(effect="irreversible", identity=["order"], outcomes={"lost": "refund"}, name="ship")
+        return [backend.repeatable(), ship(lambda order, cents: None)]
+
+    d = desk(make)
+    d.refund(5, "earlier")
+    d.fail("ship", "lose_response")
+    d.run(steps("ship", of(5))), d.approve()
+    d.resolve("lost")
+    assert d.backend.refunded == [5, 5]
+
+
+def test_steps_that_took_their_alternates_are_replayed_under_another_intent(desk):
+    d = desk()
+    written = steps("refund", of(13), of(13), otherwise=[{"tool": "refund", "args": of(10)}])
+    d.tools[1].precondition(lambda cents: cents != 13)
+    d.replace_worker(*d.tools)
+    assert [d.run(written, intent=intent).status for intent in "abc"] == ["committed"] * 3
+    assert d.backend.refunded == [10, 10]
+
+
+def test_tools_that_become_a_group_keep_the_order_of_their_effects_and_their_answers(desk):
+    d = desk(lambda backend: [backend.repeatable(name) for name in ("refund", "credit")])
+    d.refund(1, "monday", "credit")
+    d.advance(DAY)
+    before = model(door(d, "ticket", scoped=True), [10, 20, 30])
+    d.wait(check_tools(d._cluster.engine))
+    d.replace_worker(*(d.backend.repeatable(name, identity_group="refund") for name in ("refund", "credit")))
+    d.wait(check_tools(d._cluster.engine, ["credit"]))
+    assert model(door(d, "ticket", scoped=True), [10, 20, 30]) == before
+    d.refund(1, "tuesday", "credit", another=before[-1])
+    assert d.backend.refunded == [1, 10, 20, 30, 1]

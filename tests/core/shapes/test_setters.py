@@ -315,7 +315,7 @@ def test_an_undo_that_could_not_put_a_none_back_is_a_case(desk):
     tx = d.client.begin("it")
     tx.call("update", {"name": "Bo"})
     assert tx.abort(600).status == "needs_review"
-    assert "'name' was None, and still has a value" in d.case().summary
+    assert "'name' still has the value that update gave it" in d.case().summary
 
 
 def test_a_lookup_and_a_compensation_of_the_users_take_the_place_of_the_derived_ones(desk):
@@ -454,3 +454,67 @@ def test_a_retry_after_a_lost_request_has_the_newest_version(desk):
     held["_version"] = 2
     [receipt] = d.settle("it").receipts
     assert (held["value"], receipt.attempts, receipt.before) == ("new", 2, {"value": "old"})
+
+
+def test_an_alternate_that_equals_the_standing_value_does_not_keep_the_first_choice_from_being_tried(desk):
+    d = desk()
+    d.set("basic", "first")
+    d.run(steps("set_plan", to("pro"), otherwise=[{"tool": "set_plan", "args": to("basic")}]))
+    assert d.backend.writes == ["basic", "pro"]
+
+
+def of_document(held, kind=dict, merges=False, **options):
+    @cf.tool(effect="compensatable", sets=[], **options)
+    def put(value: kind):
+        held["value"] = (held["value"] if merges else {}) | dict(value)
+
+    put.current(visible_within=1)(lambda: held)
+    return lambda backend: [put]
+
+
+def test_an_undo_that_a_merging_provider_ignores_is_a_case(desk):
+    d = desk(of_document({"value": {"env": "prod"}}, merges=True))
+    tx = d.client.begin("it")
+    tx.call("put", {"value": {"env": "prod", "team": "a"}})
+    assert (tx.abort(600).status, d.case().kind) == ("needs_review", "partial")
+
+
+def test_a_nested_field_that_an_undo_would_drop_is_refused_before_the_write(desk):
+    d = desk(of_document(held := {"value": {"user": "ann", "password": "p", "apt": 4}}, Login))
+    receipt = d.client.call("put", {"value": {"user": "bob", "password": "q"}}, intent="it")
+    assert ("has 'apt' within 'value'" in receipt.refusal.message, held["value"]["user"]) == (True, "ann")
+
+
+def test_a_nested_field_that_is_shown_as_null_is_one_that_was_not_given(desk):
+    d = desk(of_document(held := {"value": {"city": "A", "apt": None}}, merges=True))
+    d.fail("put", "lose_response")
+    tx = d.client.begin("it")
+    assert tx.call("put", {"value": {"city": "B"}}, wait=600).current_state == "COMMITTED"
+    assert (tx.abort(600).status, held["value"]["city"]) == ("compensated", "A")
+
+
+def test_a_request_is_not_resent_under_its_key_once_its_version_is_stale(desk):
+    d = desk(of_document(held := {"value": {}, "_version": 1}, dedupes_for=DAY))
+    d.fail("put", "lose_request")
+    d.client.call("put", {"value": {"a": 1}}, intent="it", wait=1)
+    held["_version"] = 2
+    assert (d.settle("it").status, [op.before["_version"] for op in d.calls("put")]) == ("committed", [2])
+
+
+def test_a_setter_of_the_same_group_that_sets_another_field_replaces_nothing(desk):
+    held = {"mail": "old"}
+
+    def make(backend):
+        @cf.tool(effect="compensatable", sets=["account"], identity_group="account")
+        def set_mail(account: str, mail: str):
+            held["mail"] = mail
+
+        set_mail.current(visible_within=1)(lambda: held)
+        return [backend.setter(identity_group="account"), set_mail]
+
+    d = desk(make)
+    d.set("pro", "it")
+    d.client.call("set_mail", {"account": "a", "mail": "new"}, intent="later")
+    assert d.set("pro", "it").replaced_by is None
+    assert d.client.undo("it", by="dana").result(600).status == "compensated"
+    assert (d.backend.plans["a"], held) == ("free", {"mail": "new"})

@@ -1,6 +1,6 @@
 """One intention, one effect: whether a request is new, a replay, a conflict, or must wait."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from counterfoil.core.admission import budgets, locks, repeats
 from counterfoil.core.admission.series import is_reserved, mismatch, newest_own
@@ -43,7 +43,12 @@ def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op |
         _check_free(f, op, each)
     if shape == "setter":
         return _same_write(f, op, holders[0]) if holders else None
-    if cited:
+    if shape == "repeatable":
+        _check_not_being_undone(f, op)
+    if shape == "repeatable" and op.role == "fix":
+        # A person has asked for it.
+        found = None
+    elif cited:
         found = repeats.successor(f, op, cited)
     elif not holders or has_lapsed(f, holders[0].op, op.contract):
         found = None
@@ -65,6 +70,28 @@ def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op |
         remedy = f"Repeat {repeat} to get its receipt. To change the intention, have the first one undone."
         raise Refused("conflict", message, remedy, field=", ".join(fields))
     return earlier
+
+
+def done_by(f: Facts, alternate: Op) -> Op | None:
+    """The operation that shows a step to be done by this alternate. A setter's old value shows nothing."""
+    return None if f.contract(alternate).shape == "setter" else first_receipt(f, alternate)
+
+
+def hold_for_undo(f: Facts, ops: Iterable[Op]) -> None:
+    """Keep others off these series until it ends, or a lookup could take their effect for its own."""
+    repeated = {op.terms.identity: op for op in ops if f.contract(op).shape == "repeatable"}
+    for identity, op in repeated.items():
+        _check_not_being_undone(f, op)
+        for each in f.shared.holders(identity or "", f.tx.id):
+            if each.op.state not in AT_REST or each.tx.ended_at is None:
+                raise _held(*each)
+        f.shared.take_lock(identity or "", f.tx.id)
+        f.update(has_locks=True)
+
+
+def _check_not_being_undone(f: Facts, op: Op) -> None:
+    if (tx := f.shared.lock_holder(op.terms.identity or "")) and tx.id != f.tx.id:
+        raise _held(op, tx)
 
 
 def _same_write(f: Facts, op: Op, holder: Holder) -> Op | None:

@@ -37,7 +37,7 @@ def bind_step(f: Facts, step: str) -> None:
     problem: Refused | None = None
     for op in alternates if len(alternates) > 1 else ():
         try:
-            if op.terms.final and identity.first_receipt(f, op):
+            if op.terms.final and identity.done_by(f, op):
                 identity.skip_to(f, op)
                 identity.bind(f, op)
                 return

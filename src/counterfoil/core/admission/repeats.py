@@ -82,7 +82,11 @@ def conflict(f: Facts, op: Op, earlier: Op, message: str, fields: str) -> Refuse
 
 def keep_answer(f: Facts, op: Op, answer: Op) -> None:
     """A scope may give the same question another intent, as when it is part of a plan with a setter."""
-    if scope_of(f.tx.intent) and op.contract.shape == "repeatable" and not cited_by(f, op):
+    if (
+        scope_of(f.tx.intent)
+        and (op.contract.shape, op.role) == ("repeatable", "step")
+        and not cited_by(f, op)
+    ):
         f.shared.keep_answer(_question(f, op.tool, op.terms, None), answer.id)
 
 
@@ -104,9 +108,9 @@ def _answer(f: Facts, tool: str, terms: Terms, another: str | None) -> Holder | 
 
 
 def _question(f: Facts, tool: str, terms: Terms, another: str | None) -> str:
-    """A stored format."""
+    """A stored format. It has no identity in it, since a migration may change that."""
     asked = {name: each for name, each in terms.material.items() if name not in terms.defaulted}
-    return digest(f.tx.tenant, scope_of(f.tx.intent) or f.tx.intent, tool, terms.identity, asked, another)
+    return digest(f.tx.tenant, scope_of(f.tx.intent) or f.tx.intent, tool, asked, another)
 
 
 def _steps_beside(f: Facts, op: Op, direction: Literal[-1, 1]) -> Iterator[Op]:
@@ -131,9 +135,10 @@ def _steps_awaiting_terms(f: Facts, op: Op) -> list[Op]:
 
 
 def _is_like(f: Facts, earlier: Op, step: Op) -> bool:
-    """A step that lacks its final terms is compared with the earlier one as that was written."""
-    as_written = None if step.terms.final else earlier.binding.provisional_terms
-    return not mismatch(f, earlier.but(terms=as_written) if as_written else earlier, step)
+    """In any of its alternates. One without final terms is compared with `earlier` as that was written."""
+    as_written = earlier.but(terms=earlier.binding.provisional_terms)
+    ways = f.alternates(step.step)
+    return any(not mismatch(f, earlier if each.terms.final else as_written, each) for each in ways)
 
 
 def _original(f: Facts, op: Op) -> Op:

@@ -13,6 +13,7 @@ from counterfoil.model.op_record import Op
 from counterfoil.model.states import State
 
 LAST_GENERATION = 2**31 - 1
+MOST_PASSED_OVER = 64
 
 
 def generation(op: Op) -> int:
@@ -75,7 +76,13 @@ def next_after(f: Facts, op: Op, earlier: Op, undone: Collection[str] = ()) -> O
 def replacement(f: Facts, write: Op, undone: Collection[str] = ()) -> Op | None:
     """A later write to its resource that stands, or may yet, once those in `undone` are."""
     first = f.ops.get(write.binding.replays or "") or _elsewhere(f, write.binding.replays) or write
-    return next_after(f, write, first, undone) if generation(first) else None
+    later = next_after(f, write, first, undone) if generation(first) else None
+    for _ in range(MOST_PASSED_OVER):
+        # Another tool of its group may set other fields of the resource.
+        if later is None or not later.is_settled or _fields(later) & _fields(write):
+            break
+        later = next_after(f, write, later, undone)
+    return later
 
 
 def replaced_by(f: Facts, op: Op) -> Op | None:
@@ -90,6 +97,10 @@ def is_latest(f: Facts, op: Op) -> bool:
     step = f.ops[op.parent] if op.parent and op.role != "fix" else op
     others = own_near(f, step, 1) + f.shared.before(step.terms.identity or "", LAST_GENERATION, 1, f.tx.id)
     return all(generation(each) <= generation(step) for each in others)
+
+
+def _fields(write: Op) -> set[str]:
+    return write.terms.material.keys() - set(write.contract.identity or ())
 
 
 def _elsewhere(f: Facts, op_id: str | None) -> Op | None:

@@ -60,7 +60,8 @@ def lets_it_leave(f: Facts, op: Op, reading: Reading | None) -> bool:
         return False
     op = f.put(op, terms=op.terms.hiding(reading.secrets))
     if is_resend:
-        if reading.failure or not shows_before(reading, op):
+        # It is the same request, so even what comes with the value, such as a version, must be the same.
+        if reading.failure or not op.current.before or reading.value != op.current.before.value:
             defer(f, op, "it is sent again only while the value before still shows", 1.0, 60.0)
             return False
         return True
@@ -96,7 +97,7 @@ def is_up_to_date(f: Facts, op: Op, step: Op, reading: Reading) -> bool:
     reader = step if f.contract(op).shape == "setter" else op
     others = [each for each in (step, *series.own_near(f, step, RECENT_WRITES)) if each.id != op.id]
     others += f.shared.before(step.terms.identity or "", series.LAST_GENERATION, RECENT_WRITES, f.tx.id)
-    last = max(others, key=lambda each: (visible_at(f, reader, each), series.generation(each)), default=None)
+    last = _last_changed(f, reader, others)
     if last and reading.at < (steady_at := visible_at(f, reader, last)):
         if not _has_shown(f, op, reading, last):
             _await_earlier_write(f, op, steady_at)
@@ -148,15 +149,14 @@ def findings_of(f: Facts, op: Op, reading: Reading) -> tuple[list[Finding], bool
 
 
 def restored(f: Facts, undo: Op, reading: Reading) -> Finding:
-    """A tool to which None means "don't change" can't put a None back, though it answers as if it had."""
+    """A tool that merges, or takes None for "don't change", answers as if it had put the value back."""
     write = f.ops[undo.parent or ""]
-    before = write.current.before
+    before, asked = write.current.before, write.terms.material
     assert before
-    cleared = [name for name, value in before.value.items() if value is None and name in before.hashes]
-    left = [name for name in cleared if reading.hashes.get(name) != before.hashes[name]]
-    if not left:
+    left = [name for name, now in reading.hashes.items() if now == asked.get(name) != before.hashes.get(name)]
+    if not left and not reading.failure:
         return Finding(source="postcondition", outcome="executed")
-    why = reading.failure or f"{left[0]!r} was None, and still has a value"
+    why = reading.failure or f"{left[0]!r} still has the value that {write.name} gave it"
     is_proof = not reading.failure and reading.at >= visible_at(f, undo, undo)
     return Finding(source="postcondition", outcome="rejected" if is_proof else "unknown", reason=why)
 
@@ -169,6 +169,17 @@ def _may_write(f: Facts, op: Op, reading: Reading) -> bool:
         f.move(op, S.REJECTED, why)
         return False
     return is_up_to_date(f, op, op, reading)
+
+
+def _last_changed(f: Facts, reader: Op, writes: list[Op]) -> Op | None:
+    """The clock may not tell two changes apart. Undos follow the newest that stands, last first."""
+    standing = (each for each in writes if each.outcome.confirmed_at and each.state is not S.COMPENSATED)
+    newest = max(map(series.generation, standing), default=0)
+    return max(
+        (each for each in writes if series.generation(each) >= newest),
+        key=lambda each: (visible_at(f, reader, each), each.state is S.COMPENSATED, -series.generation(each)),
+        default=None,
+    )
 
 
 def _has_shown(f: Facts, op: Op, reading: Reading, last: Op) -> bool:

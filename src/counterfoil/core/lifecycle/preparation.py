@@ -77,7 +77,7 @@ def _is_still_to_do(f: Facts, op: Op, agenda: Agenda) -> bool:
             return False
         try:
             identity.guard(f, [other.terms])
-            first = identity.first_receipt(f, other)
+            first = identity.done_by(f, other)
         except Refused as refused:
             if other.terms.identity == op.terms.identity:
                 # What stands in its way is this very operation, or stands in the way of this one too.

@@ -38,9 +38,11 @@ def reconcile(f: Facts, op: Op, agenda: Agenda) -> None:
 def apply_lookup(f: Facts, op: Op, began: float, attempt: int, found: Sequence[Finding]) -> Op:
     """`found` has one finding for each effect, or one for what the lookup raised, or none."""
     op = f.put(op, Doubt(looks=op.doubt.looks + 1))
-    if found and found[0].shows_effect:
+    is_late = not op.in_doubt or op.attempts.count != attempt
+    # Once the outcome is known, a lookup that goes by no key may show the next operation's effect.
+    if found and found[0].shows_effect and not (is_late and f.contract(op).lookup_by == "state"):
         return _apply_effects(f, op, found)
-    if not op.in_doubt or op.attempts.count != attempt:
+    if is_late:
         return op
     finding = found[0] if found else None
     outcome = finding.outcome if finding else "absent"

@@ -57,3 +57,4 @@ class People(Deciders):
             )
             resource.is_mimicked |= is_shared or place < len(resource.writes) - 1
             self._backend.write_from_outside(subject(op), resource.writes[place - 1].value)
+            resource.writes[-1].by_hand = True

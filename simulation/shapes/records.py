@@ -40,6 +40,12 @@ class Write:
     visible_at: float
     request: Request | None = None
     """None for an outsider's."""
+    by_hand: bool = False
+    """A person's undoing of the write before it."""
+
+    @property
+    def is_undo(self) -> bool:
+        return self.by_hand or bool(self.request and self.request.op.undoes)
 
 
 @dataclass(eq=False)

@@ -43,7 +43,7 @@ class Setters:
         for subject, resource in self._records.resources.items():
             expected = []
             for place, write in reversed([*enumerate(resource.writes)]):
-                if write.request is None or (not write.request.op.undoes and stands(write.request.op.id)):
+                if not write.is_undo and (write.request is None or stands(write.request.op.id)):
                     expected.append(write.value)
                     if write.request or not self._fell_in_a_gap(resource, place):
                         break

@@ -162,6 +162,7 @@ def test_a_lookup_that_answers_late_does_not_take_the_next_repeat_for_a_duplicat
     d = desk(lambda backend: lagging_refund(backend, lookup_takes=20))
     d.fail("refund", "lose_response")
     first = d.refund(10, "first", wait=1)
+    d.advance(31)
     d.client.evidence(first.key, outcome="executed", reference="0")
     d.refund(10, "second", another=first.operation_id)
     d.advance(HOUR)

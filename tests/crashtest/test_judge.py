@@ -5,7 +5,7 @@ from pydantic_core import to_json
 
 from counterfoil.model.contract import Contract, Undo
 from counterfoil.model.op_record import Op
-from counterfoil.model.records import Effect, Finding, Proof
+from counterfoil.model.records import Effect, Finding, Proof, Terms
 from counterfoil.model.reports import Case, Report
 from counterfoil.testing.crash.judge import (
     AGREE,
@@ -69,6 +69,20 @@ def test_ledger_is_set_against_the_lookup(fields, lookup, status, expected):
 def test_two_answers_without_references_are_two_effects_unless_the_provider_knows_keys():
     assert judged(CHARGE, DONE, None, answers=[None, None]) == [ONE_EFFECT]
     assert judged(CHARGE.but(dedupes_for=60), DONE, None, answers=[None, None]) == []
+
+
+@pytest.mark.parametrize(
+    ("lookup_by", "later", "expected"),
+    [("key", "a", 1), ("arguments", "a", 0), ("arguments", "b", 1), ("state", "b", 0)],
+)
+def test_lookup_without_the_key_is_not_believed_after_a_write_that_it_may_see(lookup_by, later, expected):
+    def write(n, identity, lookup):
+        known = {"id": f"op{n}", "seq": n, "step": f"s{n}", "tool": "pay", "agent": "bot", "created_at": 0}
+        op = stored(contract=CHARGE.but(lookup_by=lookup_by), attempt=1, first_sent=10 * n, **known, **DONE)
+        return Observed(op.step, op.but(terms=Terms(identity=identity)), lookup, first_sent=10 * n)
+
+    ops = [write(1, "a", found("a", "b")), write(2, later, found("a"))]
+    assert len(breaches(Report(intent="i", status="committed"), ops, {})) == expected
 
 
 def seen_of(role, lookup=None, answers=(), error=None, **fields):

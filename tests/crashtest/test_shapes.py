@@ -22,13 +22,13 @@ def written(sandbox):
 
 
 async def test_runs_that_set_one_resource_take_turns_and_each_starts_from_the_same_value(sandbox):
-    at = ["current_read", "lose_response+undo"]
+    at = ["lose_response+undo", "current_read"]
     matrix = await crash("set_plan", to("pro", "basic", "pro"), steps=["s1"], at=at)
     assert [(each.verdict, each.status, each.kills) for each in matrix.cells] == [
-        ("passed", "committed", 1),
         ("passed", "compensated", 0),
+        ("passed", "committed", 1),
     ], matrix
-    assert written(sandbox) == "pro basic pro free " * 2 + "pro basic pro free"
+    assert written(sandbox) == " ".join(["pro basic pro free"] * 3)
     assert matrix.unchecked == []
 
 

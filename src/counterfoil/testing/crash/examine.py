@@ -23,7 +23,7 @@ from counterfoil.testing.crash.resources import (
     last_value,
     put_back,
 )
-from counterfoil.testing.crash.writes import by_resource, is_shared, is_told_by_state, written_since
+from counterfoil.testing.crash.writes import by_resource, hidden_by, is_shared, is_told_by_state
 
 
 async def watch(injector: Injector, link: Link, config: Message) -> AsyncIterator[Message]:
@@ -110,9 +110,9 @@ async def _examine(injector: Injector, name: str, op: Op, ops: Sequence[Op]) -> 
     if is_told_by_state(op, ops):
         # Otherwise the next run could read its value before too soon, and take this effect for its own.
         await asyncio.sleep((op.outcome.confirmed_at or 0) + lag_of(op) - time.time())
-        # After only its own compensation, the lookup can still show whether that did anything.
-        if any(each.parent != op.id for each in written_since(op, ops)):
-            return seen
+    # After only its own compensation, the lookup can still show whether that did anything.
+    if any(each.parent != op.id for each in hidden_by(op, ops)):
+        return seen
     return seen | {"found": await _look_up(injector, op)}
 
 

@@ -15,7 +15,7 @@ from counterfoil.model.states import UNSENT, State, Status
 from counterfoil.model.values import span
 from counterfoil.testing.crash.results import Breach
 from counterfoil.testing.crash.values import Mismatch, mismatches
-from counterfoil.testing.crash.writes import by_resource, changes_nothing, is_told_by_state, written_since
+from counterfoil.testing.crash.writes import by_resource, changes_nothing, hidden_by, is_told_by_state
 
 ONE_EFFECT = "at most one live effect"
 AGREE = "ledger and provider agree"
@@ -44,17 +44,22 @@ class Observed:
     def effects(self) -> list[str | None]:
         return [each.effect.reference for each in self.found or () if each.shows_effect]
 
+    @property
+    def happened_unsent(self) -> bool:
+        """Whether the ledger has it as done, though none of its requests reached the provider."""
+        is_done = self.op.attempts.count and self.op.outcome.confirmed_at is not None
+        return bool(is_done) and self.first_sent is None
+
 
 def breaches(report: Report, ops: Sequence[Observed], approvals: Mapping[str, float]) -> list[Breach]:
     """`approvals` has the time at which the tester began to approve each gate."""
     undone = report.status in (Status.COMPENSATED, Status.REJECTED)
     every, found = [each.op for each in ops], []
     for seen in (each for each in ops if not each.op.is_read):
-        by_state = is_told_by_state(seen.op, every)
-        if by_state and written_since(seen.op, every):
+        if hidden_by(seen.op, every):
             seen = replace(seen, found=None)
         wrong = [*_one_effect(seen), *_agreement(seen, undone), *_approval(seen, approvals)]
-        wrong += _never_sent(seen, every) if by_state else ()
+        wrong += _never_sent(seen, every) if is_told_by_state(seen.op, every) else ()
         found += [Breach(invariant=name, detail=f"{seen.name}: {detail}") for name, detail in wrong]
     for name, (write, detail, is_excused) in _wrong_values(ops):
         if not is_excused:
@@ -161,8 +166,7 @@ def _wrong_values(ops: Sequence[Observed]) -> Iterator[tuple[str, Mismatch]]:
 
 def _never_sent(seen: Observed, every: Sequence[Op]) -> Iterator[tuple[str, str]]:
     op = seen.op
-    is_credited = op.attempts.count and op.outcome.confirmed_at is not None
-    if is_credited and seen.first_sent is None and not changes_nothing(op, every):
+    if seen.happened_unsent and not changes_nothing(op, every):
         detail = (
             f"the ledger says that {op.name} happened, but no request reached the provider. "
             "Check that its lookup leaves out what was there before."

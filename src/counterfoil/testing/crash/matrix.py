@@ -71,7 +71,7 @@ async def crashtest(
             "A crash test runs the plan dozens of times, with real effects. Point the worker at test "
             "providers, and say so with --test-providers (from Python, test_providers=True)."
         )
-    began, boundaries = time.monotonic(), _chosen("boundary", at, [*READS, *BOUNDARIES, *THEN_UNDO])
+    began, boundaries = time.monotonic(), _chosen("boundary", at, [*BOUNDARIES, *THEN_UNDO, *READS])
     for name, count, most in (("times", times, MOST_TIMES), ("jobs", 1 if jobs is None else jobs, MOST_JOBS)):
         if not 1 <= count <= most:
             raise SetupError(f"{name} is {count}. Give a number from 1 to {most}.")
@@ -215,6 +215,8 @@ def _discount(cell: Cell, row: _Row, seen: Sequence[judge.Observed]) -> Cell:
         return cell
     if target.op.doubt.refused and not target.answers:
         reason = "the provider refused what it took in the rehearsal. Put $run in each business identity."
+    elif target.happened_unsent and target.op.contract.lookup_by == "arguments":
+        reason = "its lookup found an earlier run's effect. Put $run in each business identity."
     elif changes_nothing(target.op, [each.op for each in seen]) and not row.idle:
         reason = "an earlier run's value couldn't be put back. Put $run in the name of each resource."
     else:

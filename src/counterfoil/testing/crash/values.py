@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from counterfoil.core.lifecycle.current import shows_before, shows_written
+from counterfoil.core.lifecycle.current import fits, shows_before, shows_written
 from counterfoil.model.excerpts import brief
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Reading
@@ -33,7 +33,7 @@ def mismatches(writes: Sequence[Op], last: Reading, ops: Sequence[Op]) -> Iterat
 
     def mismatch(write: Op, claim: str, reading: Reading, when: str = "") -> Mismatch:
         shows = f"keeps failing: {reading.failure}" if reading.failure else f"shows {brief(reading.shown)}"
-        is_known = any(shows_written(reading, each) or shows_before(reading, each) for each in writes)
+        is_known = any(fits(reading, each) or shows_before(reading, each) for each in writes)
         is_excused = not is_known and any(each.id not in own for each in written_since(write, ops))
         return Mismatch(write, f"{claim}, but {when}its current hook {shows}. {_REMEDY}", is_excused)
 
@@ -41,7 +41,7 @@ def mismatches(writes: Sequence[Op], last: Reading, ops: Sequence[Op]) -> Iterat
     # With pro, basic, pro, the last value alone wouldn't show that basic was dropped.
     for earlier, later in pairwise(happened):
         before, restored = later.current.before, earlier.current.restored_at
-        if before and (restored is None or restored > before.at) and not shows_written(before, earlier):
+        if before and (restored is None or restored > before.at) and not fits(before, earlier):
             yield mismatch(earlier, _has_set(earlier), before, "before the next write ")
 
     standing = [each for each in happened if each.stands]
@@ -52,7 +52,7 @@ def mismatches(writes: Sequence[Op], last: Reading, ops: Sequence[Op]) -> Iterat
         if not (standing or is_trusted or shows_before(last, writes[0])) and shows_written(last, write):
             yield mismatch(write, f"the ledger says that {write.name} was undone", last)
     elif standing:
-        if not shows_written(last, standing[-1]):
+        if not fits(last, standing[-1]):
             yield mismatch(standing[-1], _has_set(standing[-1]), last)
     elif (before := writes[0].current.before) and not shows_before(last, writes[0]):
         claim = f"the ledger says that {writes[0].name} left the value before, {brief(before.shown)}"

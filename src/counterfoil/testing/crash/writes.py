@@ -10,7 +10,7 @@ from counterfoil.model.op_record import Op
 def is_told_by_state(op: Op, ops: Sequence[Op]) -> bool:
     """Whether its lookup may take another write for it. A compensation's can use its step's `before`."""
     parent = _parent(op, ops)
-    if op.contract.shape == "setter" or op.contract.lookup_by != "key":
+    if op.contract.shape == "setter" or op.contract.lookup_by == "state":
         return True
     return parent is not None and is_told_by_state(parent, ops)
 
@@ -23,6 +23,15 @@ def written_since(op: Op, ops: Sequence[Op]) -> list[Op]:
     since = op.current.before.at if op.current.before else op.attempts.first_sent or 0
     others = (each for each in ops if each.id != op.id and each.attempts.count and not each.is_read)
     return [each for each in others if each.in_doubt or (each.outcome.confirmed_at or 0) > since]
+
+
+def hidden_by(op: Op, ops: Sequence[Op]) -> list[Op]:
+    """The later writes after which its lookup no longer speaks of it."""
+    if is_told_by_state(op, ops):
+        return written_since(op, ops)
+    if op.contract.lookup_by == "key":
+        return []
+    return [each for each in written_since(op, ops) if _identity(each, ops) == _identity(op, ops)]
 
 
 def by_resource(ops: Iterable[Op]) -> list[list[Op]]:
@@ -52,6 +61,10 @@ def is_shared(write: Op, run: str) -> bool:
     """Whether other runs may set the same resource."""
     key = write.contract.identity or ()
     return not any(run in str(write.terms.args.get(name)) for name in key)
+
+
+def _identity(op: Op, ops: Sequence[Op]) -> str | None:
+    return (_parent(op, ops) or op).terms.identity
 
 
 def _parent(op: Op, ops: Sequence[Op]) -> Op | None:

@@ -6,6 +6,7 @@ from functools import partial
 from counterfoil.authoring.arguments import values_of
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.terms import Who, identify
+from counterfoil.core.admission import series
 from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.ledger import operations, overview, registry
@@ -93,7 +94,10 @@ async def _migrate(engine: Engine, handlers: list[Handler]) -> None:
         ):
             after = rows[-1][0]
             ops = ((Op.from_row(body), tx) for _, tx, body in rows)
-            found += [(op.binding.bound_at or op.created_at, op.seq, op.id, tx, op.tool) for op, tx in ops]
+            found += [
+                (op.binding.bound_at or op.created_at, series.generation(op), op.id, tx, op.tool)
+                for op, tx in ops
+            ]
     # Oldest first, so that where two now share an identity, the newer has the higher generation.
     for *_, op, tx, tool in sorted(found):
         work = partial(_reidentify, engine.rules.catalog[tool], op)

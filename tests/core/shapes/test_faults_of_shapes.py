@@ -152,9 +152,9 @@ def test_undos_that_end_at_one_moment_wait_for_the_last_of_them_to_show(desk):
     for plan in ("pro", "basic", "pro"):
         tx.call("set_plan", to(plan))
     d.advance(2 * LAG)
-    read = d.backend.read
-    stale = iter([None, None, "basic"])
-    d.backend.read = lambda account: next(stale, None) or read(account)
+    # Only the second undo shows late.
+    read, stale = d.backend.read, iter(["basic"] * 3)
+    d.backend.read = lambda account: next(stale, "pro") if len(d.backend.writes) == 5 else read(account)
     assert (tx.abort(600).status, d.backend.plans["a"]) == ("compensated", "free")
 
 

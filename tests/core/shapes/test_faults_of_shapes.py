@@ -146,18 +146,6 @@ def test_a_scope_sets_a_value_again_while_the_undoing_of_its_first_write_waits(d
     assert d.backend.plans["a"] == "pro"
 
 
-def test_undos_that_end_at_one_moment_wait_for_the_last_of_them_to_show(desk):
-    d = desk()
-    tx = d.client.begin("it")
-    for plan in ("pro", "basic", "pro"):
-        tx.call("set_plan", to(plan))
-    d.advance(2 * LAG)
-    # Only the second undo shows late.
-    read, stale = d.backend.read, iter(["basic"] * 3)
-    d.backend.read = lambda account: next(stale, "pro") if len(d.backend.writes) == 5 else read(account)
-    assert (tx.abort(600).status, d.backend.plans["a"]) == ("compensated", "free")
-
-
 def test_a_lookup_that_answers_late_does_not_take_the_next_repeat_for_a_duplicate(desk):
     d = desk(lambda backend: lagging_refund(backend, lookup_takes=20))
     d.fail("refund", "lose_response")

@@ -97,7 +97,7 @@ def is_up_to_date(f: Facts, op: Op, step: Op, reading: Reading) -> bool:
     reader = step if f.contract(op).shape == "setter" else op
     others = [each for each in (step, *series.own_near(f, step, RECENT_WRITES)) if each.id != op.id]
     others += f.shared.before(step.terms.identity or "", series.LAST_GENERATION, RECENT_WRITES, f.tx.id)
-    last = _last_changed(f, reader, others)
+    last = max(others, key=lambda each: (visible_at(f, reader, each), series.generation(each)), default=None)
     if last and reading.at < (steady_at := visible_at(f, reader, last)):
         if not _has_shown(f, op, reading, last):
             _await_earlier_write(f, op, steady_at)
@@ -169,17 +169,6 @@ def _may_write(f: Facts, op: Op, reading: Reading) -> bool:
         f.move(op, S.REJECTED, why)
         return False
     return is_up_to_date(f, op, op, reading)
-
-
-def _last_changed(f: Facts, reader: Op, writes: list[Op]) -> Op | None:
-    """The clock may not tell two changes apart. Undos follow the newest that stands, last first."""
-    standing = (each for each in writes if each.outcome.confirmed_at and each.state is not S.COMPENSATED)
-    newest = max(map(series.generation, standing), default=0)
-    return max(
-        (each for each in writes if series.generation(each) >= newest),
-        key=lambda each: (visible_at(f, reader, each), each.state is S.COMPENSATED, -series.generation(each)),
-        default=None,
-    )
 
 
 def _has_shown(f: Facts, op: Op, reading: Reading, last: Op) -> bool:

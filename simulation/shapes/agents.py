@@ -79,9 +79,10 @@ class Agents:
 
     def _plan_for(self, job: Job) -> Message:
         steps: list[Message] = []
+        parallel = self._dice.choice((0, 0.3, 1))
         for place, (tool, item, value) in enumerate(job.wishes):
             steps.append({"id": f"s{place}", "tool": tool, "args": {"item": item, "value": value}})
-            if self._world.chance(0.3):
+            if self._world.chance(parallel):
                 steps[-1]["after"] = []
             sources = [n for n in range(place) if job.wishes[n].tool in tools.REPEATABLE]
             if sources and self._world.chance(0.2):

@@ -30,9 +30,14 @@ class Backend:
     def __init__(self, world: World) -> None:
         self.world, self.records = world, Records()
         self._faults = world.some(FAULTS)
+        if world.chance(0.25):
+            # Some races need the same fault several times over.
+            self._faults = {
+                world.dice.choice(("land_late", "land_late", "lose_request", "lose_response")): 0.5
+            }
         self._flakiness = world.dice.choice((0, 0, 0.1, 0.4))
         self._lag = world.dice.choice((0, LAG, LAG)) * 0.99
-        self.on_read: Callable[[Subject], None]
+        self.on_read: Callable[[Subject, cf.Operation], None]
         self.on_request: Callable[[Request], None]
         self.on_write: Callable[[Request], None]
         self.on_entry: Callable[[Entry], None]
@@ -55,7 +60,7 @@ class Backend:
         self.records.reads[op.id].append(Read(self.world.now(), version))
         value, lags = resource.writes[version].value, version < len(resource.writes) - 1
         self.world.say("provider", f"{tool} {item} shows {value}", "read lags" if lags else None)
-        self.on_read(subject)
+        self.on_read(subject, op)
         await asyncio.sleep(self.world.pause(0, 0, 0.3, 0.95))
         return {"value": value} | ({"_version": version} if tool == tools.VERSIONED else {})
 

@@ -8,7 +8,7 @@ import counterfoil as cf
 from simulation.shapes.tools import GROUPS
 
 FIRST_VALUE = "free"
-VALUES = ("pro", "pro", "basic", "basic", FIRST_VALUE)
+VALUES = ("pro", "basic", FIRST_VALUE)
 
 Subject = tuple[str, str]
 """A resource that is set, or a series that is added to."""

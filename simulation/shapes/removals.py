@@ -20,7 +20,7 @@ def _still_so() -> Patches:
     apply_reading = preparation.apply_reading
 
     def credulous(*args: Any) -> None:
-        with patch.object(current, "shows_written", lambda *_: True):
+        with patch.object(current, "shows_asked", lambda *_: True):
             apply_reading(*args)
 
     return {apply_reading: credulous}

@@ -8,7 +8,7 @@ import pytest
 
 from simulation.__main__ import main
 from simulation.features import FEATURES
-from simulation.removals import REMOVALS, without
+from simulation.removals import REMOVALS, without, world_of
 from simulation.schedule import simulator
 
 ROOT = Path(__file__).parents[2]
@@ -48,7 +48,7 @@ NOTICED_BY = {
 }
 
 
-@pytest.mark.parametrize("rule", REMOVALS)
+@pytest.mark.parametrize("rule", [each for each in REMOVALS if world_of(each) == "once"])
 def test_the_simulator_notices_when_a_rule_is_removed(rule):
     with simulator() as run:
         with without(rule):

@@ -29,11 +29,21 @@ class Checks(Observer):
         self._added_at: dict[str, float] = {}
 
     def audit(self) -> None:
-        self._setters.audit(lambda op_id: self.mirror.ops[op_id].state not in GONE)
+        self._setters.audit(self._stands)
         self.wishes.audit()
         for op in self.mirror.ops.values():
             if op.state is S.REJECTED:
                 self._did_not_happen(op)
+
+    def _stands(self, op_id: str) -> bool:
+        op = self.mirror.ops[op_id]
+        # A person may have closed an undo whose outcome was unknown. Only the backend can say if it landed.
+        closed = [
+            each for each in self.mirror.ops.values() if each.parent == op_id and each.state is S.CLOSED
+        ]
+        return op.state not in GONE and not any(
+            self.records.has_landed(subject(op), each.id) for each in closed
+        )
 
     def _request(self, request: Request) -> None:
         sent, op = request.op, self.mirror.ops.get(request.op.id)

@@ -42,7 +42,8 @@ class People(Deciders):
             return ["executed" if self._records.has_landed(subject(op), op.id) else "not_executed"]
         top = self._records.resources[subject(op)].writes[-1].request
         is_on_top = not is_setter(op) or (top and top.op.id == op.id)
-        return ["retry", "undone" if is_on_top and kind == "undo_failed" else "accept"]
+        by_hand = is_on_top and kind == "undo_failed" and self._world.chance(0.8)
+        return ["undone"] if by_hand else ["retry", "accept"]
 
     def _undo_by_hand(self, name: str) -> None:
         """At the moment that the decision is stored, so that what the person says is true."""

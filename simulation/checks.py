@@ -169,6 +169,9 @@ class Checks(Observer):
                 stands = (
                     follows and other.state is S.COMMITTED and not (other.undo_by or other.outcome.failed)
                 )
+                # A person's undo passes over a hold that may have been confirmed, as its preview says.
+                in_doubt = any(each.parent == other.id and each.doubt.attempts for each in own)
+                stands = stands and not (op.approval.by and in_doubt)
                 self.require(not stands, "order", f"{parent.name} was undone before {other.name}")
 
     def _moved(self, op: Op) -> None:

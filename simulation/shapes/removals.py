@@ -33,8 +33,7 @@ def _next_intent() -> Patches:
 
 def _undo_guard() -> Patches:
     """An undo writes the value before, whatever `current` shows."""
-    why_not = current.why_not_undone
-    return {why_not: lambda f, write, reading, *rest: why_not(f, write, None, *rest)}
+    return {current._changed_since: lambda write, reading: None}
 
 
 def _retry_guard() -> Patches:

@@ -9,7 +9,7 @@ from typing import Any
 
 from counterfoil.authoring import mistakes
 from counterfoil.authoring.arguments import Signature
-from counterfoil.authoring.parameters import Bound, Source, bind_tool, parameters_of
+from counterfoil.authoring.parameters import Bound, Parameters, Source, parameters_of, parameters_of_tool
 from counterfoil.authoring.readings import Current, SetterCurrent
 from counterfoil.authoring.results import ResultType
 from counterfoil.authoring.setters import restoring
@@ -109,13 +109,12 @@ class Catalog(dict[str, Handler]):
             problems.append("it has no residue=. Say what stays after it runs, or None if nothing does.")
         signature = _signature(tool, kind, options, problems)
         own = _Parent(parent.tool if parent else key, options, parent.arguments if parent else signature)
-        hooks, calls, current = dict(tool._hooks), {}, None
-        if own.arguments:
-            calls = _calls(tool, kind, own.arguments, problems)
-            if "lookup" in calls:
-                takes = parameters_of(hooks["lookup"], own.arguments, _extras(tool, kind, "lookup"))
-                options["lookup_is_blind"] = not takes.has_op
-                problems += mistakes.in_lookup(options, takes)
+        takes = _parameters(tool, kind, own.arguments, problems) if own.arguments else {}
+        hooks, current = dict(tool._hooks), None
+        calls = {name: each.bind(hooks.get(name, tool.function)) for name, each in takes.items()}
+        if "lookup" in takes:
+            options["lookup_is_blind"] = not takes["lookup"].has_op
+            problems += mistakes.in_lookup(options, takes["lookup"])
         if signature and "current" in hooks and not problems:
             current = _current(tool, options, signature)
         if isinstance(current, SetterCurrent):
@@ -167,15 +166,22 @@ def _signature(
     return signature
 
 
-def _calls(tool: Tool, kind: HandlerRole, arguments: Signature, problems: list[str]) -> dict[str, Bound]:
-    calls = {"send": bind_tool(tool.function, arguments)} if kind == "tool" else {}
+def _parameters(
+    tool: Tool, kind: HandlerRole, arguments: Signature, problems: list[str]
+) -> dict[str, Parameters]:
+    """Those of each hook, and under "send" those of the function itself."""
+    takes = {}
     functions = {name: hook for name, hook in tool._hooks.items() if name not in (*_PARTS, "listing")}
-    for name, function in (functions | ({} if calls else {"send": tool.function})).items():
+    if kind == "tool":
+        takes["send"] = parameters_of_tool(tool.function, arguments)
+    else:
+        functions["send"] = tool.function
+    for name, function in functions.items():
         try:
-            calls[name] = parameters_of(function, arguments, _extras(tool, kind, name)).bind(function)
+            takes[name] = parameters_of(function, arguments, _extras(tool, kind, name))
         except (TypeError, ValueError) as error:
             problems.append(f"its {kind if name == 'send' else name} {error}")
-    return calls
+    return takes
 
 
 def _extras(tool: Tool, kind: HandlerRole, hook: str) -> dict[str, Source]:

@@ -43,14 +43,12 @@ class Parameters(NamedTuple):
         return called_like(function, call)
 
 
-def bind_tool(function: Function, signature: Signature) -> Bound:
+def parameters_of_tool(function: Function, signature: Signature) -> Parameters:
     parameters = inspect.signature(function, eval_str=True).parameters.values()
     ops = {place: each.name for place, each in enumerate(parameters) if is_op(each, place)}
     by_position = 0 in ops and next(iter(parameters)).kind is not inspect.Parameter.KEYWORD_ONLY
     named: dict[str, Source] = {name: _itself for place, name in ops.items() if place or not by_position}
-    return Parameters(by_position, named | {name: _argument(name) for name in signature.fields}).bind(
-        function
-    )
+    return Parameters(by_position, named | {name: _argument(name) for name in signature.fields})
 
 
 def parameters_of(hook: Function, arguments: Signature, extras: Mapping[str, Source]) -> Parameters:

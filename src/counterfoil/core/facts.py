@@ -170,9 +170,18 @@ class Facts:
     def children_of(self, op: Op, role: str) -> list[Op]:
         return [self.ops[each] for each in self.children.get(op.id, ()) if self.ops[each].role == role]
 
+    def root_of(self, op: Op) -> Op:
+        """The operation whose arguments it has: for a compensation or a confirm, its step."""
+        return self.root_of(self.ops[op.parent]) if op.parent and op.role != "fix" else op
+
     def root_tool(self, op: Op) -> str:
-        """The tool whose arguments it has: for a compensation or a confirm, that of its step."""
-        return self.root_tool(self.ops[op.parent]) if op.parent and op.role != "fix" else op.tool
+        return self.root_of(op).tool
+
+    def holder(self, op_id: str | None) -> Holder | None:
+        """An operation of this transaction or of any other."""
+        if op_id in self.ops:
+            return Holder(self.ops[op_id], self.tx)
+        return self.shared.holder(op_id) if op_id else None
 
     def contract(self, op: Op) -> Contract:
         handler = self.rules.catalog.get(op.tool)

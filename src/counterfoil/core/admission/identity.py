@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from counterfoil.core.admission import budgets, locks, repeats
+from counterfoil.core.admission import budgets, locks, repeats, series
 from counterfoil.core.admission.series import is_reserved, mismatch, newest_own
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.model.contract import Contract
@@ -189,4 +189,4 @@ def _holders(f: Facts, op: Op) -> list[Holder]:
     if (identity := op.terms.identity) is None:
         return []
     found = [Holder(one, f.tx) for one in newest_own(f, op)] + f.shared.holders(identity, f.tx.id)
-    return sorted(found, key=lambda each: -(each.op.binding.generation or 0))
+    return sorted(found, key=lambda each: -series.generation(each.op))

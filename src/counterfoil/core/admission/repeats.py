@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Literal
 
-from counterfoil.core.admission.series import generation, is_reserved, mismatch, next_after
+from counterfoil.core.admission.series import generation, is_reserved, mismatch, next_after, original
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import scope_of
@@ -27,16 +27,16 @@ def cited_by(f: Facts, op: Op) -> Op | None:
     """The operation that it is to follow: the step before it in its plan, or else the one that it cites."""
     cited = None if op.place.another is None else _cited(f, op, op.place.another)
     before = next(_steps_beside(f, op, -1), None)
-    return _original(f, before) if before else cited
+    return original(f, before) if before else cited
 
 
 def _cited(f: Facts, op: Op, another: str) -> Op:
-    found = _holder(f, another)
+    found = f.holder(another)
     if found is None or found.op.terms.identity != op.terms.identity or found.op.role not in ("step", "fix"):
         message = f"{another!r} is no operation of {op.terms.business}."
         in_plan = f"In a plan, two steps are two effects: leave {ANOTHER!r} out."
         raise Refused("invalid_args", message, in_plan if another in f.steps else _WITHOUT, field=ANOTHER)
-    cited = _original(f, found.op)
+    cited = original(f, found.op)
     if not (cited.is_settled or cited.state in GONE):
         message = f"{cited.id} is {cited.state}, so it can't be cited: it may or may not happen."
         raise Refused("busy", message, f"Don't ask for one more. {_WITHOUT}", field=ANOTHER)
@@ -50,7 +50,7 @@ def _cited(f: Facts, op: Op, another: str) -> Op:
 def successor(f: Facts, op: Op, cited: Op) -> Holder | None:
     # A step of the same plan that isn't bound yet will take the newest place.
     later = next_after(f, op, cited) if generation(cited) else None
-    return _holder(f, later.id) if later else None
+    return f.holder(later.id) if later else None
 
 
 def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
@@ -66,7 +66,7 @@ def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
         steps.sort(key=f.place_of)
         for start in range(max(len(last) - len(steps), 0), len(last)):
             if all(_is_like(f, *pair) for pair in zip(last[start:], steps, strict=False)):
-                return _holder(f, last[start].id) or newest
+                return f.holder(last[start].id) or newest
     return newest
 
 
@@ -103,7 +103,7 @@ def _done_already(tool: str, earlier: Op, message: str, fields: str | None) -> R
 
 
 def _answer(f: Facts, tool: str, terms: Terms, another: str | None) -> Holder | None:
-    told = _holder(f, f.shared.answer_to(_question(f, tool, terms, another)) or "")
+    told = f.holder(f.shared.answer_to(_question(f, tool, terms, another)))
     return told if told and told.op.state not in GONE else None
 
 
@@ -139,12 +139,3 @@ def _is_like(f: Facts, earlier: Op, step: Op) -> bool:
     as_written = earlier.but(terms=earlier.binding.provisional_terms)
     ways = f.alternates(step.step)
     return any(not mismatch(f, earlier if each.terms.final else as_written, each) for each in ways)
-
-
-def _original(f: Facts, op: Op) -> Op:
-    first = _holder(f, op.binding.replays) if op.binding.replays else None
-    return first.op if first else op
-
-
-def _holder(f: Facts, op_id: str) -> Holder | None:
-    return Holder(f.ops[op_id], f.tx) if op_id in f.ops else f.shared.holder(op_id) if op_id else None

@@ -20,6 +20,19 @@ def generation(op: Op) -> int:
     return op.binding.generation or 0
 
 
+def original(f: Facts, op: Op) -> Op:
+    """The operation whose receipt it replays, or else itself."""
+    return first.op if (first := f.holder(op.binding.replays)) else op
+
+
+def may_share_series(op: Op, other: Op) -> bool:
+    """An identity that isn't known yet may turn out to be the same."""
+    own, theirs = op.terms.identity, other.terms.identity
+    return op.contract.identity_name == other.contract.identity_name and (
+        None in (own, theirs) or own == theirs
+    )
+
+
 def mismatch(f: Facts, earlier: Op, op: Op) -> list[str]:
     """The material arguments in which two requests differ, or "tool"."""
     if earlier.tool != op.tool:
@@ -36,13 +49,10 @@ def is_reserved(f: Facts, op: Op, holder: Op) -> bool:
 
 def waits_its_turn(f: Facts, op: Op) -> bool:
     """Whether an earlier call that may be of its series is still under way. A plan's steps start in turn."""
-    name, own = op.contract.identity_name, op.terms.identity
+    if op.terms.identity is None:
+        return False
     earlier = (each for each in f.live_ops() if each.seq < op.seq and each.role in ("step", "fix"))
-    return any(
-        each.contract.identity_name == name and each.step != op.step and each.terms.identity in (own, None)
-        for each in earlier
-        if own
-    )
+    return any(each.step != op.step and may_share_series(op, each) for each in earlier)
 
 
 def newest_own(f: Facts, op: Op) -> list[Op]:
@@ -75,7 +85,7 @@ def next_after(f: Facts, op: Op, earlier: Op, undone: Collection[str] = ()) -> O
 
 def replacement(f: Facts, write: Op, undone: Collection[str] = ()) -> Op | None:
     """A later write to its resource that stands, or may yet, once those in `undone` are."""
-    first = f.ops.get(write.binding.replays or "") or _elsewhere(f, write.binding.replays) or write
+    first = original(f, write)
     later = next_after(f, write, first, undone) if generation(first) else None
     for _ in range(MOST_PASSED_OVER):
         # Another tool of its group may set other fields of the resource.
@@ -94,17 +104,13 @@ def replaced_by(f: Facts, op: Op) -> Op | None:
 
 def is_latest(f: Facts, op: Op) -> bool:
     """Whether nothing with the identity of its step has been sent since, or may be."""
-    step = f.ops[op.parent] if op.parent and op.role != "fix" else op
+    step = f.root_of(op)
     others = own_near(f, step, 1) + f.shared.before(step.terms.identity or "", LAST_GENERATION, 1, f.tx.id)
     return all(generation(each) <= generation(step) for each in others)
 
 
 def _fields(write: Op) -> set[str]:
     return write.terms.material.keys() - set(write.contract.identity or ())
-
-
-def _elsewhere(f: Facts, op_id: str | None) -> Op | None:
-    return found.op if op_id and (found := f.shared.holder(op_id)) else None
 
 
 def _others(f: Facts, op: Op, entries: Iterable[tuple[int, str]]) -> Iterator[Op]:

@@ -70,8 +70,7 @@ def lets_it_leave(f: Facts, op: Op, reading: Reading | None) -> bool:
         return False
     if is_setter and not (_may_undo if op.role == "undo" else _may_write)(f, op, reading):
         return False
-    step = f.ops[op.parent] if op.parent and op.role != "fix" else op
-    if not is_setter and contract.lookup_by == "state" and not is_up_to_date(f, op, step, reading):
+    if not is_setter and contract.lookup_by == "state" and not is_up_to_date(f, op, f.root_of(op), reading):
         return False
     if is_setter and op.doubt.ever and (first := op.current.before):
         # An unanswered attempt may have landed after all, so only what comes with the value is renewed.
@@ -117,7 +116,12 @@ def why_not_undone(f: Facts, write: Op, reading: Reading | None, undone: Collect
         return f"a later write, {later.id}, " + ("has taken its place" if later.stands else "is under way")
     if write.current.before is None:
         return "the value before it was never read"
-    if reading is None or reading.failure or fits(reading, write):
+    return None if reading is None else _changed_since(write, reading)
+
+
+def _changed_since(write: Op, reading: Reading) -> str | None:
+    assert write.current.before
+    if reading.failure or fits(reading, write):
         return None
     asked, before = write.terms.material, write.current.before.hashes
     if write.outcome.failed and all(
@@ -184,9 +188,10 @@ def _has_shown(f: Facts, op: Op, reading: Reading, last: Op) -> bool:
 def _may_undo(f: Facts, undo: Op, reading: Reading) -> bool:
     write = f.ops[undo.parent or ""]
     identity.guard(f, [write.terms])
-    why, is_replaced = why_not_undone(f, write, reading), why_not_undone(f, write, None)
-    if not is_replaced and not is_up_to_date(f, undo, write, reading):
-        return False
+    if (why := why_not_undone(f, write, None)) is None:
+        if not is_up_to_date(f, undo, write, reading):
+            return False
+        why = _changed_since(write, reading)
     if why:
         f.move(undo, S.REJECTED, f"nothing was written, since {why}")
     return why is None

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.terms import differences
-from counterfoil.core.admission import identity, repeats
+from counterfoil.core.admission import identity, repeats, series
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.direction import turn_back
 from counterfoil.model.errors import Refused
@@ -165,9 +165,8 @@ def _check_open(f: Facts) -> None:
 
 def _is_under_way(f: Facts, write: Op) -> bool:
     """Whether it is unsettled, and no later call may write to its resource."""
-    name, own = write.contract.identity_name, write.terms.identity
-    later = (op for op in f.live_ops() if op.seq > write.seq and op.contract.identity_name == name)
-    return write.live and not any(own is None or op.terms.identity in (own, None) for op in later)
+    later = (op for op in f.live_ops() if op.seq > write.seq)
+    return write.live and not any(series.may_share_series(write, op) for op in later)
 
 
 def _same_calls(f: Facts, handler: Handler, terms: Terms, another: str | None) -> Iterator[Op]:
@@ -182,7 +181,7 @@ def _same_calls(f: Facts, handler: Handler, terms: Terms, another: str | None) -
             # A write that is done is never given again without a reading.
             ops = filter(lambda op: op.state is not State.COMMITTED, ops)
         calls = sorted(
-            (op for op in ops if op.place.another == another and op.id == f.steps[op.step][0]),
+            (op for op in ops if op.id == f.steps[op.step][0]),
             key=lambda op: -op.seq,
         )
     return (op for op in calls if op.place.another == another and _is_same(op, handler, terms))

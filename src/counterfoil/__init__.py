@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from counterfoil.authoring.policy import Approver, Budget, Policy, Standing
+    from counterfoil.authoring.policy import Approver, Budget, Policy, Rule, Standing
     from counterfoil.authoring.tools import Tool, tool
     from counterfoil.client.blocking import SyncClient, SyncTransaction, connect_sync
     from counterfoil.client.client import Client, connect
@@ -41,6 +41,7 @@ __all__ = [
     "Refused",
     "Rejected",
     "Report",
+    "Rule",
     "Runtime",
     "SetupError",
     "Standing",
@@ -70,7 +71,7 @@ _HOMES = {
     ],
     "model.operation": ["Operation"],
     "model.plan": ["Plan"],
-    "authoring.policy": ["Approver", "Budget", "Policy", "Standing"],
+    "authoring.policy": ["Approver", "Budget", "Policy", "Rule", "Standing"],
     "model.reports": ["Case", "Gate", "Receipt", "Report"],
     "authoring.tools": ["Tool", "tool"],
     "model.values": ["FOREVER"],

@@ -10,7 +10,7 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.authoring.mistakes import CHOICES
-from counterfoil.authoring.terms import MOST_AMOUNT
+from counterfoil.authoring.sums import MOST_AMOUNT
 from counterfoil.model import limits
 from counterfoil.model.contract import EffectClass
 from counterfoil.model.op_record import Account

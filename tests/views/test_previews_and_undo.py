@@ -26,7 +26,7 @@ def test_check_shows_envelopes_gates_residue_and_the_point_of_no_return(world):
         "effect": "compensatable",
         "intent": "charge",
         "operation_identity": "charge(ref=INV-1)",
-        "authority": "any approver approves the plan, since charge leaves residue",
+        "authority": "any approver approves the plan, since charge can't be undone without a trace",
         "preconditions": "has_funds",
         "idempotency": "sent again only once a lookup proves that it didn't happen",
         "postconditions": "none",
@@ -45,7 +45,7 @@ def test_check_shows_envelopes_gates_residue_and_the_point_of_no_return(world):
         "before": None,
     }
     assert preview.approvals == [
-        "the plan: charge leaves residue",
+        "the plan: charge can't be undone without a trace",
         "step wire: treasury approves it, since wire can't be undone",
     ]
     assert (preview.residue, preview.point_of_no_return, w.provider.requests) == (["A fee"], "wire", [])

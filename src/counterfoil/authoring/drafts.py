@@ -4,17 +4,10 @@ from typing import NamedTuple
 
 from counterfoil.authoring.catalog import Catalog, Handler
 from counterfoil.authoring.policy import Policy
-from counterfoil.authoring.terms import (
-    Who,
-    as_intended,
-    citation,
-    final_terms,
-    later_fields,
-    needs_hooks,
-    provisional_terms,
-)
+from counterfoil.authoring.sums import Who, under_rules
+from counterfoil.authoring.terms import as_intended, citation, final_terms, needs_hooks, provisional_terms
 from counterfoil.model.errors import Refused
-from counterfoil.model.plan import FROM, Graph, Plan, references
+from counterfoil.model.plan import FROM, Graph, Plan, later_fields, references
 from counterfoil.model.records import Terms
 from counterfoil.model.values import clean
 
@@ -28,6 +21,9 @@ class Draft(NamedTuple):
     handler: Handler
     terms: Terms
     another: str | None = None
+    optional: bool = False
+    needs: tuple[str, ...] = ()
+    """As on a `Place`."""
 
 
 def draft(plan: Plan, catalog: Catalog, policy: Policy, who: Who) -> list[Draft]:
@@ -45,7 +41,7 @@ def draft(plan: Plan, catalog: Catalog, policy: Policy, who: Who) -> list[Draft]
                 _check_sources(args, handlers)
                 args = as_intended(handler, args, later_fields(args))
                 if later_fields(args) or needs_hooks(handler, policy, who):
-                    terms = provisional_terms(handler, args, places)
+                    terms = under_rules(handler, provisional_terms(handler, args, places), policy, who)
                 else:
                     terms = final_terms(handler, args, policy, who, {})
             except Refused as refused:
@@ -54,7 +50,8 @@ def draft(plan: Plan, catalog: Catalog, policy: Policy, who: Who) -> list[Draft]
             if number and handler.contract.identity_name == handlers[step.id][0].contract.identity_name:
                 # It is another way to the same effect.
                 another = another or drafts[-number].another
-            drafts.append(Draft(step.id, number, graph.after[step.id], handler, terms, another))
+            after, needs = graph.after[step.id], graph.at_risk.get(step.id, ())
+            drafts.append(Draft(step.id, number, after, handler, terms, another, step.optional, needs))
     _check_order(graph, handlers)
     return _one_at_a_time(drafts)
 
@@ -99,11 +96,13 @@ def _check_order(graph: Graph, handlers: dict[str, list[Handler]]) -> None:
         if step.id in final or any(name in late for name in graph.needs[step.id]):
             late[step.id] = None
     early = [step.id for step in graph.steps if step.id not in late]
-    wanted = sum(bit[name] for name in early)
+    # An optional step's failure turns nothing back.
+    required = [step.id for step in graph.steps if step.id not in late and not step.optional]
+    wanted = sum(bit[name] for name in required)
     for name in late:
         pivot = all(h.contract.pivot for h in handlers[name] if h.contract.effect == "irreversible")
         if name in final and not pivot and wanted & ~before[name]:
-            missed = next(each for each in early if not bit[each] & before[name])
+            missed = next(each for each in required if not bit[each] & before[name])
             order = clean(", ".join([*early, *late]), 1500)
             raise Refused(
                 "irreversible_too_early",

@@ -1,19 +1,20 @@
 """What agents may do and who may decide. It comes from the worker, never from a plan."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from counterfoil.authoring.catalog import Catalog
+from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.tools import Tool
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused, SetupError, spare_traceback
 from counterfoil.model.identifiers import same_name
-from counterfoil.model.signing import read_public
-from counterfoil.model.values import Duration, Frozen, seconds
+from counterfoil.model.values import Duration, Frozen, digest, seconds
 
 
 def _names(value: Any) -> Any:
@@ -31,7 +32,7 @@ Tools = str | Tool | Iterable[str | Tool]
 Number = Decimal | float | str
 
 
-class _Rule(Frozen):
+class _Setting(Frozen):
     # A misspelt limit must not pass as no limit.
     model_config = ConfigDict(extra="forbid")
 
@@ -50,7 +51,7 @@ class _Rule(Frozen):
                 ) from None
 
 
-class _Scoped(_Rule):
+class _Scoped(_Setting):
     tools: Names = ()
     agents: Names = ()
     tenants: Names = ()
@@ -60,7 +61,22 @@ class _Scoped(_Rule):
         return all(not among or name in among for name, among in pairs)
 
 
-class Budget(_Scoped):
+class _Summing(_Scoped):
+    name: str
+    currency: Currency | None = None
+    per: Names = ()
+    window: Seconds | None = None
+
+    def _covers(self, handler: Handler, agent: str, tenant: str | None) -> bool:
+        named = (part[5:] for part in self.per if part.startswith("args."))
+        return (
+            self._applies(handler.key, agent, tenant)
+            and bool(self.tools or handler.contract.effect != "read_only")
+            and all(name in handler.signature.fields for name in named)
+        )
+
+
+class Budget(_Summing):
     """A ceiling on what operations may add up to. Unknown ones count as spent.
 
     With a `currency` it sums each tool's `amount`; without one it counts operations. There is one
@@ -68,11 +84,7 @@ class Budget(_Scoped):
     be a function `(op) -> Decimal`, such as the total of the order being refunded.
     """
 
-    name: str
     limit: Annotated[Decimal, Field(ge=0)] | Callable[..., Any]
-    currency: Currency | None = None
-    per: Names = ()
-    window: Seconds | None = None
 
     if TYPE_CHECKING:
 
@@ -88,6 +100,54 @@ class Budget(_Scoped):
             agents: Texts = (),
             tenants: Texts = (),
         ) -> None: ...
+
+
+class Rule(_Summing):
+    """Steps that need `people` different people with a `role`. No standing approval passes them.
+
+    A step meets it if `when(args)` is true, and the sum is `over` the limit; either may be left out. The sum
+    is that of its transaction or, with `per` or `window`, is kept across transactions as a budget's is.
+    """
+
+    name: str = Field(min_length=1, max_length=limits.NAME_CHARS)
+    over: Annotated[Decimal, Field(ge=0)] | None = None
+    when: Callable[[Any], Any] | None = None
+    role: str | None = Field(default=None, min_length=1)
+    people: int = Field(default=1, ge=1, le=limits.PEOPLE_PER_RULE)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            name: str,
+            over: Number | None = None,
+            currency: str | None = None,
+            when: Callable[[Any], object] | None = None,
+            role: str | None = None,
+            people: int = 1,
+            per: Texts = (),
+            window: Duration | None = None,
+            tools: Tools = (),
+            agents: Texts = (),
+            tenants: Texts = (),
+        ) -> None: ...
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Rule":
+        if self.over is None and (self.currency or self.per or self.window):
+            raise ValueError("currency, per and window describe a sum, so give over too")
+        if inspect.iscoroutinefunction(self.when):
+            raise ValueError("when must be a plain function of the arguments, not an async one")
+        return self
+
+    @property
+    def _spans_transactions(self) -> bool:
+        return bool(self.per or self.window)
+
+    def _covers(self, handler: Handler, agent: str, tenant: str | None) -> bool:
+        has_sum = self.currency is None or handler.options["amount"] is not None
+        return has_sum and super()._covers(handler, agent, tenant)
 
 
 class Standing(_Scoped):
@@ -122,13 +182,23 @@ class Standing(_Scoped):
             raise ValueError("give up_to and currency together")
         return self
 
+    def _is_in_force(
+        self, policy: "Policy", tool: str, agent: str, tenant: str | None, authority: str | None, now: float
+    ) -> bool:
+        return (
+            self._applies(tool, agent, tenant)
+            and not same_name(self.by, agent)
+            and not (self.until and self.until.timestamp() <= now)
+            and (authority is None or policy._holds(self.by, authority))
+        )
+
     @property
     def _label(self) -> str:
         limit = f" up to {self.up_to} {self.currency}" if self.currency else ""
         return f"{self.by}'s standing approval of {', '.join(self.tools)}{limit}"
 
 
-class Approver(_Rule):
+class Approver(_Setting):
     """A person who may decide. Once anyone has `keys`, only signed decisions count."""
 
     name: str = Field(min_length=1)
@@ -140,7 +210,7 @@ class Approver(_Rule):
         def __init__(self, *, name: str, roles: Texts = (), keys: Texts = ()) -> None: ...
 
 
-class Policy(_Rule):
+class Policy(_Setting):
     max_steps: int = Field(default=limits.STEPS, ge=1, le=limits.STEPS)
     agents: dict[str, Names] | None = None
     """The tools that each agent may use. `"*"` stands for any other agent, or for every tool."""
@@ -148,6 +218,7 @@ class Policy(_Rule):
     standing: tuple[Standing, ...] = ()
     approvers: tuple[Approver, ...] = ()
     gate_expires: Seconds = 72 * 3600.0
+    rules: tuple[Rule, ...] = ()
 
     if TYPE_CHECKING:
 
@@ -160,7 +231,14 @@ class Policy(_Rule):
             standing: Iterable[Standing] = (),
             approvers: Iterable[Approver] = (),
             gate_expires: Duration = ...,
+            rules: Iterable[Rule] = (),
         ) -> None: ...
+
+    @cached_property
+    def _rulebook(self) -> str:
+        """It changes with the rules. A function can't be compared, so a `when` counts only as being there."""
+        stated = [[each.model_dump(mode="json", exclude={"when"}), bool(each.when)] for each in self.rules]
+        return digest(stated, length=12) if stated else ""
 
     def _allows(self, agent: str, tool: str) -> bool:
         allowed = ("*",) if self.agents is None else self.agents.get(agent, self.agents.get("*", ()))
@@ -187,27 +265,6 @@ class Policy(_Rule):
         approver = self._approver(name)
         return not self.approvers or (approver is not None and (role is None or role in approver.roles))
 
-    def _check(self, tools: Mapping[str, Collection[str]]) -> None:
-        """`tools` has the names of each tool's arguments."""
-        rules: list[_Scoped] = [*self.budgets, *self.standing]
-        named = {name for rule in rules for name in rule.tools}
-        named |= {name for names in (self.agents or {}).values() for name in names} - {"*"}
-        if unknown := sorted(named - set(tools)):
-            raise SetupError(
-                f"The policy names {', '.join(unknown)}. Use only the runtime's tools: {', '.join(tools)}."
-            )
-        if len({budget.name for budget in self.budgets}) < len(self.budgets):
-            raise SetupError("Two budgets have the same name. Give each its own: spending is kept by name.")
-        for budget, part in ((each, name) for each in self.budgets for name in each.per):
-            has = [part.startswith("args.") and part[5:] in tools[name] for name in budget.tools or tools]
-            if part not in ("agent", "tool", "tenant") and not (all(has) if budget.tools else any(has)):
-                raise SetupError(
-                    f"The budget {budget.name!r} is per {part!r}. "
-                    'Use "agent", "tool", or "args.NAME" with an argument that its tools have.'
-                )
-        for key in (key for approver in self.approvers for key in approver.keys):
-            read_public(key)
-
 
 class Person(NamedTuple):
     """Someone who decides."""
@@ -221,23 +278,3 @@ class Person(NamedTuple):
 
     def holds(self, policy: Policy, role: str | None) -> bool:
         return policy._holds(self.name, role) and self.is_vouched_for(role)
-
-
-def check_roles(policy: Policy, catalog: Catalog) -> None:
-    """A gate or a case for a role that nobody has could never be decided."""
-    held = {role for approver in policy.approvers for role in approver.roles}
-    for handler in catalog.values() if policy.approvers else ():
-        for role in (handler.options.get("authority"), handler.options.get("escalate_to")):
-            if isinstance(role, str) and role not in held:
-                raise SetupError(f"{handler.contract.name} needs the role {role!r}. Give it to an approver.")
-
-
-def check_amounts(policy: Policy, catalog: Catalog) -> None:
-    """A limit in money on a tool with no amount would be no limit."""
-    rules: list[Budget | Standing] = [*policy.budgets, *policy.standing]
-    for name in (name for rule in rules if rule.currency for name in rule.tools):
-        if catalog[name].options["amount"] is None:
-            raise SetupError(
-                f"The policy limits {name} in money, but {name} has no amount=. "
-                "Give it one, or list it in a rule that has no currency."
-            )

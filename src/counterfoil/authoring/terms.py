@@ -2,18 +2,19 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from decimal import ROUND_CEILING, Decimal
-from typing import Any, NamedTuple
+from decimal import Decimal
+from typing import Any
 
 from pydantic import BaseModel
 
 from counterfoil.authoring.arguments import values_of
 from counterfoil.authoring.catalog import Handler
-from counterfoil.authoring.policy import Budget, Policy
+from counterfoil.authoring.policy import Policy
+from counterfoil.authoring.sums import MOST_AMOUNT, Who, budgets_of, charges_of, under_rules
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
-from counterfoil.model.plan import ANOTHER, as_cited, references, substitute
-from counterfoil.model.records import Charge, Money, Terms
+from counterfoil.model.plan import ANOTHER, as_cited, later_fields, substitute
+from counterfoil.model.records import Money, Terms
 from counterfoil.model.values import (
     MASK,
     Message,
@@ -26,33 +27,10 @@ from counterfoil.model.values import (
     to_json,
 )
 
-UNITS = 1_000_000
-MOST_AMOUNT = 10**12
-
-
-class Who(NamedTuple):
-    agent: str
-    tenant: str | None
-    intent: str
-
-
-def budgets_of(handler: Handler, policy: Policy, who: Who) -> list[Budget]:
-    return [
-        budget
-        for budget in policy.budgets
-        if budget._applies(handler.key, who.agent, who.tenant)
-        and (budget.tools or handler.contract.effect != "read_only")
-        and all(part[5:] in handler.signature.fields for part in budget.per if part.startswith("args."))
-    ]
-
 
 def needs_hooks(handler: Handler, policy: Policy, who: Who) -> bool:
     """Whether its terms take a call to the outside."""
     return "normalize" in handler.hooks or any(callable(b.limit) for b in budgets_of(handler, policy, who))
-
-
-def later_fields(args: Message) -> list[str]:
-    return [name for name, value in args.items() if any(references(value))]
 
 
 def check_size(args: Message) -> None:
@@ -117,14 +95,15 @@ def final_terms(
             model = handler.signature.read(pinned)
             terms = terms.but(args=pinned, **_shown(model))
         amount = _amount(handler, model)
-        return terms.but(
+        terms = terms.but(
             identity=identity,
             business=business,
             amount=amount,
             authority=_authority(handler, model),
             locks=_locks(handler, model),
-            charges=_charges(handler, policy, who, values, amount, ceilings),
+            charges=charges_of(handler, policy, who, values, amount, ceilings),
         )
+    return under_rules(handler, terms, policy, who)
 
 
 @contextmanager
@@ -175,11 +154,6 @@ def differences(handler: Handler | None, old: Terms, new: Terms) -> list[str]:
         return old.material[name] != new.material[name]
 
     return [*filter(differs, new.material)]
-
-
-def units(quantity: Any) -> int:
-    capped = min(abs(Decimal(str(quantity))), Decimal(MOST_AMOUNT))
-    return int((capped * UNITS).to_integral_value(ROUND_CEILING))
 
 
 @contextmanager
@@ -300,32 +274,3 @@ def _locks(handler: Handler, model: BaseModel) -> tuple[str, ...]:
     if len(names) > limits.LOCKS_PER_STEP:
         raise Refused("limit", f"It needs more than {limits.LOCKS_PER_STEP} locks.", "Split the step.")
     return tuple(names)
-
-
-def _charges(
-    handler: Handler,
-    policy: Policy,
-    who: Who,
-    values: Message,
-    amount: Money | None,
-    ceilings: Mapping[str, Any],
-) -> tuple[Charge, ...]:
-    budgets = budgets_of(handler, policy, who)
-    currencies = sorted({budget.currency for budget in budgets if budget.currency})
-    if amount and currencies and amount.currency not in currencies:
-        # Otherwise another currency would be a way round every budget.
-        message = f"No budget for {handler.key} is in {amount.currency}."
-        raise Refused("limit", message, f"Use {' or '.join(currencies)}, or ask an operator for a budget.")
-    parts = {"agent": who.agent, "tool": handler.key, "tenant": who.tenant}
-
-    def charge(budget: Budget) -> Charge:
-        per = [parts[part] if part in parts else values[part[5:]] for part in budget.per]
-        return Charge(
-            budget=budget.name,
-            bucket=digest(budget.name, budget.currency, who.tenant, per),
-            units=units(amount.value if budget.currency and amount else 1),
-            limit=units(max(Decimal(str(ceilings.get(budget.name, budget.limit))), Decimal(0))),
-            window=budget.window,
-        )
-
-    return tuple(charge(each) for each in budgets if each.currency in (None, amount and amount.currency))

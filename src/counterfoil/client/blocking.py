@@ -59,6 +59,7 @@ class SyncTransaction:
     result = _blocking(Transaction.result)
     journal = _blocking(Transaction.journal)
     call = _blocking(Transaction.call)
+    undo = _blocking(Transaction.undo)
     commit = _blocking(Transaction.commit)
     abort = _blocking(Transaction.abort)
 
@@ -84,6 +85,7 @@ class SyncClient:
     list = _blocking(Client.list)
     inbox = _blocking(Client.inbox)
     approve = _blocking(Client.approve)
+    send_back = _blocking(Client.send_back)
     deny = _blocking(Client.deny)
     resolve = _blocking(Client.resolve)
     evidence = _blocking(Client.evidence)
@@ -94,6 +96,7 @@ class SyncClient:
     resume = _blocking(Client.resume)
     end_restore = _blocking(Client.end_restore)
     exposure = _blocking(Client.exposure)
+    reach = _blocking(Client.reach)
     stats = _blocking(Client.stats)
     audit = _blocking(Client.audit)
     export = _blocking(Client.export)

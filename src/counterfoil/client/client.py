@@ -148,15 +148,47 @@ class Client:
         return await self._sender.ask(verbs.GetInbox(limit=limit, after=after))
 
     async def approve(
-        self, gate: str, *, by: str, note: str = "", signing_key: str | None = None
+        self,
+        gate: str,
+        *,
+        by: str,
+        note: str = "",
+        signing_key: str | None = None,
+        args: Mapping[str, Any] | None = None,
+        step: str | None = None,
     ) -> reports.Decided:
-        """`signing_key` is the person's private key, where the policy asks for signatures."""
-        return await self._decide(verbs.Approve, {"gate": gate, "by": by, "note": note or None}, signing_key)
+        """`signing_key` is the person's private key, where the policy asks for signatures.
+
+        `args` amends a step: these arguments replace its own. If the gate has several, `step` says which.
+        """
+        message = {"gate": gate, "by": by, "note": note or None, "args": args, "step": step}
+        return await self._decide(verbs.Approve, message, signing_key)
+
+    async def send_back(
+        self,
+        gate: str,
+        *,
+        by: str,
+        note: str = "",
+        signing_key: str | None = None,
+        preview: str | None = None,
+    ) -> reports.Decided:
+        """Fail just the gate's steps, with the note as their reason. `preview` is as for `deny`."""
+        message = {"gate": gate, "by": by, "note": note or None, "preview": preview}
+        return await self._decide(verbs.SendBack, message, signing_key)
 
     async def deny(
-        self, gate: str, *, by: str, note: str = "", signing_key: str | None = None
+        self,
+        gate: str,
+        *,
+        by: str,
+        note: str = "",
+        signing_key: str | None = None,
+        preview: str | None = None,
     ) -> reports.Decided:
-        return await self._decide(verbs.Deny, {"gate": gate, "by": by, "note": note or None}, signing_key)
+        """Turn the transaction back. Given the gate's `preview`, it undoes what that showed, or raises."""
+        message = {"gate": gate, "by": by, "note": note or None, "preview": preview}
+        return await self._decide(verbs.Deny, message, signing_key)
 
     async def resolve(
         self,
@@ -233,6 +265,10 @@ class Client:
 
     async def exposure(self) -> reports.Exposure:
         return await self._sender.ask(verbs.GetExposure())
+
+    async def reach(self) -> builtins.list[reports.Reach]:
+        """The most that each agent can move in a day with no person, by the worker's contracts and policy."""
+        return (await self._sender.ask(verbs.GetReach())).rows
 
     async def stats(self) -> reports.Stats:
         return await self._sender.ask(verbs.GetStats())

@@ -108,8 +108,9 @@ class Toolbox:
         return scopes.of_call(self.scope, self._period, tool, args, normalized, run)
 
     async def _current(self, intent: str, own: str, tools: Iterable[str], call_id: str | None = None) -> str:
-        """Once `identity_for` has passed, the same call is a new intention, and so has a new intent."""
-        if all(self.tools[name].identity_for is None for name in tools if name in self.tools):
+        """Once `identity_for` has passed, or it was sent back, the same call has a new intent."""
+        used = [self.tools[name] for name in tools if name in self.tools]
+        if all(each.identity_for is None and not each.gate for each in used):
             return intent
         request = verbs.CurrentIntent(intent=intent, own=own, call_id=call_id and digest(call_id))
         return (await self.client._sender.ask(request)).intent

@@ -119,6 +119,14 @@ class Transaction:
         request = verbs.AddCall(intent=self.intent, tool=name_of(tool), args=given, call_id=call_id)
         return (await self._call(request, wait, stop_at_gate)).receipt
 
+    async def undo(self, step: str | Receipt, *, wait: Duration = 20) -> Receipt:
+        """Take back one call, named by its step or its receipt. The transaction stays open.
+
+        One that is unsent is withdrawn. If `wait` runs out, this returns the call's receipt so far.
+        """
+        name = step.operation_id if isinstance(step, Receipt) else step
+        return (await self._call(verbs.UndoCall(intent=self.intent, step=name), wait, False)).receipt
+
     async def commit(self, wait: Duration | None = 20, *, despite: Iterable[str] | None = None) -> Report:
         """Take no more steps, and commit once those under way succeed. Returns as `result` does.
 
@@ -134,7 +142,9 @@ class Transaction:
         await self._sender.update(verbs.Abort(intent=self.intent))
         return await self.result(wait)
 
-    async def _call(self, request: verbs.AddCall, wait: Duration, stop_at_gate: bool) -> Answered:
+    async def _call(
+        self, request: verbs.AddCall | verbs.UndoCall, wait: Duration, stop_at_gate: bool
+    ) -> Answered:
         deadline = _Deadline(wait)
         added, held = await self._sender.update(request, deadline.hold(stop_at_gate))
         step = verbs.HandOver(intent=self.intent, op=added.op, repeated=added.repeated, version=added.version)

@@ -91,11 +91,17 @@ def _notify(f: Facts, agenda: Agenda) -> None:
     due = [each for each in unsent if agenda.reached(each.tell_at, f"Notify about {each.id} again")]
     for each in due[:NOTICES_AT_ONCE]:
         agenda.do("notify", each.id, each.told + each.tell_failures)
+    for gate in [f.gates[each] for each in f.outdated_notices][:NOTICES_AT_ONCE]:
+        if agenda.reached(gate.tell_at, f"Update the message about {gate.id}"):
+            agenda.do("notify", gate.id, gate.told + gate.tell_failures + gate.turns)
 
 
 def _conclude(f: Facts) -> None:
     tx = f.tx
-    idle = not (f.live or f.open_cases) and not (tx.forward and (f.unfinished or f.holds or not tx.sealed))
+    is_telling = f.rules.notifies and f.outdated_notices
+    idle = not (f.live or f.open_cases or is_telling) and not (
+        tx.forward and (f.unfinished or f.holds or not tx.sealed)
+    )
     status = _ending(f) if idle else tx.status if tx.ended_at is not None else _running_status(f)
     if idle and (tx.ended_at is None or status != tx.status):
         f.update(ended_at=f.now)

@@ -5,7 +5,7 @@ and stores what changed in the same database transaction.
 """
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -121,6 +121,12 @@ class Facts:
         self.series: dict[str | None, Series] = defaultdict(Series)
         self.requests: dict[str, str] = {}
         self.provisional: dict[str, None] = {}
+        self.amended: dict[str, None] = {}
+        self.by_rulebook: dict[str, dict[str, None]] = defaultdict(dict)
+        """The steps that have never been sent, by the rules under which their terms were worked out."""
+        self.tallied: Counter[str] = Counter()
+        """This transaction's own part of each rule's sum."""
+        self.needs_format_2 = False
         self.live: dict[str, None] = {}
         self.holds: dict[str, None] = {}
         self.past_undoing: dict[str, None] = {}
@@ -132,6 +138,8 @@ class Facts:
         self.undo_order: UndoOrder | None = None
         self.open_gates: dict[str, None] = {}
         self.open_cases: dict[str, None] = {}
+        self.outdated_notices: dict[str, None] = {}
+        """The gates whose message no longer says where they stand."""
 
         self.version = 0
         self.changes = 0
@@ -194,6 +202,10 @@ class Facts:
         """Whether a case about the whole transaction keeps it from going on."""
         return any(self.cases[each].kind in STOPPING for each in self.open_cases)
 
+    def deadline(self, gate: GateRecord) -> float:
+        """When it can no longer be approved: it expires, or its open transaction does."""
+        return gate.due_at if self.tx.sealed else min(gate.due_at, self.tx.expires_at or gate.due_at)
+
     def update(self, **changes: Any) -> None:
         self.tx = self.tx.but(**changes)
         self.changes += 1
@@ -232,10 +244,10 @@ class Facts:
 
     def _replace(self, new: Op) -> Op:
         old = self.ops[new.id]
-        if old.spends != new.spends:
-            spender = new if new.spends else old
-            for charge in spender.terms.charges:
-                self.shared.spend(charge, spender.binding.bound_at or 0, 1 if new.spends else -1)
+        if (before := _booked(old)) != (after := _booked(new)):
+            for bookings, sign in ((before, -1), (after, 1)):
+                for charge, at in bookings:
+                    self.shared.spend(charge, at, sign)
         self.stored_ops.setdefault(new.id, old)
         self.index(new)
         self.changes += 1
@@ -296,26 +308,41 @@ class Facts:
         for each, present in ((old, False), (op, True)):
             if each and each.terms.identity:
                 self.series[each.terms.identity].mark(each, self.place_of(each), present)
+            if each and each.role == "step":
+                self._tally(each, present)
+        self.needs_format_2 = self.needs_format_2 or op.needs_format_2
         if op.place.request:
             self.requests.setdefault(op.place.request, op.id)
         _mark(self.provisional, op.id, not op.terms.final)
         _mark(self.live, op.id, op.live)
         if op.role == "step":
+            _mark(self.amended, op.id, op.amendment.by is not None)
             _mark(self.holds, op.id, op.is_hold)
             _mark(self.past_undoing, op.id, op.is_final)
             current = self.current(op.step)
             _mark(self.unfinished, op.step, current.state is not State.COMMITTED and not current.place.excuse)
             self.steps_to_revisit[op.step] = None
-            if current.state is State.COMMITTED:
+            if op.step not in self.unfinished:
                 self.steps_to_revisit.update(dict.fromkeys(self.followers.get(op.step, ())))
+
+    def _tally(self, op: Op, present: bool) -> None:
+        _mark(self.by_rulebook[op.terms.rulebook], op.id, present and op.state is State.PREPARED)
+        for each in op.terms.tallies:
+            if each.charge and op.spends:
+                self.tallied[each.charge.bucket] += each.charge.units if present else -each.charge.units
 
     def index_awaited(self, awaited: Awaited) -> None:
         if isinstance(awaited, GateRecord):
             self.gates[awaited.id] = awaited
             _mark(self.open_gates, awaited.id, awaited.decision is None)
+            _mark(self.outdated_notices, awaited.id, bool(awaited.notice) and awaited.updated < awaited.turns)
         elif isinstance(awaited, CaseRecord):
             self.cases[awaited.id] = awaited
             _mark(self.open_cases, awaited.id, awaited.decision is None)
+
+
+def _booked(op: Op) -> list[tuple[Charge, float]]:
+    return [(each, op.binding.bound_at or 0) for each in op.terms.bookings] if op.spends else []
 
 
 def _mark(index: dict[str, None], name: str, present: bool) -> None:

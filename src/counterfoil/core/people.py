@@ -1,4 +1,4 @@
-"""What people decide of gates and cases."""
+"""What every decision of a person has, and what they decide of a case."""
 
 from typing import Any, cast
 
@@ -8,10 +8,10 @@ from counterfoil.authoring.terms import as_intended, provisional_terms
 from counterfoil.core.facts import STOPPING, Facts
 from counterfoil.core.lifecycle import outcomes
 from counterfoil.core.lifecycle.backward import undone
-from counterfoil.core.lifecycle.direction import deny, halt, turn_back
+from counterfoil.core.lifecycle.direction import halt, turn_back
 from counterfoil.core.lifecycle.forward import try_again
+from counterfoil.core.lifecycle.optional import is_optional
 from counterfoil.core.review.cases import choices, close_case, lands_until, needs
-from counterfoil.core.review.gates import close_gate
 from counterfoil.core.review.roles import authorize, check_authority, lacks, roles_to_undo
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
@@ -27,17 +27,6 @@ from counterfoil.model.values import Message, clean, masked, span
 PLACEHOLDER = "YOUR_NAME"
 
 
-def decide_gate(f: Facts, r: Decide, request_id: str) -> None:
-    gate = f.gates[r.input["gate"] or ""]
-    if gate.decision and gate.decision.request == request_id:
-        return
-    decision, person = decision_of(f, r.verb, r, request_id)
-    if gate.decision:
-        raise _too_late(gate)
-    authorize(f, r.verb, r.input, person, [gate.role])
-    (close_gate if decision.choice == "approve" else deny)(f, gate, decision)
-
-
 def resolve_case(f: Facts, r: Decide, request_id: str) -> None:
     case = f.cases[r.input["case"] or ""]
     if case.decision and case.decision.request == request_id:
@@ -48,7 +37,7 @@ def resolve_case(f: Facts, r: Decide, request_id: str) -> None:
         choice = next((each for each in offered if each.lower() == choice.lower()), choice)
     decision, person = decision_of(f, str(choice), r, request_id)
     if choice not in offered:
-        raise _too_late(case) if case.decision else _not_offered(f, case, choice)
+        raise too_late(case) if case.decision else _not_offered(f, case, choice)
     check_result(result)
     op = f.ops[case.op or ""]
     authorize(f, r.verb, r.input, person, [case.role])
@@ -138,7 +127,7 @@ def decision_of(f: Facts, choice: str, r: Decide, request_id: str) -> tuple[Deci
     return decision, Person(by, None if r.roles is None else tuple(r.roles))
 
 
-def _too_late(awaited: Awaited) -> Refused:
+def too_late(awaited: Awaited) -> Refused:
     decision = awaited.decision
     assert decision
     if decision.choice == "replaced":
@@ -214,7 +203,9 @@ def _accept(f: Facts, case: CaseRecord, op: Op, choice: str, by: str) -> None:
     f.put(op, Outcome(surplus_effects=unseen, resume_state=None))
     f.move(op, S.CLOSED, f"{by} chose {choice}", Review(blocked=case.id if unsettled else None))
     # If the point of no return may have been passed, undoing the rest would be undoing blindly.
-    if f.tx.forward or (op.doubt.attempts and (op.role == "confirm" or op.contract.effect == "irreversible")):
+    may_be_final = op.doubt.attempts and (op.role == "confirm" or op.contract.effect == "irreversible")
+    goes_on = is_optional(f, op) and f.current(op.step).state is not S.COMMITTED
+    if (f.tx.forward or may_be_final) and not goes_on:
         halt(f, by)
 
 

@@ -1,13 +1,14 @@
 """How a scope names the calls and plans of a model, which gives no intent itself. This is a stored format.
 
-Each is named after its intention, so the same request in other words joins the first. With `identity_for`
-or a setter, one name stands for a series of transactions.
+Each is named after its intention, so the same request in other words joins the first. With `identity_for`,
+a setter or a gate, one name stands for a series of transactions.
 """
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from counterfoil.core.admission.identity import window_of
+from counterfoil.core.admission.plans import may_run_again
 from counterfoil.core.admission.series import replaced_by
 from counterfoil.core.facts import Facts
 from counterfoil.model.errors import Refused
@@ -105,6 +106,8 @@ def is_spent(f: Facts) -> bool:
     if f.tx.ended_at is None:
         # A write that a person is undoing answers no new request, and its case may stay open for long.
         return bool(f.tx.undos) and [f.contract(f.current(step)).shape for step in f.steps] == ["setter"]
+    if may_run_again(f) and any(op.approval.sent_back_by for op in map(f.current, f.steps)):
+        return True
     spent = False
     for op in map(f.current, f.steps):
         window = window_of(op, f.contract(op))

@@ -1,4 +1,4 @@
-"""A person's undoing of a finished transaction: what it would do, and doing just that."""
+"""What a person's undo, or denial, would undo; and undoing just that of a finished transaction."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from counterfoil.core.review.roles import authorize
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol.verbs import Decide
-from counterfoil.model.records import Reading, Turn, Tx
+from counterfoil.model.records import GateRecord, Reading, Turn, Tx
 from counterfoil.model.states import AT_REST, State as S, Status
 from counterfoil.model.values import clean, digest, span
 
@@ -37,7 +37,7 @@ def undo_scope(f: Facts, step: str | None) -> tuple[list[Op], list[tuple[Op, str
         ):
             case = doubted.review.blocked
             cannot.append((op, f"{doubted.name} may have happened; resolve {case} again first"))
-        elif op.stands and (why := _obstacle(f, op)):
+        elif op.stands and (why := obstacle_to_undoing(f, op)):
             cannot.append((op, why))
         elif op.stands:
             can.append(op)
@@ -79,6 +79,26 @@ def preview_id(f: Facts, can: list[Op], cannot: list[tuple[Op, str]]) -> str:
     return f"undo_{digest(f.tx.id, undone, [op.id for op, _ in cannot], others, length=24)}"
 
 
+def undone_by_denial(f: Facts) -> list[Op]:
+    """The steps that turning back would compensate, last first: also those that are still under way."""
+    steps = [] if f.past_undoing or not f.tx.forward else map(f.current, reversed(f.steps))
+    return [
+        op for op in steps if op.undo and (op.is_unsettled or (op.stands and op.state is not S.COMPENSATING))
+    ]
+
+
+def send_back_turns_back(f: Facts, gate: GateRecord) -> bool:
+    """Whether a step would fail that the transaction can't do without."""
+    gated = (f.ops[each] for each in gate.ops)
+    return f.tx.sealed and any(not op.place.optional and f.current(op.step).id == op.id for op in gated)
+
+
+def refusal_preview(f: Facts, gate: GateRecord) -> str:
+    """It changes with what denying the gate, or sending it back, would undo."""
+    undone = [(op.id, undo_tool(op)) for op in undone_by_denial(f)]
+    return f"undo_{digest(gate.id, undone, send_back_turns_back(f, gate), length=24)}"
+
+
 def begin_undo(f: Facts, r: Decide, request_id: str, readings: Mapping[str, Reading]) -> None:
     if f.tx.turn and f.tx.turn.request == request_id:
         return
@@ -115,7 +135,7 @@ def begin_undo(f: Facts, r: Decide, request_id: str, readings: Mapping[str, Read
     f.note("undo", why)
 
 
-def _obstacle(f: Facts, op: Op) -> str | None:
+def obstacle_to_undoing(f: Facts, op: Op) -> str | None:
     if op.undo is None:
         return op.contract.residue or "it has no compensation"
     if op.state is not S.COMMITTED:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from counterfoil.authoring.catalog import Catalog
-from counterfoil.authoring.policy import Policy, check_amounts, check_roles
+from counterfoil.authoring.policy import Policy
+from counterfoil.authoring.policy_mistakes import check_policy
 from counterfoil.authoring.tools import Tool
 from counterfoil.core.facts import Rules
 from counterfoil.engine.probe import Probe
@@ -43,9 +44,7 @@ class Blueprint:
         """
         try:
             catalog, policy = Catalog(tools), policy or Policy()
-            policy._check({each.key: each.signature.fields for each in catalog.tools})
-            check_roles(policy, catalog)
-            check_amounts(policy, catalog)
+            check_policy(policy, catalog)
             try:
                 pause, wait, self._sweep_every = map(seconds, (pause_allowance, busy_wait, sweep_every))
                 self._takeover = seconds(takeover)

@@ -10,13 +10,17 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from counterfoil.authoring.catalog import Handler
+from counterfoil.authoring.sums import under_rules
 from counterfoil.authoring.terms import final_terms, masking
+from counterfoil.core.admission import identity
 from counterfoil.core.agenda import Agenda
 from counterfoil.core.decide import decide
 from counterfoil.core.facts import Facts, Rules
 from counterfoil.core.lifecycle.outcomes import refuse
 from counterfoil.core.lifecycle.preparation import secrets_for, set_final_terms, who_of
 from counterfoil.core.lifecycle.reconcile import apply_evidence, subject_of
+from counterfoil.core.review.gates import follow_rules
+from counterfoil.core.review.rules import judge
 from counterfoil.engine.breaker import Breaker
 from counterfoil.engine.instructions import instructions_for
 from counterfoil.engine.journal_log import log_entries
@@ -196,6 +200,7 @@ class Engine:
 def decide_fully(f: Facts) -> Agenda:
     """`decide`, with the user's code that it stops for run between its calls."""
     catalog, policy = f.rules.catalog, f.rules.policy
+    _follow_rules(f)
     while wanted := (agenda := decide(f)).to_validate:
         for op in (f.ops[each] for each in wanted if f.ops[each].state is State.PREPARED):
             try:
@@ -205,6 +210,20 @@ def decide_fully(f: Facts) -> Agenda:
             except Refused as refused:
                 refuse(f, op, refused)
     return agenda
+
+
+def _follow_rules(f: Facts) -> None:
+    """A step that has never been sent goes by this worker's rules, whichever it was admitted under."""
+    catalog, policy = f.rules.catalog, f.rules.policy
+    others = (names for rulebook, names in f.by_rulebook.items() if rulebook != policy._rulebook)
+    if not (stale := [f.ops[each] for names in others for each in names if f.ops[each].tool in catalog]):
+        return
+    fresh = [under_rules(catalog[op.tool], op.terms, policy, who_of(f, op)) for op in stale]
+    identity.guard(f, fresh)
+    ops = [f.put(op, terms=terms) for op, terms in zip(stale, fresh, strict=True)]
+    changed = [new for old, new in zip(stale, ops, strict=True) if old.terms.tallies != new.terms.tallies]
+    judge(f, changed, afresh=True)
+    follow_rules(f)
 
 
 def _missing(name: str) -> Facts:

@@ -7,20 +7,14 @@ from typing import Any
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.drafts import Draft
-from counterfoil.authoring.terms import (
-    Who,
-    budgets_of,
-    check_size,
-    final_terms,
-    later_fields,
-    masking,
-    needs_hooks,
-)
+from counterfoil.authoring.sums import Who, budgets_of
+from counterfoil.authoring.terms import check_size, final_terms, masking, needs_hooks
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.invoking import call_hook, text_of
 from counterfoil.engine.probe import Call
 from counterfoil.model.errors import Refused, Rejected
 from counterfoil.model.operation import Operation
+from counterfoil.model.plan import later_fields
 from counterfoil.model.records import Terms
 from counterfoil.model.values import Message, masked, moment, secrets_in, to_json
 
@@ -40,6 +34,9 @@ async def run_hooks(engine: Engine, drafts: list[Draft], who: Who) -> list[Draft
         batch = [drafts[place] for place in places]
         calls = (terms_of(engine, each.handler, each.step, each.terms.args, who) for each in batch)
         for place, terms in zip(places, await asyncio.gather(*calls, return_exceptions=True), strict=True):
+            if isinstance(terms, Refused) and drafts[place].optional:
+                # It is tried again at its turn, and fails alone.
+                continue
             if isinstance(terms, BaseException):
                 raise terms._at(drafts[place].step) if isinstance(terms, Refused) else terms
             drafts[place] = drafts[place]._replace(terms=terms)

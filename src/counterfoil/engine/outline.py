@@ -31,6 +31,7 @@ class _Handler(Frozen):
     contract: Contract
     reads_reference: bool
     has_amount: bool
+    description: str = ""
 
     @classmethod
     def of(cls, handler: Handler) -> "_Handler":

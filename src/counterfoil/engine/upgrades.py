@@ -1,17 +1,21 @@
-"""Whether today's tools fit what the ledger holds, moving a tool to a new identity, and restoring."""
+"""Whether today's tools fit what the ledger holds, and taking on a new identity, new rules or a backup."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 
 from counterfoil.authoring.arguments import values_of
 from counterfoil.authoring.catalog import Handler
-from counterfoil.authoring.terms import Who, identify
+from counterfoil.authoring.policy_mistakes import covered_by
+from counterfoil.authoring.sums import Who
+from counterfoil.authoring.terms import identify
 from counterfoil.core.admission import series
 from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.ledger import operations, overview, registry
 from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
+from counterfoil.model.contract import UNDER_RULES
 from counterfoil.model.errors import Refused, SetupError
 from counterfoil.model.op_record import Binding, Op
 from counterfoil.model.values import span
@@ -29,7 +33,8 @@ async def check_tools(engine: Engine, migrate: Collection[str] = ()) -> None:
             f"The ledger has unresolved operations of {', '.join(gone)}, which this worker doesn't have. "
             "Put it back, with retired=True to keep new plans off it, until they have ended."
         )
-    known = await ledger.read(registry.identities)
+    stored = await ledger.read(registry.identities)
+    known = {tool: identity.removesuffix(UNDER_RULES) for tool, identity in stored.items()}
     changed = [each for each in catalog.tools if known.get(each.key) != each.contract.identity_spec]
     moving, named = [], {catalog[name].contract.identity_name for name in migrate}
     for handler in changed:
@@ -60,6 +65,27 @@ async def check_tools(engine: Engine, migrate: Collection[str] = ()) -> None:
 
     if changed:
         await ledger.write(remember)
+
+
+async def adopt_rules(engine: Engine) -> None:
+    """Keep workers that know no rules off their tools, and bring the gates that are open under them."""
+    catalog, policy, ledger = engine.rules.catalog, engine.rules.policy, engine.ledger
+    ruled = {each.key for rule in policy.rules for each in covered_by(rule, catalog)}
+
+    def mark(unit: Unit) -> str:
+        for tool, identity in registry.identities(unit).items():
+            if tool in ruled and identity == catalog[tool].contract.identity_spec:
+                registry.set_identity(unit, tool, identity + UNDER_RULES)
+        return registry.setting(unit, registry.RULEBOOK) or ""
+
+    if await (ledger.write if ruled else ledger.read)(mark) == policy._rulebook:
+        return
+    for workflow in await ledger.read(overview.active, slow=True):
+        with suppress(Refused):
+            change = await engine.change(engine.by_workflow(workflow), lambda f: f.version)
+            if change.next["version"] != change.value:
+                await engine.tell_workflow(change)
+    await ledger.write(lambda unit: registry.set_setting(unit, registry.RULEBOOK, policy._rulebook))
 
 
 async def hold_after_restore(engine: Engine) -> None:

@@ -11,6 +11,7 @@ from counterfoil.model import limits
 QUEUE = "task_queue"
 SWEPT = "swept_at"
 OUTLINE = "outline"
+RULEBOOK = "rulebook"
 RESTORED = "restored_at"
 RESTORE_ENDED = "restore_ended_at"
 

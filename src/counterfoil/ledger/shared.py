@@ -1,6 +1,5 @@
 """What transactions have in common: identities, locks and budgets."""
 
-import math
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
@@ -15,8 +14,6 @@ from counterfoil.model.records import Charge, Tx
 from counterfoil.model.states import GONE, State
 
 GENERATIONS_READ = 32
-# Spending within a budget's window is kept in this many slots, so it can count for up to one slot longer.
-SLOTS = 60
 
 _o, _t, _l, _s = tables.operations, tables.transactions, tables.locks, tables.spending
 
@@ -174,11 +171,7 @@ class Shared:
         self._taken.clear()
 
     def spent(self, charge: Charge, now: float) -> int:
-        since = 0 if charge.window is None else max(int((now - charge.window) * 1000), 0)
-        return int(self.unit.value(_SPENT, bucket=charge.bucket, slot=since) or 0)
+        return int(self.unit.value(_SPENT, bucket=charge.bucket, slot=charge.first_slot(now)) or 0)
 
     def spend(self, charge: Charge, at: float, sign: int) -> None:
-        # A slot is named after the millisecond at which it ends.
-        step = (charge.window or 0) / SLOTS
-        slot = math.ceil(math.ceil(at / step) * step * 1000) if step else 0
-        self.unit.run(_SPEND, bucket=charge.bucket, slot=slot, units=sign * charge.units)
+        self.unit.run(_SPEND, bucket=charge.bucket, slot=charge.slot_of(at), units=sign * charge.units)

@@ -99,8 +99,9 @@ def store(unit: Unit, f: Facts) -> None:
 
     for table, records in ((tables.gates, f.gates), (tables.cases, f.cases)):
         for each in (records[name] for name in f.stored_awaited if name in records):
-            row, due = own | {"id": each.id}, None if each.decision else each.due_at
-            always = {"version": version, "body": _body(each), "due_at": due}
+            due = f.deadline(each) if isinstance(each, GateRecord) else each.due_at
+            row = own | {"id": each.id}
+            always = {"version": version, "body": _body(each), "due_at": None if each.decision else due}
             _write(unit, table, row if f.stored_awaited[each.id] else None, row, always)
     unit.run_many(_APPEND, [entry.__dict__ | {"tx": tx.id} for entry in f.entries])
     f.version, f.stored_tx, f.stored_ops, f.stored_awaited, f.entries = version, tx, {}, {}, []

@@ -9,6 +9,10 @@ HandlerRole = Literal["tool", "compensation", "confirm"]
 GateLevel = Literal["plan", "step"]
 Shape = Literal["once", "repeatable", "setter"]
 
+# A stored format. It ends the ledger's record of a tool's identity once a rule covers the tool. A worker that
+# knows no rules takes that for another identity, and so admits none of its calls.
+UNDER_RULES = " under rules"
+
 _STRICTNESS = {None: 0, "plan": 1, "step": 2}
 
 

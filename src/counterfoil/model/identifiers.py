@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
@@ -48,4 +49,10 @@ def temporal_id(name: str, most_bytes: int = TEMPORAL_ID_BYTES) -> str:
 
 
 def same_name(one: str, other: str) -> bool:
-    return one.strip().casefold() == other.strip().casefold()
+    return name_key(one) == name_key(other)
+
+
+def name_key(name: str) -> str:
+    """One spelling for names that differ only in letter case, spacing, or characters that don't show."""
+    shown = "".join(each for each in name if unicodedata.category(each) != "Cf")
+    return " ".join(unicodedata.normalize("NFKC", shown).casefold().split())

@@ -11,12 +11,14 @@ from pydantic_core import from_json
 
 from counterfoil.model.contract import Contract, Undo, part_key
 from counterfoil.model.errors import Refusal
-from counterfoil.model.records import Effect, Finding, Proof, Reading, Terms
+from counterfoil.model.records import Effect, Finding, Need, Proof, Reading, Terms
 from counterfoil.model.states import AT_REST, GONE, UNSENT, State
 from counterfoil.model.values import Frozen, Message
 
 Role = Literal["step", "undo", "confirm", "fix"]
 Account = Literal["origin", "in_transit", "settled"]
+# A stored format: how the reason of a step that was skipped begins.
+SKIPPED = "not sent, since"
 
 
 class Part(Frozen):
@@ -33,8 +35,11 @@ class Place(Part):
     request: str | None = None
     progress: Literal["waiting", "started", "skipped", "superseded"] = "waiting"
     """The last two: another operation took its place, before or after it had started."""
-    excuse: Literal["accepted", "retried"] | None = None
-    """Why its open transaction may commit although it failed."""
+    excuse: Literal["accepted", "retried", "taken_back"] | None = None
+    """Why its transaction may commit without it."""
+    optional: bool = False
+    needs: tuple[str, ...] = ()
+    """Those of `after` that the plan can do without, but that this step can't."""
     another: str | None = None
     """The operation that the request cited."""
 
@@ -65,6 +70,26 @@ class Approval(Part):
     by: str | None = None
     delayed: bool = False
     denial: str | None = None
+    rules: tuple[Need, ...] = ()
+    """Those of the policy that it meets."""
+    approvers: tuple[str, ...] = ()
+    """Everyone who approved it, if that was more than the one in `by`."""
+    sent_back_by: str | None = None
+    asked_again: bool = False
+    """The same request was sent back, so nothing but a person passes this one."""
+
+    @property
+    def needs_person(self) -> bool:
+        """Whatever its contract says."""
+        return bool(self.rules or self.asked_again)
+
+
+class Amendment(Part):
+    stored_as = {"by": "amended_by"}
+
+    by: str | None = None
+    asked: Terms | None = None
+    """What the agent asked for."""
 
 
 class Attempts(Part):
@@ -183,7 +208,11 @@ _FLAGS = {
         "skipped": ("superseded",),
         "started": ("started",),
     },
-    "excuse": {"retried": ("excused", "retried"), "accepted": ("excused",)},
+    "excuse": {
+        "taken_back": ("excused", "taken_back"),
+        "retried": ("excused", "retried"),
+        "accepted": ("excused",),
+    },
 }
 
 
@@ -203,6 +232,7 @@ class Op(Frozen):
     place: Place = Place()
     binding: Binding = Binding()
     approval: Approval = Approval()
+    amendment: Amendment = Amendment()
     attempts: Attempts = Field(default_factory=Attempts)
     doubt: Doubt = Doubt()
     current: Current = Current()
@@ -248,16 +278,34 @@ class Op(Frozen):
                     row |= dict.fromkeys(_FLAGS[name][values[name]], True)
                 else:
                     row[kind.stored_as.get(name, name)] = values[name]
-        if self._needs_format_2:
+        if self.needs_format_2:
             row["role"] = self.role + _FORMAT_2
         return _ROW.dump_json(self.unknown | row, exclude_defaults=True).decode()
 
     @property
-    def _needs_format_2(self) -> bool:
-        contract = self.contract
-        return bool(
-            contract.shape != "once" or contract.group or contract.reads_before or self.current.before
-        )
+    def needs_format_2(self) -> bool:
+        contract, place, approval = self.contract, self.place, self.approval
+        has_shape = contract.shape != "once" or contract.group or contract.reads_before or self.current.before
+        is_ruled = self.terms.tallies or approval.needs_person
+        was_changed = self.amendment.by or approval.sent_back_by or place.excuse == "taken_back"
+        return bool(has_shape or is_ruled or was_changed or place.optional)
+
+    def as_asked(self, *, final: bool) -> Terms:
+        """The agent's request, to compare with one that is `final`, or with one as it was written."""
+        asked = self.amendment.asked or self.terms
+        return asked if final or not asked.final else self.binding.provisional_terms or asked
+
+    @property
+    def was_skipped(self) -> bool:
+        """It was never tried, because of another step or of its transaction."""
+        untried = self.state is State.REJECTED and not (self.attempts.count or self.approval.sent_back_by)
+        return untried and self.outcome.reason.startswith(SKIPPED)
+
+    @property
+    def has_failed(self) -> bool:
+        """By a fault of its own."""
+        is_failure = self.outcome.failed or (self.state is State.REJECTED and not self.was_skipped)
+        return bool(is_failure) and self.place.excuse != "taken_back"
 
     @property
     def started(self) -> bool:

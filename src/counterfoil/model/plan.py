@@ -64,6 +64,10 @@ class Step(_Written):
         default=None,
         description="For one more of a repeatable tool: the operation id of its last receipt.",
     )
+    optional: bool = Field(
+        default=False,
+        description="If it fails, skip the steps that need it and go on with the rest, undoing nothing.",
+    )
 
     @property
     def _alternates(self) -> list[Alternate]:
@@ -75,7 +79,7 @@ class Step(_Written):
     @property
     def _wording(self) -> Message:
         """A stored format: hashes of plans are made from it."""
-        return self.model_dump(exclude=None if self.another else {ANOTHER})
+        return self.model_dump(exclude={name for name in (ANOTHER, "optional") if not getattr(self, name)})
 
 
 class Plan(_Written):
@@ -160,6 +164,10 @@ def references(value: Any) -> Iterator[Any]:
             yield from references(item)
 
 
+def later_fields(args: Message) -> list[str]:
+    return [name for name, value in args.items() if any(references(value))]
+
+
 def _with_references(value: Any) -> Any:
     """A `$from` that was written as a string of JSON would otherwise reach the provider as text."""
     if isinstance(value, str) and FROM in value and any(references(inner := decoded(value))):
@@ -235,6 +243,13 @@ class Graph:
             listed = before if step.after is None else step.after
             self.after[step.id] = tuple(dict.fromkeys([*self.needs[step.id], *listed]))
         self.steps = self._sorted(plan.steps)
+        self.at_risk: dict[str, tuple[str, ...]] = {}
+        """Each step that the plan can end without, with those of that kind that must succeed before it."""
+        for step in self.steps:
+            # The step before is only an order, unless `after` names it.
+            needed = dict.fromkeys([*self.needs[step.id], *(step.after or ())])
+            if (risky := tuple(name for name in needed if name in self.at_risk)) or step.optional:
+                self.at_risk[step.id] = risky
 
     @staticmethod
     def _sources(step: Step, by_id: dict[str, Step]) -> list[str]:

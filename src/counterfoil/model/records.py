@@ -4,6 +4,7 @@ These are a stored format. A field at its default isn't stored, so a default nev
 field needs one. Times are seconds since the epoch, by the ledger's clock.
 """
 
+import math
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, Literal
@@ -11,6 +12,9 @@ from typing import Any, Literal
 from counterfoil.model.errors import Refusal
 from counterfoil.model.states import Status
 from counterfoil.model.values import Message, Record, masked
+
+# Spending within a budget's window is kept in this many slots, so it can count for up to one slot longer.
+SLOTS = 60
 
 Verdict = Literal["executed", "partial", "rejected", "not_executed", "pending", "unknown", "reversed"]
 CaseKind = Literal[
@@ -43,6 +47,39 @@ class Charge(Record):
     limit: int
     window: float | None = None
 
+    def slot_of(self, at: float) -> int:
+        """A stored format. A slot is named after the millisecond at which it ends."""
+        step = (self.window or 0) / SLOTS
+        return math.ceil(math.ceil(at / step) * step * 1000) if step else 0
+
+    def first_slot(self, now: float) -> int:
+        """Earlier ones no longer count."""
+        return 0 if self.window is None else max(int((now - self.window) * 1000), 0)
+
+
+class Need(Record):
+    """People who must approve: by a rule of the policy, or else by a tool's contract."""
+
+    rule: str | None = None
+    role: str | None = None
+    people: int = 1
+    reason: str = ""
+
+
+Quorum = tuple[Need, ...]
+"""All that one step needs."""
+
+
+class Tally(Record):
+    """A rule that covers an operation, and what the operation adds to the rule's sum."""
+
+    need: Need
+    charge: Charge | None = None
+    """None if it meets the rule whatever the sum."""
+    currency: str | None = None
+    across: str | None = None
+    """In words, what the sum is of, if it runs across transactions."""
+
 
 class Terms(Record):
     """An operation's arguments, and all that its contract derives from them."""
@@ -69,6 +106,14 @@ class Terms(Record):
     authority: str | None = None
     locks: tuple[str, ...] = ()
     charges: tuple[Charge, ...] = ()
+    tallies: tuple[Tally, ...] = ()
+    rulebook: str = ""
+    """A hash of the policy's rules when `tallies` were worked out."""
+
+    @property
+    def bookings(self) -> list[Charge]:
+        """All that it adds to sums that transactions share."""
+        return [*self.charges, *(each.charge for each in self.tallies if each.charge and each.across)]
 
     @property
     def price(self) -> Message:
@@ -153,6 +198,10 @@ class Decision(Record):
     note: str = ""
     request: str | None = None
     signed: Message | None = None
+    roles: tuple[str, ...] | None = None
+    """As on a `Person`."""
+    made_at_gate: str | None = None
+    """Of an approval that came with an amendment: the gate that was amended, which its signature names."""
 
     def __str__(self) -> str:
         return self.choice + (f" by {self.by}" if self.by else "") + (f": {self.note}" if self.note else "")
@@ -229,6 +278,29 @@ class GateRecord(Awaited):
     """Those that need this approval."""
     releases: tuple[str, ...] | None = None
     """Those too that wait behind it, and need no other person."""
+    quorums: tuple[Quorum, ...] = ()
+    """What its steps need, unless that is one person with `role`."""
+    reasons: tuple[str, ...] = ()
+    approvals: tuple[Decision, ...] = ()
+    """Those that left it open. The last one that it needed is its `decision`."""
+    replaces: str | None = None
+    notice: str | None = None
+    """What `notify` returned, if its message can be updated."""
+    updated: int = 0
+    """How many of its `turns` that message shows."""
+
+    @property
+    def needs(self) -> tuple[Quorum, ...]:
+        return self.quorums or ((Need(role=self.role),),)
+
+    @property
+    def every_approval(self) -> list[Decision]:
+        last = [self.decision] if self.decision and self.decision.choice == "approve" else []
+        return [*self.approvals, *last]
+
+    @property
+    def turns(self) -> int:
+        return len(self.approvals) + (self.decision is not None)
 
 
 class CaseRecord(Awaited):

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from counterfoil.model import limits
 from counterfoil.model.errors import Refusal
 from counterfoil.model.excerpts import Pages, brief
 from counterfoil.model.states import ENDINGS, ReportedState, ReportedStatus, State, Status
@@ -85,11 +86,35 @@ class Receipt(Frozen):
     """The operation that its request cited."""
     replaced_by: str | None = None
     """For a setter: the later write that has taken its place."""
+    rules: list[str] = Field(default_factory=list)
+    """The names of the policy's rules that it met."""
+    approvers: list[str] = Field(default_factory=list)
+    """Everyone who approved it at a gate."""
+    amended_by: str | None = None
+    asked: Message | None = None
+    """If it was amended: the arguments that the agent gave."""
+    sent_back_by: str | None = None
+    """Their note is the `reason`."""
+    earlier_denial: str | None = None
+    """While it waits at a gate: what a person last said of this request."""
+    optional: bool = False
+    failed: bool = False
+    skipped: bool = False
+    """It was never tried, since a step that it needs failed, or its transaction turned back."""
 
     def __str__(self) -> str:
         lines = [f"{self.tool} (step {self.step}): {self._meaning()}"]
+        if self.amended_by:
+            lines.append(
+                f"AMENDED by {_quoted(self.amended_by)}. The arguments are {brief(self.args)}, and not "
+                f"{brief(self.asked)}. Report the amended ones, and don't make up the difference."
+            )
+        if self.earlier_denial:
+            lines.append(f"Earlier: {_quoted(self.earlier_denial)}")
         if self.refusal:
             lines.append(_refused(self.refusal))
+        elif self.sent_back_by:
+            lines.append(f"Their note: {_quoted(self.reason, limits.NOTE_CHARS)}")
         elif self.reason and self.current_state not in (State.COMMITTED, State.DISPATCHED):
             lines.append(f"Reason: {_quoted(self.reason)}")
         if self.result_problem:
@@ -119,6 +144,8 @@ class Receipt(Frozen):
             )
         if self.replayed and self.current_state is State.COMMITTED:
             return "ALREADY DONE. NOTHING NEW HAPPENED: this is the first receipt, replayed."
+        if self.sent_back_by:
+            return f"NOT DONE: SENT BACK by {_quoted(self.sent_back_by)}. You may ask again."
         if self.gate:
             return f"NOT SENT YET. It is waiting for a person to approve {self.gate}."
         return _MEANING[State(self.current_state)]
@@ -138,6 +165,44 @@ class GatedStep(Frozen):
     """Why it needs no approval of its own, if it only waits behind the gate."""
     amount_known: bool = True
     """False if its amount depends on an earlier result."""
+    description: str = ""
+    """Its tool's."""
+    rules: list[str] = Field(default_factory=list)
+    optional: bool = False
+    amended_by: str | None = None
+    asked: Message | None = None
+    """As on a receipt."""
+
+
+class Need(Frozen):
+    """Approvals that a gate still lacks. As text, it is "2 people with the role finance"."""
+
+    role: str | None
+    """None for any approver."""
+    people: int
+    rules: list[str]
+
+    def __str__(self) -> str:
+        who = "1 person" if self.people == 1 else f"{self.people} people"
+        return f"{who} with the role {self.role}" if self.role else who
+
+
+class Decision(Frozen):
+    choice: str
+    """`approve`, `amend`, `send_back` or `deny`; or with no `by`, `expired`, `withdrawn` or `replaced`."""
+    by: str | None
+    note: str
+    at: datetime
+
+
+class Compensation(Frozen):
+    step: str
+    tool: str
+    """The compensation's name."""
+    undoes: str
+    residue: str | None = None
+    until: datetime | None = None
+    authority: str | None = None
 
 
 class Gate(Frozen):
@@ -160,16 +225,21 @@ class Gate(Frozen):
     """The second phases of holds that have been made, which approving releases too."""
     totals: dict[str, Decimal] = Field(default_factory=dict)
     """The most that `steps` and `confirms` move, by currency, of the amounts that are known."""
-
-
-class Compensation(Frozen):
-    step: str
-    tool: str
-    """The compensation's name."""
-    undoes: str
-    residue: str | None = None
-    until: datetime | None = None
-    authority: str | None = None
+    reasons: list[str] = Field(default_factory=list)
+    """Why it needs approval, in plain words. `rule` is these in one line."""
+    approvals: list[Decision] = Field(default_factory=list)
+    needs: list[Need] = Field(default_factory=list)
+    denial_undoes: list[Compensation] = Field(default_factory=list)
+    """What turning the transaction back would undo, last first."""
+    denial_undoes_more: int = 0
+    """How many more than are listed."""
+    send_back_undoes: bool = False
+    """Whether sending it back turns the transaction back too, since that can't do without these steps."""
+    preview: str | None = None
+    """Stands for the three above. Given it, `deny` and `send_back` are refused once they have changed."""
+    decision: Decision | None = None
+    replaced_by: str | None = None
+    """The gate that an amendment, or a change of the rules, opened in its place."""
 
 
 class Case(Frozen):
@@ -229,16 +299,30 @@ class Report(Summary):
     refusal: Refusal | None = None
     permitted: list[str] = Field(default_factory=list)
     prohibited: list[str] = Field(default_factory=list)
+    total: int = 0
+    """The number of steps. The three below count some of them."""
+    done: int = 0
+    failed: int = 0
+    skipped: int = 0
 
     def __str__(self) -> str:
         lines = [f"Transaction {_quoted(self.intent)} is {self.status}."]
+        is_batch = any(each.optional for each in self.receipts)
+        if is_batch or (self.failed and self.status == Status.COMMITTED):
+            lines[0] += f" {self._counts()}"
+        failures = self._failures() if is_batch else []
+        lines += ["Failed:"] * bool(failures)
+        for each in failures[:BRIEF_STEPS]:
+            lines.append(f"- {each.step}: {each.tool} {brief(each.args)}: {_quoted(each.reason)}")
+        lines += [f"- and {len(failures) - BRIEF_STEPS} more"] * (len(failures) > BRIEF_STEPS)
+        listed = {each.operation_id for each in failures if each.observed_status == "not_executed"}
         if self.refusal:
             lines.append(_refused(self.refusal))
         elif self.reason:
             lines.append(f"Reason: {_quoted(self.reason)}")
         groups: dict[str, list[Receipt]] = {}
         for receipt in self.receipts:
-            if not (receipt.undoes or receipt.confirms) or receipt.case:
+            if not (receipt.undoes or receipt.confirms or receipt.operation_id in listed) or receipt.case:
                 groups.setdefault(_HEADINGS[receipt.observed_status], []).append(receipt)
         for heading, receipts in groups.items():
             lines.append(f"{heading}:")
@@ -249,6 +333,10 @@ class Report(Summary):
                     result = f" (no result to show: {_quoted(each.reason)})"
                 lines.append(f"- {each.step}: {each.tool} {brief(each.args)}{result}")
                 lines[-1] += " (since replaced by a later write)" * bool(each.replaced_by)
+                if each.amended_by:
+                    lines[-1] += f" (amended by {_quoted(each.amended_by)}, from {brief(each.asked)})"
+                if each.sent_back_by:
+                    lines[-1] += f" (sent back by {_quoted(each.sent_back_by)}: {_quoted(each.reason)})"
                 if "another" in each.permitted:
                     lines[-1] += f' (only for one more: another="{each.operation_id}")'
         awaited = [each.id for each in self.gates[:5]] + [each.id for each in self.cases[:5]]
@@ -257,6 +345,13 @@ class Report(Summary):
         if self.permitted:
             lines.append(_next_actions(self))
         return "\n".join(lines)
+
+    def _counts(self) -> str:
+        counts = [f"{self.done} of {self.total} steps done", f"{self.failed} failed"]
+        return ", ".join(counts + [f"{self.skipped} skipped"] * bool(self.skipped)) + "."
+
+    def _failures(self) -> list[Receipt]:
+        return [each for each in self.receipts if each.failed]
 
 
 _UNKNOWN = "Unknown (may have happened; never repeat or undo these)"
@@ -300,6 +395,9 @@ class Decided(Frozen):
     intent: str
     tenant: str | None
     status: ReportedStatus
+    gate: str | None = None
+    """After an approval: the gate that is still open, if more are needed. An amendment gives it a new id."""
+    needs: list[Need] = Field(default_factory=list)
 
 
 class Filed(Frozen):
@@ -402,6 +500,7 @@ class ToolInfo(Frozen):
     identity: list[str] | str | None
     cosmetic: list[str]
     gate: str | None
+    """`plan` or `step`; or `rule`, if only a rule of the policy may stop it."""
     residue: str | None
     can_retry: bool
     """Whether an attempt with an unknown outcome can be followed by another."""
@@ -444,6 +543,20 @@ class Exposure(Frozen):
     balances: list[Balance]
 
 
+class Reach(Frozen):
+    """The most that an agent can move in any 24 hours with no person, in one tenant."""
+
+    agent: str
+    """`*` is any agent that has no row of its own."""
+    currency: str | None
+    """None is any currency that has no row of its own."""
+    per_day: Decimal | None
+    """None if there is no bound."""
+    irreversible: Decimal | None
+    """How much of that can't be undone; None if there is no bound on that."""
+    reason: str
+
+
 class Stats(Frozen):
     tools: int
     tools_with_full_contract: int
@@ -473,9 +586,9 @@ def _next_actions(of: Receipt | Report) -> str:
     return f"Permitted: {', '.join(of.permitted)}. Prohibited: {', '.join(of.prohibited) or 'nothing'}."
 
 
-def _quoted(value: Any) -> str:
+def _quoted(value: Any, most: int = 400) -> str:
     """As JSON, so that a provider's text can't pass for a line of ours."""
-    return clean(json.dumps(value, ensure_ascii=False), 400)
+    return clean(json.dumps(value, ensure_ascii=False), most)
 
 
 class Discrepancy(Frozen):

@@ -61,6 +61,10 @@ def moment(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
 
 
+def moment_or_none(at: float | None) -> datetime | None:
+    return None if at is None else moment(at)
+
+
 def span(length: float) -> str:
     """A duration for people to read."""
     if length >= FOREVER_SECONDS:

@@ -14,7 +14,7 @@ from counterfoil import telemetry
 from counterfoil.engine import outline
 from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine
-from counterfoil.engine.upgrades import check_tools
+from counterfoil.engine.upgrades import adopt_rules, check_tools
 from counterfoil.ledger import registry
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.model.errors import SetupError, Unavailable
@@ -95,6 +95,7 @@ class RuntimePlugin(Plugin):
             engine.searchable = await search.are_registered(client)
             if main:
                 await pairing.pair(engine, client, queue)
+                await adopt_rules(engine)
                 await outline.publish(engine)
         except BaseException as error:
             ledger.close()

@@ -1,19 +1,24 @@
 """What a plan would do: admission carried as far as it goes, on facts that are then thrown away."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from counterfoil.authoring.drafts import Draft
+from counterfoil.authoring.quorums import seats_of
 from counterfoil.core.admission import identity
 from counterfoil.core.admission.plans import add_operations, bind_step
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.preparation import set_final_terms
-from counterfoil.core.review.gates import open_plan_gate, rule_of, take_standing
+from counterfoil.core.review.approvals import quorum_of
+from counterfoil.core.review.gates import open_plan_gate
+from counterfoil.core.review.reasons import reasons_for
+from counterfoil.core.review.standing import take_standing
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Current, Op
 from counterfoil.model.records import Reading, Terms
-from counterfoil.model.reports import Envelope, Preview
+from counterfoil.model.reports import Envelope, Need, Preview
 from counterfoil.model.values import masked, span
 from counterfoil.views import phrases
 
@@ -70,7 +75,9 @@ def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], 
         point_of_no_return=next(
             (each.step for each in effects if f.rules.catalog[each.tool].contract.is_final), None
         ),
-        refusal=next((each.refusal for each in refusals.values()), None),
+        refusal=next(
+            (each.refusal for name, each in refusals.items() if not f.ops[name].place.optional), None
+        ),
     )
 
 
@@ -130,14 +137,21 @@ def _forecast(op: Op, trial: Trial, refused: Refused | None) -> tuple[str, str]:
 
 
 def _gate(f: Facts, op: Op, used: dict[str, Decimal]) -> tuple[str | None, str]:
-    level = op.contract.gate
+    level = op.contract.gate or ("plan" if op.approval.needs_person else None)
     if level is None or op.binding.replays:
         return None, "none needed"
     person = op.terms.authority or ("any approver" if op.terms.priced else "an approver")
+    who, why = f"{person} approves", "; ".join(reasons_for(f, op))
+    if op.approval.rules:
+        seats = Counter(seats_of(quorum_of(op))).items()
+        who = (
+            phrases.still_needs([Need(role=role, people=count, rules=[]) for role, count in seats])
+            + " must approve"
+        )
     if op.approval.gate:
-        return "plan", f"{person} approves the plan, since {rule_of(op, level)}"
+        return "plan", f"{who} the plan, since {why}"
     if level == "plan" and op.terms.priced and (standing := take_standing(f, op, used)):
         return "standing", standing._label
     unless = ", unless a standing approval passes it" * (level == "plan")
     when = "" if op.terms.priced else f" once its amount is known{unless}"
-    return "step", f"{person} approves it{when}, since {rule_of(op, level)}"
+    return "step", f"{who} it{when}, since {why}"

@@ -45,7 +45,12 @@ def _is_theirs(decision: Message) -> bool:
     """Whether the person signed this very decision, and not some other one."""
     verb, message = decision["verb"], decision["message"]
     subject = message.get({"resolve": "case", "undo": "transaction"}.get(verb, "gate"))
-    said = (subject, message.get("as") if verb == "resolve" else verb, message.get("by"))
+    amends = verb == "approve" and decision["choice"] == "amend" and message.get("args")
+    said = (
+        subject,
+        message.get("as") if verb == "resolve" else "amend" if amends else verb,
+        message.get("by"),
+    )
     meant = (decision["subject"], decision["choice"], decision["by"])
     same = all(same_name(str(one), str(other)) for one, other in zip(said, meant, strict=True))
     return same and is_signed((decision["public_key"],), verb, message)

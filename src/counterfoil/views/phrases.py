@@ -1,13 +1,13 @@
 """A contract in words, the same in receipts, envelopes and the list of tools."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 
 from counterfoil.authoring.catalog import Catalog, Handler
 from counterfoil.model.contract import Contract
 from counterfoil.model.plan import ANOTHER
-from counterfoil.model.reports import Case, Envelope, Gate, GatedStep, ToolInfo
+from counterfoil.model.reports import Case, Envelope, Gate, GatedStep, Need, ToolInfo
 from counterfoil.model.values import span
 
 _CITATION = {
@@ -88,12 +88,18 @@ def sums(totals: dict[str, Decimal], *, known: bool, varies: bool) -> str | None
     return "at most " * (varies and known and bool(totals)) + " and ".join(parts) or None
 
 
+def still_needs(needs: Sequence[Need]) -> str:
+    return " and ".join(map(str, needs))
+
+
 def needed(of: Case) -> str | None:
     fields = ", ".join(filter(None, of.needs))
     return f"a result{f' that has {fields}' if fields else ''}, which later steps take" if of.needs else None
 
 
-def describe(handler: Handler, catalog: Catalog, paused: Collection[str]) -> ToolInfo:
+def describe(
+    handler: Handler, catalog: Catalog, paused: Collection[str], *, is_ruled: bool = False
+) -> ToolInfo:
     parts = [each for each in catalog.values() if each.tool == handler.key and each is not handler]
     contract = handler.contract
     reads = contract.effect == "read_only"
@@ -126,7 +132,7 @@ def describe(handler: Handler, catalog: Catalog, paused: Collection[str]) -> Too
         shape=contract.shape,
         identity_group=contract.group,
         cosmetic=list(contract.cosmetic),
-        gate=contract.gate,
+        gate=contract.gate or ("rule" if is_ruled else None),
         residue=contract.residue,
         can_retry=contract.can_retry,
         can_verify=reads or contract.has_lookup,

@@ -13,9 +13,10 @@ from counterfoil.model.protocol.answers import ReportPage
 from counterfoil.model.records import Tx
 from counterfoil.model.reports import Event, Receipt, Summary
 from counterfoil.model.states import AT_REST, ReportedState, ReportedStatus, State
-from counterfoil.model.values import Frozen, Message, digest, masked, moment, size
+from counterfoil.model.values import Frozen, Message, digest, masked, moment, moment_or_none, size
 from counterfoil.views import phrases
-from counterfoil.views.tickets import evidence_of, gate_or_case, moment_or_none
+from counterfoil.views.gates import amendment_of
+from counterfoil.views.tickets import evidence_of, gate_or_case
 
 Cursor = tuple[int, str]
 
@@ -38,7 +39,7 @@ def summary(tx: Tx) -> Summary:
 
 def report_page(f: Facts, after: Cursor | None = None, most_bytes: int = limits.PAGE_BYTES) -> ReportPage:
     """If it has a `next`, the rest of its lists follow from there."""
-    page: Message = dict(summary(f.tx), gates=[], cases=[], receipts=[], residue=residue(f))
+    page: Message = dict(summary(f.tx), gates=[], cases=[], receipts=[], residue=residue(f), **_counts(f))
     page["refusal"] = f.tx.refusal
     page["permitted"], page["prohibited"] = _next_for_transaction(f)
     last = after
@@ -62,6 +63,7 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
     gate = f.tx.plan_gate if f.tx.plan_gate in f.open_gates and not op.is_read else op.approval.gate
     before = op.current.before
     later = series.replaced_by(f, op)
+    is_current = op.role == "step" and f.current(op.step).id == op.id
     return Receipt(
         operation_id=op.id,
         intent=f.tx.intent,
@@ -100,6 +102,14 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         before=masked(before.shown, secrets) if before else None,
         another=op.place.another,
         replaced_by=later.id if later else None,
+        rules=[each.rule for each in op.approval.rules if each.rule],
+        approvers=_approvers(f, op),
+        **amendment_of(op),
+        sent_back_by=op.approval.sent_back_by,
+        earlier_denial=op.approval.denial if gate in f.open_gates else None,
+        optional=op.place.optional,
+        failed=op.has_failed and is_current,
+        skipped=op.was_skipped and is_current,
     )
 
 
@@ -138,6 +148,21 @@ def is_shown(op: Op) -> bool:
     return op.started or op.place.alternate == 0 or op.binding.replays is not None
 
 
+def _approvers(f: Facts, op: Op) -> list[str]:
+    approval = series.original(f, op).approval if op.approval.by else op.approval
+    return [*approval.approvers] or ([approval.by] if approval.by and approval.gate else [])
+
+
+def _counts(f: Facts) -> Message:
+    steps = [*map(f.current, f.steps)]
+    return {
+        "total": len(steps),
+        "done": sum(op.state is State.COMMITTED for op in steps),
+        "failed": sum(op.has_failed for op in steps),
+        "skipped": sum(op.was_skipped for op in steps),
+    }
+
+
 def _items(f: Facts, after: Cursor) -> Iterator[tuple[Cursor, Frozen]]:
     for section, names in enumerate((f.open_gates, f.open_cases)):
         for name in sorted(each for each in names if (section, each) > after):
@@ -172,6 +197,8 @@ def _next_for(f: Facts, op: Op) -> tuple[list[str], list[str]]:
         return ["continue", *[ANOTHER] * may_cite], [] if op.is_read else ["repeat"]
     if op.state in (State.REJECTED, State.COMPENSATED):
         going = f.tx.forward and not f.tx.sealed
+        if going and op.place.excuse == "taken_back":
+            return ["continue"], ["assume_success"]
         return (["try_another_way", "abort"] if going else ["report_failure"]), ["assume_success"]
     waiting = ["report_to_person"] if op.state is State.CLOSED else ["wait"]
     return waiting, ["repeat", "undo", "assume_success", "assume_failure"]

@@ -7,10 +7,11 @@ from itertools import islice
 
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.cases import choices, needs
+from counterfoil.core.review.gates import released_at
 from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.records import CaseRecord, GateRecord
 from counterfoil.model.values import Message, clean, moment
-from counterfoil.views import phrases, tickets
+from counterfoil.views import gates, phrases
 
 STEPS_SHOWN = 12
 AWAITED_SHOWN = 3
@@ -42,20 +43,25 @@ def _gate(f: Facts, gate: GateRecord) -> list[str]:
     role = f" from `{clean(gate.role, 64).replace('`', '')}`" if gate.role else ""
     lines = [
         f"### Approval needed{role}",
-        f"{as_text(gate.summary)}. It expires {_time(gate.due_at)}.",
+        f"{as_text(gate.summary)}. It expires {_time(f.deadline(gate))}.",
+        *[f"It still needs {as_text(phrases.still_needs(gates.needs_of(f, gate)))}."] * bool(gate.quorums),
         "```",
     ]
-    ops = [*tickets.released_at(f, gate), *tickets.holds_behind(f, gate)]
+    ops = [*released_at(f, gate), *gates.holds_behind(f, gate)]
     for op in ops[:5]:
         args = json.dumps(op.terms.shown)
         args = args if len(args) <= 1000 else "(too long: see `counterfoil inbox`)"
         lines.append(f"{op.step}: {'confirm ' * op.is_hold}{op.name} {args}")
     if len(ops) > 5:
         lines.append(f"and {len(ops) - 5} more: see `counterfoil inbox`")
-    known, varies = all(tickets.is_priced(f, op) for op in ops), any(op.place.alternate for op in ops)
-    if in_all := phrases.sums(tickets.totals(ops), known=known, varies=varies):
+    known, varies = all(gates.is_priced(f, op) for op in ops), any(op.place.alternate for op in ops)
+    if in_all := phrases.sums(gates.totals(ops), known=known, varies=varies):
         lines.append(f"In all: {' '.join(in_all.split())}")
-    lines += ["```", *(f"Earlier: {as_text(text)}" for text in f.tx.denials[-1:]), "To approve (or `deny`):"]
+    lines += [
+        "```",
+        *(f"Earlier: {as_text(text)}" for text in f.tx.denials[-1:]),
+        "To approve (or send back, or `deny`):",
+    ]
     return lines + _commands(f, f"approve {gate.id}", "approve", {"gate": gate.id})
 
 

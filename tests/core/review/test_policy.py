@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 import counterfoil as cf
-from counterfoil.core import people
+from counterfoil.core import approving
 from counterfoil.model import signing
 from tests.support.provider import LOST_REQUEST, LOST_RESPONSE, Slow
 from tests.support.world import DAY, DECLINED, HOUR, hold, plan, refused, result_of, step, tool, usd
@@ -234,13 +234,13 @@ def test_a_stored_approval_whose_signature_is_of_another_gate_passes_nothing(wor
     w = world(tool("wire", "irreversible"), policy=signed_policy(dana=dana))
     first = w.run(plan("wire")).gates[0].id
     of_another = signing.sign(dana, "approve", {"gate": "gate_0", "by": "dana"})
-    decision = people.decision_of
+    decision = approving.decision_of
 
     def swapped(*given):
         made, person = decision(*given)
         return made.but(signed=of_another), person
 
-    monkeypatch.setattr(people, "decision_of", swapped)
+    monkeypatch.setattr(approving, "decision_of", swapped)
     assert w.approve(signing_key=dana).gates[0].id != first
     assert w.provider.requests == []
 

@@ -5,12 +5,12 @@ it is rejected or undone.
 """
 
 from collections.abc import Sequence
-from decimal import Decimal
 
-from counterfoil.authoring.terms import UNITS, units
+from counterfoil.authoring.sums import in_figures, units
 from counterfoil.core.facts import Facts
+from counterfoil.core.review.rules import judge
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Op
+from counterfoil.model.op_record import Binding, Op
 from counterfoil.model.records import Charge
 
 
@@ -29,9 +29,23 @@ def check_again(f: Facts, op: Op) -> None:
             _afford(f, charge.but(limit=units(today[charge.budget])), 0)
 
 
+def count_from_now(f: Facts, op: Op) -> None:
+    """One that nobody approved counts from its send, or one window's share could leave in the next."""
+    at, bookings = op.binding.bound_at or 0, op.terms.bookings
+    if all(each.slot_of(at) == each.slot_of(f.now) for each in bookings):
+        return
+    f.shared.guard([], [each.bucket for each in bookings])
+    lapsed = [each for each in bookings if each.slot_of(at) < each.first_slot(f.now)]
+    for charge in (each for each in lapsed if each in op.terms.charges):
+        _afford(f, charge, charge.units)
+    op = f.put(op, Binding(bound_at=f.now))
+    if lapsed:
+        judge(f, [op])
+
+
 def _afford(f: Facts, charge: Charge, more: int) -> None:
     left = charge.limit - f.shared.spent(charge, f.now)
     if more > left:
-        has, needs = (f"{(Decimal(each) / UNITS).normalize():,f}" for each in (max(left, 0), charge.units))
+        has, needs = map(in_figures, (max(left, 0), charge.units))
         message = f"The budget {charge.budget!r} has {has} left, and this needs {needs}."
         raise Refused("limit", message, "Don't split it up. Ask an operator to raise the budget.")

@@ -3,14 +3,19 @@
 from collections.abc import Iterable, Sequence
 
 from counterfoil.core.admission import budgets, locks, repeats, series
+from counterfoil.core.admission.asking_again import inherited
 from counterfoil.core.admission.series import is_reserved, mismatch, newest_own
 from counterfoil.core.facts import Facts, Holder
-from counterfoil.model.contract import Contract
+from counterfoil.core.review.rules import judge
+from counterfoil.model.contract import UNDER_RULES, Contract
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Approval, Binding, Op
+from counterfoil.model.identifiers import scope_of
+from counterfoil.model.op_record import Binding, Op
 from counterfoil.model.records import Terms, Tx
 from counterfoil.model.states import AT_REST, GONE, State, Status
 from counterfoil.model.values import digest
+
+RETRIED_WITHIN = 86400.0
 
 
 def key_of(ledger: str, identity: str, generation: int) -> str:
@@ -26,7 +31,7 @@ def child_key(parent: Op, role: str, ordinal: int) -> str:
 def guard(f: Facts, all_terms: Sequence[Terms]) -> None:
     """Keep other transactions off these identities, locks and budgets until this change is stored."""
     names = [locks.stored_name(f, lock) for terms in all_terms for lock in terms.locks]
-    buckets = [charge.bucket for terms in all_terms for charge in terms.charges]
+    buckets = [charge.bucket for terms in all_terms for charge in terms.bookings]
     f.shared.guard([terms.identity for terms in all_terms if terms.identity], names + buckets, f.tx.id)
 
 
@@ -104,7 +109,10 @@ def _same_write(f: Facts, op: Op, holder: Holder) -> Op | None:
     # Another transaction that has yet to end is waiting to undo it.
     stays = tx.id == f.tx.id or tx.ended_at is not None
     is_same = stays and newest.id != op.current.outdated and not newest.outcome.failed
-    return newest if is_same and not mismatch(f, newest, op) else None
+    # Anywhere else, or later, a wish for the value that a person amended is a new one.
+    is_retry = (scope_of(tx.intent) or tx.intent) == (scope_of(f.tx.intent) or f.tx.intent)
+    is_retry = is_retry and f.now < (tx.ended_at or f.now) + RETRIED_WITHIN
+    return newest if is_same and not mismatch(f, newest, op, or_as_asked=is_retry) else None
 
 
 def _check_free(f: Facts, op: Op, holder: Holder) -> None:
@@ -155,14 +163,35 @@ def bind(f: Facts, op: Op) -> Op:
     repeats.keep_answer(f, op, op)
     for later in reserved:
         unbind(f, later)
-    bound = Binding(bound_at=f.now, waiting_since=None)
-    if op.terms.identity is None:
-        return f.put(op, bound, Binding(key=key_of(f.shared.ledger_id, op.id, 0)))
     last = holders[0].op if holders else None
-    generation = (last.binding.generation or 0) + 1 if last else 1
-    key = key_of(f.shared.ledger_id, op.terms.identity, generation)
-    denial = last.approval.denial if last else None
-    return f.put(op, bound, Binding(generation=generation, key=key), Approval(denial=denial))
+    if op.terms.identity is None:
+        generation, key = None, key_of(f.shared.ledger_id, op.id, 0)
+    else:
+        generation = (last.binding.generation or 0) + 1 if last else 1
+        key = key_of(f.shared.ledger_id, op.terms.identity, generation)
+    bound = Binding(bound_at=f.now, waiting_since=None, generation=generation, key=key)
+    judge(f, [f.put(op, bound, inherited(f, op, last))])
+    return f.ops[op.id]
+
+
+def rebind(f: Facts, op: Op, terms: Terms) -> None:
+    """Give an unsent operation other terms. It takes all that they need, or raises."""
+    guard(f, [op.terms, terms])
+    if op.binding.bound_at is not None and terms.identity == op.terms.identity:
+        # It keeps its place in its series, and its key, which no provider has seen.
+        op = f.put(op, Binding(bound_at=None), terms=terms)
+        budgets.check(f, op, ())
+        locks.take(f, [terms])
+        f.put(op, Binding(bound_at=f.now))
+        return
+    others = (f.ops[each] for _, each in f.series[terms.identity].steps if terms.identity)
+    if other := next((each for each in others if each.step != op.step and each.state not in AT_REST), None):
+        message = f"{terms.business} is the step {other.step!r} already."
+        raise Refused("conflict", message, "Amend that step, or send this one back.")
+    op = f.put(unbind(f, op), terms=terms)
+    if terms.final and f.current(op.step).id == op.id and bind(f, op).binding.replays:
+        message = f"{terms.business} has been done already, so the amended step would send nothing."
+        raise Refused("conflict", message, "Send the step back instead.")
 
 
 def skip_to(f: Facts, op: Op) -> None:
@@ -179,7 +208,8 @@ def unbind(f: Facts, op: Op) -> Op:
 def _check_current(f: Facts, op: Op) -> None:
     """After a migration, a worker that still has the old identity would take a repeat for a new request."""
     handler = f.rules.catalog.get(op.tool)
-    if handler and f.shared.identities.get(op.tool) not in (None, handler.contract.identity_spec):
+    known = f.shared.identities.get(op.tool) if handler else None
+    if handler and known and known.removesuffix(UNDER_RULES) != handler.contract.identity_spec:
         message = f"This worker's identity for {op.tool} is no longer the ledger's."
         raise Refused("busy", message, "Ask again once the worker has been upgraded.")
 

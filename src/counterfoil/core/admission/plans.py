@@ -8,25 +8,35 @@ from counterfoil.core.admission import identity
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.gates import open_plan_gate
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Op, Place
-from counterfoil.model.states import Status
+from counterfoil.model.op_record import Op, Outcome, Place
+from counterfoil.model.states import State, Status
 
 
 def admit(f: Facts, drafts: Sequence[Draft]) -> None:
-    """Raises if any step can't be bound. The caller then stores nothing."""
+    """Raises if a step that it needs can't be bound. The caller then stores nothing."""
     add_operations(f, drafts)
     for step in f.steps:
         try:
             bind_step(f, step)
         except Refused as refused:
-            raise refused._at(step) from None
+            if not (op := f.current(step)).place.optional:
+                raise refused._at(step) from None
+            # Any other is tried again at its turn.
+            if refused.code != "busy" and len(f.steps[step]) == 1:
+                f.move(op, State.REJECTED, refused.message, Outcome(refusal=refused._at(step).refusal))
     f.note("admitted", f"{len(f.steps)} steps, from {f.tx.agent}")
     open_plan_gate(f)
 
 
 def add_operations(f: Facts, drafts: Sequence[Draft]) -> None:
     for each in drafts:
-        place = Place(alternate=each.alternate, after=each.after, another=each.another)
+        place = Place(
+            alternate=each.alternate,
+            after=each.after,
+            another=each.another,
+            optional=each.optional,
+            needs=each.needs,
+        )
         f.add(each.handler.key, each.terms, each.step, place)
     identity.guard(f, [each.terms for each in drafts])
 
@@ -83,10 +93,8 @@ def _difference(f: Facts, drafts: Sequence[Draft]) -> str | None:
             return f"has {op.tool} as its step {op.step!r}, or another order"
         if op.place.another != each.another:
             return f"differs in what step {op.step!r} cites as `another`"
-        if fields := differences(
-            each.handler,
-            op.terms if each.terms.final else op.binding.provisional_terms or op.terms,
-            each.terms,
-        ):
+        if (op.place.optional, {*op.place.needs}) != (each.optional, {names[name] for name in each.needs}):
+            return f"differs in whether it can do without the step {op.step!r}, or one before it"
+        if fields := differences(each.handler, op.as_asked(final=each.terms.final), each.terms):
             return f"differs in {', '.join(fields[:8])} of step {op.step!r}"
     return None

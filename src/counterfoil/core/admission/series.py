@@ -33,11 +33,14 @@ def may_share_series(op: Op, other: Op) -> bool:
     )
 
 
-def mismatch(f: Facts, earlier: Op, op: Op) -> list[str]:
-    """The material arguments in which two requests differ, or "tool"."""
+def mismatch(f: Facts, earlier: Op, op: Op, *, or_as_asked: bool = True) -> list[str]:
+    """The material arguments in which two requests differ, or "tool". An amended one has two forms."""
     if earlier.tool != op.tool:
         return ["tool"]
-    return differences(f.rules.catalog.get(op.tool), earlier.terms, op.terms)
+    handler, asked = f.rules.catalog.get(op.tool), earlier.amendment.asked
+    if asked and or_as_asked and not differences(handler, asked, op.terms):
+        return []
+    return differences(handler, earlier.terms, op.terms)
 
 
 def is_reserved(f: Facts, op: Op, holder: Op) -> bool:

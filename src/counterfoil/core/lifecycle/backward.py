@@ -3,6 +3,7 @@
 from counterfoil.authoring.policy import Person
 from counterfoil.core.facts import Facts, UndoOrder
 from counterfoil.core.lifecycle.forward import add_child
+from counterfoil.core.lifecycle.optional import is_optional
 from counterfoil.core.lifecycle.outcomes import resume
 from counterfoil.core.review.cases import open_case, review
 from counterfoil.model.contract import part_key
@@ -72,7 +73,8 @@ def compensate(f: Facts, op: Op) -> None:
     tool = undo_tool(op) if target is None else part_key(op.tool, "compensation")
     person = _who_allowed(f, op)
     undo = op.next_undo
-    if f.past_undoing and person is None:
+    is_alone = is_optional(f, op) or op.place.excuse == "taken_back"
+    if f.past_undoing and person is None and not is_alone:
         why = f"{op.name} happened, but not as asked, past the point of no return: {op.outcome.failed}"
         review(f, op, "partial", why)
     elif undo is None or tool not in f.rules.catalog:

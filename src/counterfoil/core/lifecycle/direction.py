@@ -1,10 +1,11 @@
 """Which way a transaction is going. It turns once, and then nothing that is unsent can leave."""
 
+from counterfoil.core.admission.asking_again import remember_sent_back
 from counterfoil.core.facts import STOPPING, Facts
 from counterfoil.core.review.cases import close_case, open_case
 from counterfoil.core.review.gates import close_gate
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Approval, Op
+from counterfoil.model.op_record import SKIPPED, Approval, Op
 from counterfoil.model.records import CaseKind, Decision, GateRecord, Turn
 from counterfoil.model.states import UNSENT, State
 from counterfoil.model.values import clean
@@ -33,6 +34,18 @@ def deny(f: Facts, gate: GateRecord, decision: Decision) -> None:
     turn_back(f, why)
 
 
+def send_back(f: Facts, gate: GateRecord, decision: Decision) -> None:
+    """The gate's own steps fail, and no alternate takes their place. What follows is as for any failure."""
+    close_gate(f, gate, decision)
+    what, note = f"Step {gate.step!r}" if gate.step else "The plan", decision.note
+    why = clean(f"{what} was sent back by {decision.by}" + (f": {note}" if note else "."))
+    f.update(denials=(*f.tx.denials[-4:], why))
+    for gated in [f.ops[each] for each in gate.ops]:
+        for op in (each for each in (f.ops[gated.id], *f.unused_after(gated)) if each.state in UNSENT):
+            op = f.move(op, State.REJECTED, note or "no note", Approval(denial=why, sent_back_by=decision.by))
+            remember_sent_back(f, op)
+
+
 def cancel(f: Facts, by: str | None) -> None:
     if not f.tx.forward and f.tx.turn is None:
         message = f"{f.tx.intent!r} is {f.tx.status} already."
@@ -44,7 +57,7 @@ def turn_back(f: Facts, why: str) -> None:
     if f.tx.forward:
         f.update(turn=Turn(reason=clean(why)))
         f.note("turned_back", why)
-        _withdraw(f, f"not sent, since the transaction turned back. {clean(why, 300)}")
+        _withdraw(f, f"{SKIPPED} the transaction turned back. {clean(why, 300)}")
 
 
 def halt(f: Facts, by: str) -> None:
@@ -52,7 +65,7 @@ def halt(f: Facts, by: str) -> None:
     if f.tx.ended_at is None and f.tx.halted_by is None:
         f.update(halted_by=by)
         f.note("halted", f"by {by}")
-        _withdraw(f, f"not sent, since {by} closed the transaction")
+        _withdraw(f, f"{SKIPPED} {by} closed the transaction")
 
 
 def _withdraw(f: Facts, why: str) -> None:

@@ -4,6 +4,7 @@ from counterfoil.core.admission.identity import child_key
 from counterfoil.core.agenda import Agenda
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.direction import fail
+from counterfoil.core.lifecycle.optional import excuse_if_failed, releases_alone, skips
 from counterfoil.core.review.cases import open_case
 from counterfoil.model import limits
 from counterfoil.model.contract import part_key
@@ -16,7 +17,7 @@ def go_forward(f: Facts, agenda: Agenda) -> None:
     while f.steps_awaiting_room and _has_room(f) and f.tx.forward and not f.stopped:
         step = next(iter(f.steps_awaiting_room))
         del f.steps_awaiting_room[step]
-        if _can_start(f, op := f.current(step)):
+        if _can_start(f, op := f.current(step)) and not skips(f, op):
             f.put(op, Place(progress="started"))
     for step in list(f.steps_to_revisit):
         if not f.tx.forward or f.stopped:
@@ -25,7 +26,9 @@ def go_forward(f: Facts, agenda: Agenda) -> None:
             del f.steps_to_revisit[step]
     for hold in [f.ops[each] for each in f.holds]:
         if f.tx.forward and not f.stopped and _lapsed(f, hold, agenda):
-            open_case(f, "hold_lapsed", f"The hold made by {hold.name} lapsed before it was confirmed.", hold)
+            why = f"The hold made by {hold.name} lapsed before it was confirmed."
+            if not releases_alone(f, hold, why):
+                open_case(f, "hold_lapsed", why, hold)
     if f.tx.forward and f.tx.sealed and not (f.unfinished or f.live or f.open_cases):
         confirm_next(f)
 
@@ -53,7 +56,8 @@ def confirm_ended(f: Facts, confirm: Op, hold: Op) -> None:
         f.put(hold, Outcome(captured=False))
         if f.tx.forward:
             why = f"{confirm.name} of step {hold.step!r} failed: {confirm.outcome.reason}."
-            fail(f, confirm, why, "confirm_failed")
+            if not releases_alone(f, f.ops[hold.id], why):
+                fail(f, confirm, why, "confirm_failed")
 
 
 def add_child(f: Facts, parent: Op, role: Role, tool: str, *parts: Part) -> Op:
@@ -70,7 +74,7 @@ def try_again(f: Facts, failed: Op) -> None:
         if op.state is S.PREPARED:
             f.move(op, S.REJECTED, "not needed")
     was, alternate = failed.place, len(f.steps[failed.step])
-    place = Place(after=was.after, alternate=alternate, request="retry", another=was.another)
+    place = Place(after=was.after, alternate=alternate, request="retry", another=was.another, needs=was.needs)
     f.add(failed.tool, failed.terms, failed.step, place, agent=failed.agent)
 
 
@@ -78,6 +82,8 @@ def _revisit(f: Facts, op: Op) -> bool:
     """Returns whether the step can be left alone until something changes."""
     unused = f.unused_after(op)
     if _can_start(f, op):
+        if skips(f, op):
+            return True
         if _has_room(f):
             f.put(op, Place(progress="started"))
         else:
@@ -89,11 +95,14 @@ def _revisit(f: Facts, op: Op) -> bool:
         f.put(op, op.place.replaced)
         f.put(unused[0], Place(progress="started"))
         f.note("alternate", f"{unused[0].name}, since {op.name} didn't happen", unused[0])
+    elif op.place.optional and not op.place.excuse:
+        excuse_if_failed(f, op)
     elif f.tx.sealed and not op.place.excuse:
         went_wrong = op.state is S.COMPENSATING and op.outcome.failed and not f.past_undoing
         if went_wrong or op.state in GONE:
             why = (op.outcome.failed or op.outcome.reason).rstrip(".")
-            fail(f, op, f"Step {op.step!r} ({op.name}) failed: {why}.")
+            how = f"was sent back by {by}" if (by := op.approval.sent_back_by) else "failed"
+            fail(f, op, f"Step {op.step!r} ({op.name}) {how}: {why}.")
             return False
     return True
 

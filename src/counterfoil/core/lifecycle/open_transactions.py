@@ -44,7 +44,7 @@ def call(
     f: Facts, agent: str, handler: Handler, terms: Terms, another: str | None, request: str
 ) -> tuple[Op, bool]:
     """The operation that answers a call, and whether it was there before."""
-    _check_open(f)
+    check_open(f)
     adding = f.tx.forward and not f.tx.sealed
     failed = []
     for op in _same_calls(f, handler, terms, another):
@@ -52,7 +52,7 @@ def call(
             failed.append(op)
         elif adding and (op.is_read or identity.has_lapsed(f, op, handler.contract)):
             break
-        elif adding and handler.contract.shape == "setter" and not _is_under_way(f, op):
+        elif adding and handler.contract.shape == "setter" and not _answers_for_setter(f, op, terms):
             # A new step finds out whether that is still so.
             break
         else:
@@ -70,7 +70,7 @@ def call(
     if len(f.steps) >= f.rules.policy.max_steps:
         raise too_many_steps(len(f.steps) + 1, f.rules.policy.max_steps)
     for op in failed:
-        if op.place.excuse != "retried" and (op.state in GONE or op.state is State.COMPENSATING):
+        if op.place.excuse in (None, "accepted") and (op.state in GONE or op.state is State.COMPENSATING):
             f.put(op, Place(excuse="retried"))
     step = f"{handler.key[:56]}-{len(f.steps) + 1}"
     after = (next(reversed(f.steps)),) if f.steps else ()
@@ -112,18 +112,25 @@ def accept_failures(f: Facts, ops: Iterable[Op]) -> None:
 
 
 def commit(f: Facts, agent: str, despite: Sequence[str] | None = None) -> None:
-    _check_open(f)
+    check_open(f)
     if f.tx.forward and not f.tx.sealed:
         take_over(f, agent)
         if despite is not None:
             _accept_only(f, despite)
+        elif unseen := next((op for op in unseen_failures(f) if op.approval.sent_back_by), None):
+            # To go on would commit half of what the agent meant, and to undo is more than the person decided.
+            remedy = "Make the call again. To commit without it, read the report first."
+            raise Refused("conflict", unseen.approval.denial or "", remedy, step=unseen.step)
         f.update(sealed=True)
+        # Their deadline is no longer the transaction's.
+        for each in list(f.open_gates):
+            f.put_awaited(f.gates[each])
         f.steps_to_revisit.update(f.unfinished)
         f.note("commit", f"by {agent}")
 
 
 def abort(f: Facts, agent: str) -> None:
-    _check_open(f)
+    check_open(f)
     if f.tx.ended_at is not None and f.tx.turn is None:
         message = f"The transaction {f.tx.intent!r} is {f.tx.status} already."
         raise Refused("prohibited", message, "Only a person can undo it now.")
@@ -152,21 +159,24 @@ def _accept_only(f: Facts, despite: Sequence[str]) -> None:
         raise Refused("invalid_args", f"There is no step {clean(unknown, 64)!r}.", remedy, field="despite")
     named = set(despite)
     for op in [*map(f.current, f.steps)]:
-        if op.place.excuse != "retried" and (op.step in named) != bool(op.place.excuse):
+        if op.place.excuse in (None, "accepted") and (op.step in named) != bool(op.place.excuse):
             f.put(op, Place(excuse="accepted" if op.step in named else None))
 
 
-def _check_open(f: Facts) -> None:
+def check_open(f: Facts) -> None:
     if f.tx.plan_hash is not None:
         message = f"{f.tx.intent!r} is a plan, not an open transaction."
         remedy = "Wait for its result, or cancel it. Use `begin` with a new intent."
         raise Refused("prohibited", message, remedy)
 
 
-def _is_under_way(f: Facts, write: Op) -> bool:
-    """Whether it is unsettled, and no later call may write to its resource."""
+def _answers_for_setter(f: Facts, write: Op, terms: Terms) -> bool:
+    """Whether it is unsettled, and no later call may write to its resource; or was amended to another."""
+    if write.amendment.by and terms.final and write.terms.identity != terms.identity:
+        return True
     later = (op for op in f.live_ops() if op.seq > write.seq)
-    return write.live and not any(series.may_share_series(write, op) for op in later)
+    is_under_way = write.live and write.place.excuse != "taken_back"
+    return is_under_way and not any(series.may_share_series(write, op) for op in later)
 
 
 def _same_calls(f: Facts, handler: Handler, terms: Terms, another: str | None) -> Iterator[Op]:
@@ -180,15 +190,19 @@ def _same_calls(f: Facts, handler: Handler, terms: Terms, another: str | None) -
         if handler.contract.shape == "setter" and f.tx.forward and not f.tx.sealed:
             # A write that is done is never given again without a reading.
             ops = filter(lambda op: op.state is not State.COMMITTED, ops)
+        found = {op.id: op for op in (*ops, *map(f.ops.__getitem__, f.amended))}
         calls = sorted(
-            (op for op in ops if op.id == f.steps[op.step][0]),
+            (op for op in found.values() if op.id == f.steps[op.step][0]),
             key=lambda op: -op.seq,
         )
     return (op for op in calls if op.place.another == another and _is_same(op, handler, terms))
 
 
 def _is_same(op: Op, handler: Handler, terms: Terms) -> bool:
-    earlier = op.terms if terms.final else op.binding.provisional_terms or op.terms
-    keyed = earlier.final and terms.final and handler.contract.identity != "transaction"
-    same_key = earlier.identity == terms.identity or not keyed
-    return op.tool == handler.key and same_key and not differences(handler, earlier, terms)
+    def is_like(earlier: Terms) -> bool:
+        keyed = earlier.final and terms.final and handler.contract.identity != "transaction"
+        same_key = earlier.identity == terms.identity or not keyed
+        return same_key and not differences(handler, earlier, terms)
+
+    versions = [op.as_asked(final=terms.final), *[op.terms] * bool(op.amendment.by)]
+    return op.tool == handler.key and any(map(is_like, versions))

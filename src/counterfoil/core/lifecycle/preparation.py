@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from counterfoil.authoring.terms import Who, later_fields, needs_hooks
+from counterfoil.authoring.sums import Who
+from counterfoil.authoring.terms import needs_hooks
 from counterfoil.core.admission import identity
 from counterfoil.core.agenda import Agenda
 from counterfoil.core.facts import Facts
@@ -10,7 +11,7 @@ from counterfoil.core.lifecycle import current
 from counterfoil.core.lifecycle.outcomes import refuse
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Approval, Attempts, Binding, Current, Doubt, Op, Outcome
-from counterfoil.model.plan import sources, with_results
+from counterfoil.model.plan import later_fields, sources, with_results
 from counterfoil.model.records import Reading, Terms
 from counterfoil.model.states import State as S
 from counterfoil.model.values import Message
@@ -151,7 +152,8 @@ def _replay(f: Facts, op: Op, first: Op) -> None:
         Outcome(result=was.result, result_problem=was.result_problem, reference=was.reference),
         Outcome(confirmed_at=was.confirmed_at, method=was.method),
         Attempts(first_sent=first.attempts.first_sent),
-        Approval(by=first.approval.by),
+        Approval(by=first.approval.by, rules=first.approval.rules),
+        first.amendment,
         Current(before=first.current.before),
         terms=op.terms.but(shown=first.terms.shown, secrets=secrets),
     )

@@ -12,6 +12,7 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import attempts, current
 from counterfoil.core.lifecycle.forward import confirm_next, holds_before
 from counterfoil.core.lifecycle.open_transactions import require_listed, unseen_failures
+from counterfoil.core.lifecycle.optional import is_optional
 from counterfoil.core.lifecycle.outcomes import hook_failed, refuse
 from counterfoil.core.lifecycle.preparation import prepare
 from counterfoil.core.review.gates import passes_gate
@@ -81,7 +82,9 @@ def may_send(f: Facts, op: Op, agenda: Agenda) -> bool:
     irreversible = contract.effect == "irreversible" and op.role == "step"
     if irreversible and not _all_before_it_went_well(f, op):
         return False
-    if not passes_gate(f, op):
+    if not op.approval.gate and f.tx.plan_gate not in f.open_gates:
+        budgets.count_from_now(f, op)
+    if not passes_gate(f, op := f.ops[op.id]):
         return False
     if contract.delay and not op.approval.delayed and op.role == "step":
         f.put(op, Approval(delayed=True), Attempts(not_before=f.now + contract.delay))
@@ -154,7 +157,9 @@ def _why_never(f: Facts, op: Op) -> str | None:
 def _all_before_it_went_well(f: Facts, op: Op) -> bool:
     # A plan's steps start in order. Calls start at once, so an earlier one may not have left yet.
     are_calls, earlier = f.tx.plan_hash is None, (each for each in f.live_ops() if each.seq < op.seq)
-    if f.open_cases or any(each.is_unsettled or (are_calls and each.role == "step") for each in earlier):
+    awaited = [each for each in earlier if each.is_unsettled or (are_calls and each.role == "step")]
+    awaited += (f.ops[f.cases[each].op or op.id] for each in f.open_cases)
+    if f.stopped or not all(is_optional(f, each) for each in awaited):
         return False
     if failed := next((each for each in unseen_failures(f) if each.seq < op.seq), None):
         why = failed.outcome.reason

@@ -1,31 +1,44 @@
-"""Gates: which operation meets one, and what lets it pass."""
+"""Gates: which operation meets one, and what lets it pass.
+
+A gate's id stands for what it shows. If that changes, a new gate takes its place, so no approval that was
+given for the old one, or is still on its way, can pass the new.
+"""
 
 from collections.abc import Sequence
 from decimal import Decimal
 
-from counterfoil.authoring.policy import Standing
 from counterfoil.core.facts import Facts
-from counterfoil.core.review.roles import approval_holds
-from counterfoil.model.identifiers import same_name
+from counterfoil.core.review.approvals import approvers_of, quorum_of
+from counterfoil.core.review.reasons import reasons_for
+from counterfoil.core.review.rules import judge
+from counterfoil.core.review.standing import passes_by_standing, standing_that_covers, take_standing
 from counterfoil.model.op_record import Approval, Op
-from counterfoil.model.records import Decision, GateRecord
-from counterfoil.model.states import State
+from counterfoil.model.records import Decision, GateRecord, Quorum
+from counterfoil.model.states import UNSENT, State
 from counterfoil.model.values import digest
+
+MOST_REASONS = 10
 
 
 def open_plan_gate(f: Facts) -> None:
-    """One gate before any effect, for the steps with residue that no standing approval will pass."""
+    """One gate before any effect, for the steps that meet a rule, or that no standing approval will pass."""
+    judge(f, [*f.ops.values()])
+    if listed := _for_plan_gate(f):
+        f.update(plan_gate=_open(f, listed, None).id)
+
+
+def _for_plan_gate(f: Facts) -> list[Op]:
     used: dict[str, Decimal] = {}
     listed: list[Op] = []
     for op in f.ops.values():
-        if op.contract.gate != "plan" or op.binding.replays or op.superseded or not op.terms.priced:
+        level = op.contract.gate or ("plan" if op.approval.needs_person else None)
+        if level != "plan" or op.state is not State.PREPARED or op.binding.replays or not op.terms.priced:
             continue
         if not take_standing(f, op, used):
             listed.append(op)
-    # One person decides a gate, so a step that needs a second role gets a gate of its own.
+    # A step whose contract needs a second role gets a gate of its own.
     role = next((op.terms.authority for op in listed if op.terms.authority), None)
-    if listed := [op for op in listed if op.terms.authority in (None, role)]:
-        f.update(plan_gate=_open(f, listed, None, role).id)
+    return [op for op in listed if op.terms.authority in (None, role)]
 
 
 def passes_gate(f: Facts, op: Op) -> bool:
@@ -33,27 +46,19 @@ def passes_gate(f: Facts, op: Op) -> bool:
     if f.tx.plan_gate in f.open_gates and not op.is_read and op.role == "step":
         return False
     level, shown = f.contract(op).gate, _was_shown(f, op)
-    if op.role != "step" or (level is None and shown and not op.approval.gate):
+    if op.role != "step" or (level is None and shown and not (op.approval.gate or op.approval.needs_person)):
         return True
     if op.approval.gate:
-        decision = f.gates[op.approval.gate].decision
-        if decision is None or decision.choice != "approve":
+        gate = f.gates[op.approval.gate]
+        if gate.decision is None or gate.decision.choice != "approve":
             return False
-        if approval_holds(f, f.gates[op.approval.gate], decision):
-            if op.approval.by != decision.by:
-                f.put(op, Approval(by=decision.by))
+        if people := approvers_of(f, gate, op):
+            if op.approval.by != (by := ", ".join(people)):
+                f.put(op, Approval(by=by, approvers=tuple(people) if len(people) > 1 else ()))
             return True
-    elif level == "plan" and shown:
-        # If it has been passed once already, its own amount mustn't count twice.
-        before = {op.approval.by: f.tx.standing.get(op.approval.by, 0) - _size(op)} if op.approval.by else {}
-        used = f.tx.standing | before
-        if standing := _standing_for(f, op, used):
-            if op.approval.by != standing._label:
-                f.update(standing=used | {standing._label: used.get(standing._label, Decimal(0)) + _size(op)})
-                f.put(op, Approval(by=standing._label))
-                f.note("standing_approval", standing._label, op)
-            return True
-    _open(f, [op], op.step, op.terms.authority)
+    elif level == "plan" and shown and passes_by_standing(f, op):
+        return True
+    _open(f, [op], op.step)
     return False
 
 
@@ -74,15 +79,48 @@ def waiting_behind(f: Facts, ops: Sequence[Op], step: str | None) -> list[Op]:
     return [*found.values()]
 
 
-def standing_that_covers(f: Facts, op: Op) -> Standing | None:
-    """The standing approval that could pass a step, were it the only one."""
-    return _standing_for(f, op, {}) if f.contract(op).gate == "plan" else None
+def released_at(f: Facts, gate: GateRecord) -> list[Op]:
+    if gate.releases is None:
+        waiting = waiting_behind(f, [f.ops[each] for each in gate.ops], gate.step)
+        return [op for op in waiting if not op.binding.replays]
+    return [f.ops[each] for each in gate.releases]
+
+
+def close_gate(f: Facts, gate: GateRecord, decision: Decision) -> None:
+    f.put_awaited(gate.but(decision=decision))
+    f.note("gate_closed", f"{gate.id}: {decision}", f.ops[gate.ops[0]] if gate.step else None)
+
+
+def replace_gate(f: Facts, gate: GateRecord, decision: Decision) -> GateRecord:
+    """Open another in its place, with the same deadline and none of its approvals."""
+    listed = _to_list_now(f, gate)
+    close_gate(f, gate, decision)
+    new = _open(f, listed, gate.step, replaces=gate)
+    if gate.id == f.tx.plan_gate:
+        f.update(plan_gate=new.id)
+    return new
+
+
+def follow_rules(f: Facts) -> None:
+    """Once the rules have changed: replace each open gate that asks for other people than they do."""
+    for gate in [f.gates[each] for each in f.open_gates]:
+        if (listed := _to_list_now(f, gate)) and _quorums(listed) != gate.quorums:
+            replace_gate(
+                f, gate, Decision(choice="replaced", at=f.now, note="The policy's rules have changed.")
+            )
+
+
+def _to_list_now(f: Facts, gate: GateRecord) -> list[Op]:
+    """Its own steps, and those behind it that have come to need a person."""
+    own = {*gate.ops, *(op.id for op in (_for_plan_gate(f) if gate.step is None else ()))}
+    own |= {op.id for op in released_at(f, gate) if op.amendment.by and not op.approval.gate}
+    unsent = (op for op in f.ops.values() if op.id in own and op.state in UNSENT)
+    return [op for op in unsent if op.approval.gate == gate.id or op.approval.gate not in f.open_gates]
 
 
 def _needs_nobody(f: Facts, op: Op) -> bool:
-    return bool(
-        f.contract(op).gate is None or op.approval.gate or op.binding.replays or standing_that_covers(f, op)
-    )
+    is_free = f.contract(op).gate is None and not op.approval.needs_person
+    return bool(is_free or op.approval.gate or op.binding.replays or standing_that_covers(f, op))
 
 
 def _was_shown(f: Facts, op: Op) -> bool:
@@ -95,63 +133,33 @@ def _was_shown(f: Facts, op: Op) -> bool:
     return plan_gate is None or plan_gate.releases is None or op.is_read or op.place.request == "retry"
 
 
-def take_standing(f: Facts, op: Op, used: dict[str, Decimal]) -> Standing | None:
-    """Looking ahead through a plan: the standing approval that will pass a step, counted in `used`."""
-    if standing := _standing_for(f, op, used):
-        size = 0 if op.place.alternate else _size(op)
-        used[standing._label] = used.get(standing._label, Decimal(0)) + size
-    return standing
+def _quorums(ops: Sequence[Op]) -> tuple[Quorum, ...]:
+    """Empty if one person will do, as their contracts say."""
+    distinct = {
+        digest([each.model_dump() for each in quorum]): quorum for quorum in map(quorum_of, ops) if quorum
+    }
+    is_plain = len(distinct) <= 1 and not any(op.approval.rules for op in ops)
+    return () if is_plain else tuple(distinct.values())
 
 
-def _standing_for(f: Facts, op: Op, used: dict[str, Decimal]) -> Standing | None:
-    policy, amount = f.rules.policy, op.terms.amount
-    for standing in policy.standing:
-        if not standing._applies(op.tool, op.agent, f.tx.tenant) or same_name(standing.by, op.agent):
-            continue
-        if standing.until and standing.until.timestamp() <= f.now:
-            continue
-        if op.terms.authority and not policy._holds(standing.by, op.terms.authority):
-            continue
-        total = used.get(standing._label, 0) + _size(op)
-        if standing.up_to is None or not amount:
-            return standing
-        if amount.currency == standing.currency and total <= standing.up_to:
-            return standing
-    return None
-
-
-def close_gate(f: Facts, gate: GateRecord, decision: Decision) -> None:
-    f.put_awaited(gate.but(decision=decision))
-    f.note("gate_closed", f"{gate.id}: {decision}", f.ops[gate.ops[0]] if gate.step else None)
-
-
-def rule_of(op: Op, level: str | None) -> str:
-    if op.contract.effect == "irreversible":
-        return f"{op.name} can't be undone"
-    if level == "plan" and op.contract.residue:
-        return f"{op.name} leaves residue"
-    if level is None:
-        return f"{op.name} is not as the last approval showed it"
-    return f"the contract of {op.name} asks for approval"
-
-
-def _size(op: Op) -> Decimal:
-    return abs(op.terms.amount.value) if op.terms.amount else Decimal(0)
-
-
-def _open(f: Facts, ops: Sequence[Op], step: str | None, role: str | None) -> GateRecord:
+def _open(f: Facts, ops: Sequence[Op], step: str | None, replaces: GateRecord | None = None) -> GateRecord:
     waiting = waiting_behind(f, ops, step)
     bound_to = [(op.id, op.tool, op.terms.args) for op in ops]
-    rules = list(dict.fromkeys(rule_of(op, f.contract(op).gate) for op in ops))
+    said = (reasons_for(f, op, has_changed=step is not None and not _was_shown(f, op)) for op in ops)
+    reasons = list(dict.fromkeys(each for reasons in said for each in reasons))
+    reasons[MOST_REASONS:] = [f"and {len(reasons) - MOST_REASONS} more"] * (len(reasons) > MOST_REASONS)
     gate = GateRecord(
         id=f"gate_{digest(f.tx.id, len(f.gates), bound_to, length=24)}",
         ops=tuple(op.id for op in ops),
         releases=tuple(op.id for op in waiting if not op.binding.replays),
         step=step,
-        role=role,
-        summary="; ".join(rules[:10]),
+        role=next((each.role for op in ops for each in quorum_of(op) if each.role), None),
+        quorums=_quorums(ops),
+        reasons=tuple(reasons),
+        summary="; ".join(reasons),
+        replaces=replaces.id if replaces else None,
         opened_at=f.now,
-        due_at=f.now + f.rules.policy.gate_expires,
+        due_at=replaces.due_at if replaces else f.now + f.rules.policy.gate_expires,
     )
     f.put_awaited(gate)
     f.note("gate_opened", f"{gate.id}: {gate.summary}", ops[0] if step else None)
@@ -159,5 +167,5 @@ def _open(f: Facts, ops: Sequence[Op], step: str | None, role: str | None) -> Ga
         if op.approval.shown_as is None:
             f.put(op, Approval(shown_as="replay" if op.binding.replays else "send"))
     for op in ops:
-        f.put(op, Approval(gate=gate.id, by=None, delayed=False))
+        f.put(op, Approval(gate=gate.id, by=None, approvers=(), delayed=False))
     return gate

@@ -8,7 +8,7 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import same_name
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol.verbs import Signed
-from counterfoil.model.records import CaseRecord, Decision, GateRecord, Terms
+from counterfoil.model.records import CaseRecord, Terms
 from counterfoil.model.signing import is_signed
 from counterfoil.model.values import Message
 
@@ -22,7 +22,7 @@ def authorize(f: Facts, verb: str, message: Signed, person: Person, roles: Itera
     if not policy._holds(by, None):
         remedy = "Ask someone that the policy lists."
         raise Refused("not_allowed", f"{by!r} is not an approver.", remedy, field="by")
-    if not _signature_fits(f, by, verb, message):
+    if not signature_fits(f, by, verb, message):
         remedy = "Sign it with a key that the policy lists for that person: --signing-key, or signing_key=."
         raise Refused("not_allowed", f"The decision isn't signed by {by!r}.", remedy, field="signature")
     for role in roles:
@@ -50,13 +50,7 @@ def check_authority(f: Facts, person: Person, tool: str, terms: Terms) -> None:
         raise Refused("not_allowed", message, "Ask someone who has it.", field="by")
 
 
-def approval_holds(f: Facts, gate: GateRecord, decision: Decision) -> bool:
-    """The worker that sends judges the approval by its own policy, not by that of the one that stored it."""
-    by, signed = decision.by or "", (decision.signed or {}) | {"gate": gate.id}
-    return f.rules.policy._holds(by, gate.role) and _signature_fits(f, by, "approve", signed)
-
-
-def _signature_fits(f: Facts, by: str, verb: str, message: Signed | Message) -> bool:
+def signature_fits(f: Facts, by: str, verb: str, message: Signed | Message) -> bool:
     if not f.rules.policy._needs_signatures:
         return True
     approver = f.rules.policy._approver(by)

@@ -1,9 +1,8 @@
-"""Every action but a send: terms, readings, lookups, postconditions and notices."""
+"""Running an action. Terms, readings, lookups and postconditions are here; sends and notices are apart."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from counterfoil.core.agenda import backoff
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import reconcile
 from counterfoil.core.lifecycle.current import restored
@@ -16,19 +15,17 @@ from counterfoil.core.lifecycle.preparation import (
     who_of,
 )
 from counterfoil.engine import invoking, readings
+from counterfoil.engine.actions.notify import notify
 from counterfoil.engine.actions.send import send
-from counterfoil.engine.engine import Engine, logger
+from counterfoil.engine.engine import Engine
 from counterfoil.engine.hooks import terms_of
-from counterfoil.engine.instructions import NOTIFY_SECONDS
 from counterfoil.engine.invoking import call_hook, call_of
 from counterfoil.engine.probe import Call
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Doubt, Op
 from counterfoil.model.protocol.wire import Action, Reply
 from counterfoil.model.records import Reading, Terms
-from counterfoil.model.reports import Case, Gate
 from counterfoil.model.states import State
-from counterfoil.views.tickets import gate_or_case
 
 Work = Callable[[Facts], object]
 
@@ -148,39 +145,11 @@ async def _prepare(engine: Engine, action: Action) -> Work | None:
     return record
 
 
-async def _notify(engine: Engine, action: Action) -> Work | None:
-    name = action["subject"]
-
-    def due(f: Facts) -> tuple[Gate | Case, int] | None:
-        each = f.awaited(name)
-        if each.decision or each.told >= each.raised:
-            return None
-        return gate_or_case(f, name), each.raised
-
-    if engine.notify is None or (found := await engine.read(engine.by_id(action["tx"]), due)) is None:
-        return None
-    item, raised = found
-    error = (await invoking.wait_for(engine, None, partial(engine.notify, item), NOTIFY_SECONDS)).ended.error
-    if error:
-        logger.warning("notify failed for %s, and will be tried again: %s", name, invoking.text_of(error))
-
-    def record(f: Facts) -> None:
-        each = f.awaited(name)
-        if error:
-            failures = each.tell_failures + 1
-            f.put_awaited(each.but(tell_failures=failures, tell_at=f.now + backoff(failures, 1.0, 3600.0)))
-        else:
-            f.put_awaited(each.but(told=max(each.told, raised)))
-            f.note("notified", name)
-
-    return record
-
-
 _KINDS: dict[str, Callable[[Engine, Action], Awaitable[Work | None]]] = {
     "lookup": _look,
     "recheck": _look,
     "read": _read,
     "verify": _verify,
     "prepare": _prepare,
-    "notify": _notify,
+    "notify": notify,
 }

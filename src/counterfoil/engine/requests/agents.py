@@ -4,11 +4,13 @@ from functools import partial
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.drafts import Draft, draft
-from counterfoil.authoring.terms import Who, as_intended, citation, needs_hooks, provisional_terms
+from counterfoil.authoring.sums import Who, under_rules
+from counterfoil.authoring.terms import as_intended, citation, needs_hooks, provisional_terms
 from counterfoil.core import scopes
 from counterfoil.core.admission import plans
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import direction, open_transactions
+from counterfoil.core.taking_back import take_back
 from counterfoil.engine.engine import decide_fully
 from counterfoil.engine.hooks import due_for_hooks, run_hooks, terms_of
 from counterfoil.engine.requests.context import Context, handles
@@ -137,6 +139,18 @@ async def call(c: Context, r: verbs.AddCall) -> Called:
     return added.model_copy(update=asked_for | {"version": version})
 
 
+@handles(verbs.UndoCall)
+async def undo_call(c: Context, r: verbs.UndoCall) -> Called:
+    def undo(f: Facts) -> Called:
+        op = take_back(f, c.agent, r.step)
+        # With no result, since that may be too large for a history.
+        shown = receipt(f, op).model_copy(update={"result": None})
+        return Called(op=op.id, repeated=False, settled=False, receipt=shown, request=c.id)
+
+    undone = await c.change(c.transaction(r.intent), undo)
+    return undone.model_copy(update={"version": c.changes[workflow_id(c.tenant, r.intent)].next["version"]})
+
+
 @handles(verbs.HandOver)
 async def hand_over(c: Context, r: verbs.HandOver) -> Receipt | None:
     def work(f: Facts) -> Receipt | None:
@@ -186,7 +200,7 @@ async def _draft_call(c: Context, r: verbs.AddCall) -> tuple[Handler, Terms, str
     args = as_intended(handler, args)
     if c.engine.serves(handler) or not needs_hooks(handler, rules.policy, who):
         return handler, await terms_of(c.engine, handler, handler.key, args, who), another
-    return handler, provisional_terms(handler, args, None), another
+    return handler, under_rules(handler, provisional_terms(handler, args, None), rules.policy, who), another
 
 
 def _new(c: Context, who: Who) -> Tx:

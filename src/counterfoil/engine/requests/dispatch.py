@@ -15,7 +15,7 @@ from counterfoil.model.protocol.request import VERBS
 from counterfoil.model.protocol.wire import BINDING, VERSION, Reply, pack
 from counterfoil.model.values import Message, TooBig, clean, flaw, size
 
-SIGNALS = ("approve", "deny", "resolve", "evidence", "cancel", "advance")
+SIGNALS = ("approve", "amend", "send_back", "deny", "resolve", "evidence", "cancel", "advance")
 _WAIT_WHILE_BUSY = ("submit", "call")
 
 
@@ -64,8 +64,11 @@ def _retry(c: Context, waited: float) -> Reply:
 
 async def _answer(c: Context, verb: str) -> Any:
     if c.is_signal and verb not in SIGNALS:
-        remedy = "Use approve, deny, resolve or evidence."
+        remedy = "Use approve, amend, send_back, deny, resolve or evidence."
         raise Refused("invalid_args", f"There is no signal {clean(verb, 64)!r}.", remedy)
+    if c.is_signal and verb == "amend":
+        # A worker too old to amend ignores this name, but would take `approve` without its `args`.
+        verb = verbs.Approve.verb
     if verb not in VERBS:
         remedy = "Upgrade the worker to the client's version."
         raise Refused("invalid_args", f"There is no request {clean(verb, 64)!r}.", remedy)

@@ -13,7 +13,7 @@ from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import ExportPage
-from counterfoil.model.records import Decision
+from counterfoil.model.records import Decision, GateRecord
 from counterfoil.model.signing import is_signed
 from counterfoil.model.values import Message, masked, moment, size
 from counterfoil.views import receipts
@@ -53,7 +53,12 @@ def _items(unit: Unit, f: Facts, secrets: list[str]) -> Iterator[tuple[str, obje
     # Sorted, since the pages may come from different workers.
     awaited = sorted([*f.gates.values(), *f.cases.values()], key=lambda each: (each.opened_at, each.id))
     yield from (("gates" if each.id in f.gates else "cases", gate_or_case(f, each.id)) for each in awaited)
-    decisions = [(each.id, each.decision) for each in awaited if each.decision]
+    decisions = [
+        (gate.id, each) for gate in awaited if isinstance(gate, GateRecord) for each in gate.approvals
+    ]
+    decisions += [(each.id, each.decision) for each in awaited if each.decision]
+    # An approval that came with an amendment is there once, under the gate that its signature names.
+    decisions = [(subject, each) for subject, each in decisions if not each.made_at_gate]
     decisions += [(f.tx.id, each) for each in f.tx.undos]
     for subject, decision in sorted(decisions, key=lambda pair: pair[1].at):
         yield "decisions", _decision(f, subject, decision, secrets)
@@ -62,7 +67,7 @@ def _items(unit: Unit, f: Facts, secrets: list[str]) -> Iterator[tuple[str, obje
 
 
 def _decision(f: Facts, subject: str, decision: Decision, secrets: list[str]) -> Message:
-    verb = "resolve" if subject in f.cases else decision.choice
+    verb = "resolve" if subject in f.cases else "approve" if decision.choice == "amend" else decision.choice
     message = _hidden(decision.signed, secrets)
     keys = (key for approver in f.rules.policy.approvers for key in approver.keys)
     return {

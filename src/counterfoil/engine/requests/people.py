@@ -2,11 +2,13 @@
 
 from typing import Literal, cast
 
+from counterfoil.core.approving import decide_gate, successor
 from counterfoil.core.facts import Facts
-from counterfoil.core.people import decide_gate, resolve_case
+from counterfoil.core.people import resolve_case
 from counterfoil.core.undo import begin_undo
 from counterfoil.engine.engine import decide_fully, logger
 from counterfoil.engine.readings import before_undoing
+from counterfoil.engine.requests import amendments
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger import registry, transactions
 from counterfoil.ledger.unit import Unit
@@ -15,9 +17,10 @@ from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.request import checked_text
 from counterfoil.model.reports import Decided
 from counterfoil.model.states import ReportedStatus
+from counterfoil.views.gates import needs_of
 
 
-@handles(verbs.Approve, verbs.Deny, verbs.Resolve)
+@handles(verbs.Approve, verbs.SendBack, verbs.Deny, verbs.Resolve)
 async def decision(c: Context, r: verbs.Decide) -> Decided:
     kind: Literal["gate", "case"] = "case" if isinstance(r, verbs.Resolve) else "gate"
     name = checked_text(kind, r.input.get(kind) or "")
@@ -29,15 +32,22 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
             raise missing
         c.about = c.engine.by_id(owner)
 
+    amended = await amendments.work_out(c.engine, c.about, r, c.id) if kind == "gate" else None
+
     def work(f: Facts) -> None:
         # A gate whose time is up has expired, even if no timer has fired yet.
         decide_fully(f)
         if name not in (f.cases if kind == "case" else f.gates):
             raise missing
-        (resolve_case if kind == "case" else decide_gate)(f, r, c.id)
+        resolve_case(f, r, c.id) if kind == "case" else decide_gate(f, r, c.id, amended)
+
+    def decided(f: Facts) -> Decided:
+        if kind == "case" or (gate := successor(f, f.gates[name])).decision:
+            return _decided(f)
+        return _decided(f).model_copy(update={"gate": gate.id, "needs": needs_of(f, gate)})
 
     await c.change(c.about, work)
-    return await c.engine.read(c.about, _decided)
+    return await c.engine.read(c.about, decided)
 
 
 @handles(verbs.Undo)

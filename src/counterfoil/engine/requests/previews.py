@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from counterfoil.authoring.drafts import Draft, draft
-from counterfoil.authoring.terms import Who
+from counterfoil.authoring.sums import Who
 from counterfoil.core.admission import identity, plans
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.current import shows_asked
@@ -60,10 +60,15 @@ async def _try_all(engine: Engine, drafts: list[Draft], who: Who) -> dict[tuple[
     passed: set[str] = set()
     spent: Counter[str] = Counter()
     written: set[str | None] = set()
+    excused: set[str] = set()
     for each in drafts:
         if each.step in passed:
             continue
-        if not passed.issuperset(each.after):
+        has_turn = all(name in passed or name in excused for name in each.after)
+        can_run = has_turn and passed.issuperset(each.needs)
+        if has_turn and (each.optional or not can_run):
+            excused.add(each.step)
+        if not can_run:
             trials[each.step, each.alternate] = Trial(forecast="skip", reason="a step before it would fail")
             continue
         trial = trials[each.step, each.alternate] = await _try(engine, each, who, results, spent, written)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
+from counterfoil.authoring.catalog import Handler
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.open_transactions import accept_failures, failures_shown
 from counterfoil.engine.readings import before_undoing
@@ -18,8 +19,10 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.protocol import answers, verbs
 from counterfoil.model.states import Status
-from counterfoil.model.values import Frozen, moment, size
+from counterfoil.model.values import Frozen, size
 from counterfoil.views import phrases, receipts, tickets
+from counterfoil.views.gates import shown_decision
+from counterfoil.views.reach import reach
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Frozen)
@@ -100,7 +103,7 @@ async def awaited(c: Context, r: verbs.GetAwaited) -> answers.GateOrCase:
         f = c.engine.by_id(owner)(unit)
         shown = None
         if made := f.awaited(r.name).decision:
-            shown = answers.ShownDecision(choice=made.choice, by=made.by, note=made.note, at=moment(made.at))
+            shown = answers.ShownDecision(**dict(shown_decision(made)))
         return answers.GateOrCase(item=tickets.gate_or_case(f, r.name), decision=shown)
 
     return await c.engine.ledger.read(work)
@@ -134,7 +137,19 @@ async def tools(c: Context, r: verbs.ListTools) -> answers.ToolList:
     paused = await c.engine.ledger.read(registry.paused)
     offered = (each for each in catalog.tools if not each.options["retired"])
     allowed = (each for each in offered if r.every or policy._allows(c.agent, each.key))
-    return answers.ToolList(tools=[phrases.describe(each, catalog, paused) for each in allowed])
+
+    def is_ruled(tool: Handler) -> bool:
+        return any(each._covers(tool, c.agent, c.tenant) for each in policy.rules)
+
+    return answers.ToolList(
+        tools=[phrases.describe(each, catalog, paused, is_ruled=is_ruled(each)) for each in allowed]
+    )
+
+
+@handles(verbs.GetReach)
+async def get_reach(c: Context, r: verbs.GetReach) -> answers.ReachList:
+    rules, tenants = c.engine.rules, [c.tenant] if c.tenant else []
+    return answers.ReachList(rows=reach(rules.catalog, rules.policy, c.engine.clock(), tenants))
 
 
 @handles(verbs.GetExposure)

@@ -5,7 +5,17 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer
 
-from counterfoil.model.reports import Case, Discrepancy, Envelope, Event, Gate, Receipt, Report, ToolInfo
+from counterfoil.model.reports import (
+    Case,
+    Discrepancy,
+    Envelope,
+    Event,
+    Gate,
+    Reach,
+    Receipt,
+    Report,
+    ToolInfo,
+)
 from counterfoil.model.values import Frozen, Message
 
 
@@ -70,6 +80,10 @@ class GateOrCase(Frozen):
 
 class ToolList(Frozen):
     tools: list[ToolInfo]
+
+
+class ReachList(Frozen):
+    rows: list[Reach]
 
 
 class AuditedHandler(Frozen):

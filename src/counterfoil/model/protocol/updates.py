@@ -9,7 +9,7 @@ from counterfoil.model.protocol.wire import Hold
 
 
 class _Write(TypedDict):
-    verb: Literal["call", "commit", "commit.2", "abort"]
+    verb: Literal["call", "undo_call", "commit", "commit.2", "abort"]
     id: str
     hold: NotRequired[Hold]
 
@@ -23,11 +23,12 @@ class _Wait(TypedDict):
     version: int
 
 
+_MAY_WAIT = ("call", "undo_call", "hand_over")
 _SHAPES: TypeAdapter[_Write | _Wait] = TypeAdapter(_Write | _Wait)
 
 
 def check_update(request: object) -> None:
     """Raises ValueError unless it has what the workflow itself reads. A worker checks the rest."""
     given = _SHAPES.validate_python(request, strict=True)
-    if "hold" in given and (given["verb"] not in ("call", "hand_over") or not given["hold"]["seconds"] >= 0):
+    if "hold" in given and (given["verb"] not in _MAY_WAIT or not given["hold"]["seconds"] >= 0):
         raise ValueError("Only a call can wait for its step, and for no less than 0 seconds.")

@@ -64,6 +64,11 @@ class AddCall(About[answers.Called], verb="call"):
     envelope: StrictBool | None = None
 
 
+class UndoCall(About[answers.Called], verb="undo_call"):
+    shown_in = _REPORT
+    step: Name
+
+
 class HandOver(About[reports.Receipt | None], verb="hand_over"):
     """The receipt that a waiting Update may return, if there is one: see `views.receipts.to_hand_over`."""
 
@@ -104,7 +109,10 @@ class Advance(Request[None], verb="advance"):
 
 # A decision stays the JSON that was signed. Each verb checks the fields that it reads, and ignores the rest.
 Signed = Mapping[
-    Literal["gate", "case", "as", "result", "transaction", "step", "preview", "by", "note", "signature"], Any
+    Literal[
+        "gate", "args", "case", "as", "result", "transaction", "step", "preview", "by", "note", "signature"
+    ],
+    Any,
 ]
 
 
@@ -116,13 +124,16 @@ class Decide(Request[reports.Decided]):
 
     @property
     def is_binding(self) -> bool:
-        return self.roles is not None or self.input.get("preview") is not None
+        return self.roles is not None or any(self.input.get(name) is not None for name in ("preview", "args"))
 
 
 class Approve(Decide, verb="approve"): ...
 
 
 class Deny(Decide, verb="deny"): ...
+
+
+class SendBack(Decide, verb="send_back"): ...
 
 
 class Resolve(Decide, verb="resolve"): ...
@@ -216,6 +227,9 @@ class ListTools(Request[answers.ToolList], verb="tools"):
 
 
 class GetExposure(Request[reports.Exposure], verb="exposure"): ...
+
+
+class GetReach(Request[answers.ReachList], verb="reach"): ...
 
 
 class GetStats(Request[reports.Stats], verb="stats"): ...

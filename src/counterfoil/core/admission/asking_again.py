@@ -1,0 +1,32 @@
+"""A request that a person has refused before: its next gate shows what they said."""
+
+from counterfoil.core.admission.series import mismatch
+from counterfoil.core.facts import Facts
+from counterfoil.model.identifiers import scope_of
+from counterfoil.model.op_record import Approval, Op
+from counterfoil.model.states import GONE, State
+from counterfoil.model.values import digest
+
+
+def inherited(f: Facts, op: Op, last: Op | None) -> Approval:
+    """`last` is the newest operation with its identity. What was sent back never goes without a person."""
+    if last is None and (op.contract.gate or op.terms.tallies) and (question := _question(f, op)):
+        found = f.holder(f.shared.answer_to(question))
+        if last := found.op if found else None:
+            f.shared.keep_answer(question, "")
+    if last is None or last.state not in GONE:
+        return Approval()
+    was = last.approval
+    is_refused = last.state is State.REJECTED and (was.sent_back_by or (was.asked_again and not was.by))
+    return Approval(denial=was.denial, asked_again=bool(is_refused) and not mismatch(f, last, op))
+
+
+def remember_sent_back(f: Facts, op: Op) -> None:
+    if question := _question(f, op):
+        f.shared.keep_answer(question, op.id)
+
+
+def _question(f: Facts, op: Op) -> str | None:
+    """A stored format. In a scope it is asked again under a new intent, so only a business key lasts."""
+    scope = None if isinstance(op.contract.identity, tuple) else scope_of(f.tx.intent)
+    return scope and digest("sent back", f.tx.tenant, scope, op.tool)

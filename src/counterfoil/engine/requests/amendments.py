@@ -1,0 +1,77 @@
+"""From the arguments that an approver changed to the terms of the amended step."""
+
+from counterfoil.authoring.catalog import Handler
+from counterfoil.authoring.sums import Who, under_rules
+from counterfoil.authoring.terms import as_intended, masking, needs_hooks, provisional_terms
+from counterfoil.core.amending import Amended, step_to_amend
+from counterfoil.core.approving import check_decision
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.preparation import who_of
+from counterfoil.engine.engine import Engine, Find
+from counterfoil.engine.hooks import terms_of
+from counterfoil.model.errors import Refused
+from counterfoil.model.op_record import Op
+from counterfoil.model.plan import later_fields
+from counterfoil.model.protocol.verbs import Decide
+from counterfoil.model.records import Terms
+from counterfoil.model.values import MASK, Message, clean, spelled
+
+
+async def work_out(engine: Engine, find: Find, r: Decide, request_id: str) -> Amended | None:
+    """None if nothing is changed. Hooks run here, outside the transaction's lock."""
+
+    def target(f: Facts) -> tuple[Op, Who, dict[str, int]] | None:
+        gate = f.gates.get(r.input["gate"])
+        if gate is None or check_decision(f, gate, r, request_id) is None:
+            return None
+        op = step_to_amend(f, gate, r.input.get("step"))
+        return op, who_of(f, op), {step: place for place, step in enumerate(f.steps)}
+
+    if r.input.get("args") in (None, {}) or (found := await engine.read(find, target)) is None:
+        return None
+    op, who, places = found
+    handler, policy = engine.rules.catalog[op.tool], engine.rules.policy
+    with masking(op.terms.secrets):
+        args = handler.signature.replacing(op.terms.args, _changes(handler, op.terms, r.input["args"]))
+        later = [] if op.terms.final else later_fields(args)
+        written = provisional_terms(handler, as_intended(handler, args, later), places if later else None)
+    if not (changed := _changed(op.terms, written, among=handler.signature.names_under(args))):
+        return None
+    if later or (needs_hooks(handler, policy, who) and not engine.serves(handler)):
+        if op.terms.final:
+            message = f"{op.name} checks its arguments on the queue {handler.queue}, so it can't be amended."
+            raise Refused("prohibited", message, "Send it back, with a note that says what to change.")
+        return Amended(op, under_rules(handler, written, policy, who), is_as_written=True)
+    terms = await terms_of(engine, handler, op.step, written.args, who, op.terms.secrets)
+    if lost := [name for name in changed if name not in _changed(op.terms, terms, among=changed)]:
+        message = f"The normalize hook of {op.name} sets {lost[0]!r} back to what it was."
+        raise Refused(
+            "invalid_args", message, "Leave that argument out, or send the step back.", field=lost[0]
+        )
+    return Amended(op, terms.hiding(op.terms.secrets), is_as_written=terms.amount == written.amount)
+
+
+def _changes(handler: Handler, terms: Terms, given: object) -> Message:
+    """A form or a framework gives every argument back, as it was shown."""
+    if not isinstance(given, dict):
+        raise Refused("invalid_args", "'args' is not an object.", "Give the arguments by name.", field="args")
+    names = {key: name for name, key in handler.signature.names_under(given).items()}
+    shown = {name: spelled(value) for name, value in terms.shown.items()}
+    changes = {key: value for key, value in given.items() if spelled(value) != shown.get(names.get(key, ""))}
+    for key, value in changes.items():
+        if later_fields({key: value}) or (terms.secrets and MASK in spelled(value)):
+            message = f"{clean(key, 100)!r} has a $from, or a secret that is hidden."
+            raise Refused("invalid_args", message, "Give its whole value.", field=clean(key, 100))
+    return changes
+
+
+def _changed(old: Terms, new: Terms, among: list[str] | dict[str, str]) -> list[str]:
+    def value(terms: Terms, name: str) -> object:
+        # A hash tells secrets apart, and a cosmetic argument has none.
+        return (
+            (terms.material[name], (terms.exact or {}).get(name))
+            if name in terms.material
+            else terms.shown.get(name)
+        )
+
+    return [name for name in among if value(old, name) != value(new, name)]

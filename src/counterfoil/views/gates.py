@@ -1,0 +1,165 @@
+"""A gate as a person sees it: all that approving it releases, who must, and what refusing it would undo."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+
+from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.forward import holds_before
+from counterfoil.core.review.approvals import counted, still_needed
+from counterfoil.core.review.gates import released_at
+from counterfoil.core.review.standing import standing_that_covers
+from counterfoil.core.undo import refusal_preview, send_back_turns_back, undone_by_denial
+from counterfoil.model import records
+from counterfoil.model.op_record import Op
+from counterfoil.model.records import GateRecord
+from counterfoil.model.reports import Compensation, Decision, Gate, GatedStep, Need
+from counterfoil.model.values import Message, clean, masked, moment, moment_or_none
+
+MOST_COMPENSATIONS = 50
+DESCRIPTION_CHARS = 200
+
+
+def ticket(f: Facts, record: GateRecord) -> Gate:
+    own = {each: f.ops[each] for each in record.ops}
+    released, holds = released_at(f, record), holds_behind(f, record)
+    leaving = released if record.step else [op for op in f.ops.values() if not op.binding.replays]
+    steps = {op.step for op in released}
+    denials = [*f.tx.denials, *(op.approval.denial for op in own.values() if op.approval.denial)]
+    undone = [] if record.decision else undone_by_denial(f)
+    return Gate(
+        id=record.id,
+        step=record.step,
+        intent=f.tx.intent,
+        tenant=f.tx.tenant,
+        agent=own[record.ops[0]].agent,
+        goal=f.tx.goal,
+        rule=record.summary,
+        role=record.role,
+        steps=[
+            _step(f, op, op.name, None if op.id in own else _why_it_passes(f, op, steps)) for op in released
+        ],
+        confirms=[
+            _step(f, op, op.contract.confirm.name, f"it confirms the hold made by {op.name}")
+            for op in holds
+            if op.contract.confirm
+        ],
+        totals=totals([*released, *holds]),
+        residue=list(dict.fromkeys(op.contract.residue for op in leaving if op.contract.residue)),
+        earlier_denials=list(dict.fromkeys(denials))[:10],
+        opened_at=moment(record.opened_at),
+        deadline=moment(_deadline(f, record)),
+        reasons=[*record.reasons] or [record.summary],
+        approvals=[*map(shown_decision, record.every_approval if record.decision else counted(f, record))],
+        needs=needs_of(f, record),
+        denial_undoes=[*map(compensation_of, undone[:MOST_COMPENSATIONS])],
+        denial_undoes_more=len(undone[MOST_COMPENSATIONS:]),
+        send_back_undoes=not record.decision and send_back_turns_back(f, record),
+        preview=None if record.decision else refusal_preview(f, record),
+        decision=shown_decision(record.decision) if record.decision else None,
+        replaced_by=next((each.id for each in f.gates.values() if each.replaces == record.id), None),
+    )
+
+
+def needs_of(f: Facts, record: GateRecord) -> list[Need]:
+    asked = [each for quorum in record.needs for each in quorum]
+    return [
+        Need(
+            role=role,
+            people=people,
+            rules=[*{each.rule: None for each in asked if each.rule and each.role == role}],
+        )
+        for role, people in ({} if record.decision else still_needed(f, record)).items()
+    ]
+
+
+def amendment_of(op: Op) -> Message:
+    """The two fields that reports have."""
+    asked = op.amendment.asked
+    return {"amended_by": op.amendment.by, "asked": asked and masked(asked.shown, op.terms.secrets)}
+
+
+def shown_decision(made: records.Decision) -> Decision:
+    return Decision(choice=made.choice, by=made.by, note=made.note, at=moment(made.at))
+
+
+def _deadline(f: Facts, record: GateRecord) -> float:
+    """Once a hold has lapsed, an approval no longer releases anything."""
+    holds = (
+        []
+        if record.decision
+        else [op for op in map(f.ops.__getitem__, f.holds) if not op.review.lapse_accepted]
+    )
+    within = ((op, op.contract.confirm and op.contract.confirm.within) for op in holds)
+    lapses = ((op.attempts.sent_at or 0) + seconds for op, seconds in within if seconds)
+    return min([f.deadline(record), *(at for at in lapses if at > f.now)])
+
+
+def holds_behind(f: Facts, record: GateRecord) -> list[Op]:
+    """An open transaction confirms its holds before its commit only for an irreversible step."""
+    op = f.ops[record.ops[0]]
+    if record.decision or not (f.tx.sealed or op.contract.effect == "irreversible"):
+        return []
+    holds = [f.ops[each] for each in f.holds] if f.tx.sealed else holds_before(f, op)
+    return sorted(holds, key=lambda each: each.seq)
+
+
+def totals(ops: Iterable[Op]) -> dict[str, Decimal]:
+    """Only one alternate of a step takes effect, so the dearest counts. Signs are ignored, as in budgets."""
+    dearest: dict[tuple[str, str], Decimal] = {}
+    for op in ops:
+        if amount := op.terms.amount:
+            place = (op.step, amount.currency)
+            dearest[place] = max(abs(amount.value), dearest.get(place, Decimal(0)))
+    sums: dict[str, Decimal] = {}
+    for (_, currency), value in dearest.items():
+        sums[currency] = sums.get(currency, Decimal(0)) + value
+    return sums
+
+
+def is_priced(f: Facts, op: Op) -> bool:
+    handler = f.rules.catalog.get(op.tool)
+    return op.terms.priced or (handler is not None and handler.options["amount"] is None)
+
+
+def _step(f: Facts, op: Op, tool: str, why: str | None) -> GatedStep:
+    about = handler.description if (handler := f.rules.catalog.get(op.tool)) else ""
+    return GatedStep(
+        step=op.step,
+        tool=tool,
+        args=op.terms.shown,
+        residue=op.contract.residue,
+        irreversible=op.contract.is_final,
+        **op.terms.price,
+        alternate=op.place.alternate,
+        passed_by=why,
+        amount_known=is_priced(f, op),
+        description=clean(" ".join(about.strip().partition("\n\n")[0].split()), DESCRIPTION_CHARS),
+        rules=[each.rule for each in op.approval.rules if each.rule],
+        optional=op.place.optional,
+        **amendment_of(op),
+    )
+
+
+def _why_it_passes(f: Facts, op: Op, released: set[str]) -> str:
+    if op.approval.gate and op.approval.gate == f.tx.plan_gate:
+        why = "the plan's approval covers it"
+    else:
+        why = (
+            standing._label
+            if (standing := standing_that_covers(f, op))
+            else "it needs no approval of its own"
+        )
+    other = next((each for each in op.place.after if each in f.unfinished and each not in released), None)
+    return f"{why}; it also waits for step {other}" if other else why
+
+
+def compensation_of(op: Op) -> Compensation:
+    assert op.undo
+    return Compensation(
+        step=op.step,
+        tool=op.undo.name,
+        undoes=op.id,
+        residue=op.undo.residue,
+        until=moment_or_none(op.undo_by),
+        authority=op.undo.authority,
+    )

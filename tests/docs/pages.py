@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-WITH_EXAMPLES = ["promises", "tools", "shapes", "plans", "client", "policy", "architecture"]
+WITH_EXAMPLES = ["promises", "tools", "shapes", "plans", "approvals", "client", "policy", "architecture"]
 
 
 def page(name):

@@ -1,4 +1,4 @@
-"""Runs the examples of tools.md, shapes.md, plans.md, client.md and policy.md."""
+"""Runs the examples of tools.md, shapes.md, plans.md, approvals.md, client.md and policy.md."""
 
 import asyncio
 import importlib
@@ -246,3 +246,46 @@ def test_a_strict_type_checker_catches_wrong_deps_a_lookup_with_no_list_and_a_mi
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     wrong = [f"use.py:{number}" for number, line in enumerate(lines, 1) if line.endswith("# wrong")]
     assert re.findall(r"^(\S+): error", said, re.M) == wrong, said
+
+
+@pytest.fixture
+def desk(load):
+    with World(load("desk").refund, load("desk").restart, policy=load("rules").policy) as w:
+        yield w
+
+
+def refunded(w):
+    return [(each["order"], each["cents"]) for each in w.provider.made("refunds")]
+
+
+def test_documented_refund_is_questioned_and_then_lowered(desk, load):
+    tx, asked = desk.client.begin("it"), {"order": "7", "customer": "ada", "cents": 50000}
+    for decide in (load("conversation").question_it, load("conversation").lower_it):
+        tx.call("refund", asked, stop_at_gate=True)
+        desk.wait(decide(desk.async_client))
+    assert (tx.commit().status, refunded(desk)) == ("committed", [("7", 8000)])
+
+
+def test_documented_rules_need_the_people_and_leave_the_way_round_that_the_page_says(desk):
+    desk.client.call("refund", {"order": "7", "customer": "ada", "cents": 150000}, intent="it", wait=1)
+    assert [desk.approve(by=name).status for name in ("sam", "dana", "fay")][1:] == [
+        "awaiting_approval",
+        "committed",
+    ]
+    gates = [
+        desk.client.call("restart", {"cluster": each}, intent=each, wait=1).gate for each in ("test", "prod")
+    ]
+    assert [*map(bool, gates)] == [False, True]
+    (row,) = desk.client.reach()
+    assert (row.per_day, "is kept for each customer" in row.reason) == (None, True)
+
+
+def test_documented_agent_takes_a_refund_back(desk, load):
+    assert desk.wait(load("second_thoughts").refund_the_other_order(desk.async_client)).status == "committed"
+    assert (refunded(desk), desk.provider.live) == ([("7", 1000), ("8", 1000)], ["refunds-2"])
+
+
+def test_documented_batch_goes_on_past_a_failure(desk, load):
+    desk.provider.next("refunds", None, DECLINED)
+    orders = [{"order": str(each), "customer": "ada", "cents": 100} for each in range(3)]
+    assert desk.wait(load("batch").refund_all(desk.async_client, orders)) == (2, 1, [("order-1", "declined")])

@@ -51,6 +51,8 @@ def amend(f: Facts, amended: Amended, by: str) -> None:
         message = f"The step {op.step!r} changed while it was being amended."
         raise Refused("conflict", message, "Read the gate again, and amend it then.")
     asked = op.amendment.asked or op.terms
+    for other in f.unused_after(op):
+        f.move(other, State.REJECTED, f"not needed, since {by} amended the step")
     identity.rebind(f, op, amended.terms)
     op = f.put(op, Amendment(by=by, asked=asked), Approval(gate=None, asked_again=False))
     changes = {

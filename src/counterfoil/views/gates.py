@@ -25,7 +25,7 @@ def ticket(f: Facts, record: GateRecord) -> Gate:
     leaving = released if record.step else [op for op in f.ops.values() if not op.binding.replays]
     steps = {op.step for op in released}
     denials = [*f.tx.denials, *(op.approval.denial for op in own.values() if op.approval.denial)]
-    undone = [] if record.decision else undone_by_denial(f)
+    undone, others = ([], [*f.gates.values()]) if record.decision else (undone_by_denial(f), [])
     return Gate(
         id=record.id,
         step=record.step,
@@ -56,7 +56,7 @@ def ticket(f: Facts, record: GateRecord) -> Gate:
         send_back_undoes=not record.decision and send_back_turns_back(f, record),
         preview=None if record.decision else refusal_preview(f, record),
         decision=shown_decision(record.decision) if record.decision else None,
-        replaced_by=next((each.id for each in f.gates.values() if each.replaces == record.id), None),
+        replaced_by=next((each.id for each in others if each.replaces == record.id), None),
     )
 
 

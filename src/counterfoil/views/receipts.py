@@ -12,7 +12,7 @@ from counterfoil.model.plan import ANOTHER
 from counterfoil.model.protocol.answers import ReportPage
 from counterfoil.model.records import Tx
 from counterfoil.model.reports import Event, Receipt, Summary
-from counterfoil.model.states import AT_REST, ReportedState, ReportedStatus, State
+from counterfoil.model.states import AT_REST, GONE, ReportedState, ReportedStatus, State
 from counterfoil.model.values import Frozen, Message, digest, masked, moment, moment_or_none, size
 from counterfoil.views import phrases
 from counterfoil.views.gates import amendment_of
@@ -157,7 +157,10 @@ def _counts(f: Facts) -> Message:
     steps = [*map(f.current, f.steps)]
     return {
         "total": len(steps),
-        "done": sum(op.state is State.COMMITTED for op in steps),
+        "done": sum(
+            op.state is State.COMMITTED and f.ops.get(op.binding.replays or "", op).state not in GONE
+            for op in steps
+        ),
         "failed": sum(op.has_failed for op in steps),
         "skipped": sum(op.was_skipped for op in steps),
     }

@@ -137,3 +137,13 @@ def test_only_an_open_transaction_and_an_agent_that_may_use_the_tool():
         receipt = call(w.client.begin("it"), "book", "2")
         with refused("not_allowed"):
             w.client.acting_as("clerk").get("it").undo(receipt)
+
+
+def test_a_call_that_only_replayed_another_is_gone_with_it():
+    with World(tool("tip", repeatable=True)) as w:
+        tx = w.client.begin("it")
+        tx.call("tip", {"ref": "1"}, another=call(tx, "tip", cents=5).operation_id)
+        repeat = call(tx, "tip")
+        assert (repeat.replayed, tx.undo(repeat).step, tx.report().done) == (True, "tip-2", 1)
+        with refused("conflict"):
+            call(tx, "tip")

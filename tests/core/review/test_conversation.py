@@ -343,3 +343,17 @@ def test_a_message_that_cannot_be_updated_holds_nothing_up_for_long():
         w.run(plan("refund"))
         began = w.now
         assert (w.deny().status, (w.now - began).total_seconds() < 5) == ("rejected", True)
+
+
+def test_an_amended_step_that_fails_never_falls_back_on_the_old_amount():
+    with world(SUPPORT, tools=[refund(), tool("credit", amount=usd)]) as w:
+        w.provider.next("refund", cf.Rejected("closed"))
+        w.run(plan(step("refund", cents=50000, otherwise=[step("credit", cents=50000)])))
+        assert (amend(w, cents=8000).status, w.provider.records) == ("compensated", [])
+
+
+def test_an_amend_signal_with_its_arguments_misnamed_approves_nothing():
+    with world(SUPPORT) as w:
+        call(w.client, "it", 500)
+        w.signal("amend", {"gate": w.gate().id, "by": "sam", "arguments": {"cents": 5}})
+        assert (w.client.get("it").journal()[-1].kind, paid(w)) == ("ignored", [])

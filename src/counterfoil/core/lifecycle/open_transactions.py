@@ -48,7 +48,10 @@ def call(
     adding = f.tx.forward and not f.tx.sealed
     failed = []
     for op in _same_calls(f, handler, terms, another):
-        if adding and (op.state in GONE or op.outcome.failed):
+        # A call that replayed one of this transaction's own is gone once that is taken back.
+        if adding and (
+            f.ops.get(op.binding.replays or "", op).state in GONE or op.state in GONE or op.outcome.failed
+        ):
             failed.append(op)
         elif adding and (op.is_read or identity.has_lapsed(f, op, handler.contract)):
             break

@@ -14,7 +14,7 @@ def skips(f: Facts, op: Op) -> bool:
     """Skip a step whose turn has come, if one that it needs didn't succeed."""
     missing = next((each for each in op.place.needs if f.current(each).state is not S.COMMITTED), None)
     if missing:
-        _go_without(f, op, f"{SKIPPED} it needs the step {missing!r}, which didn't succeed")
+        _go_without(f, op, f"{SKIPPED} it needs the step {missing!r}, which didn't commit")
     return missing is not None
 
 

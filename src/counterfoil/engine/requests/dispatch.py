@@ -67,6 +67,9 @@ async def _answer(c: Context, verb: str) -> Any:
         remedy = "Use approve, amend, send_back, deny, resolve or evidence."
         raise Refused("invalid_args", f"There is no signal {clean(verb, 64)!r}.", remedy)
     if c.is_signal and verb == "amend":
+        _check_input(c.message)
+        if not c.message["input"].get("args"):
+            raise Refused("invalid_args", "It has no 'args'.", "Give the arguments to change.", field="args")
         # A worker too old to amend ignores this name, but would take `approve` without its `args`.
         verb = verbs.Approve.verb
     if verb not in VERBS:

@@ -46,7 +46,7 @@ async def run_plan(
     """Run a plan to its end, or wait for the transaction that has its intent. Raises `Refused`.
 
     If this workflow is cancelled or closes first, a transaction that it started turns back; with `detach`,
-    it carries on.
+    it carries on. A plan commits even if optional steps fail: the report counts them as `failed`.
     """
     with _failing_the_workflow():
         client = _client(agent, tenant, task_queue, detach)

@@ -219,3 +219,13 @@ async def test_call_from_a_workflow_can_cite(deployment, intent):
         run = {"args": ["refund", args, options], "id": f"own-{intent}", "task_queue": intent}
         assert (await deployment.temporal.execute_workflow(RunCall.run, **run))["reference"] == "re_2"
     assert backend.refunds == [5, 5]
+
+
+async def test_a_batch_commits_without_the_item_that_failed(deployment, reference, sandbox, start, options):
+    await deployment.serve(reference)
+    steps = [
+        {"id": "lost", "tool": "get_order", "args": {"order": "none"}, "optional": True},
+        {"id": "pay", "tool": "charge", "args": ABC},
+    ]
+    assert (await (await start(RunPlan, {"steps": steps}, options)).result())["status"] == "committed"
+    assert len(sandbox.live("charges")) == 1

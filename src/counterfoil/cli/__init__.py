@@ -64,7 +64,10 @@ def _run(argv: Sequence[str] | None) -> int:
 
 
 def _refuse_placeholder(options: Options) -> None:
-    """Our own hints, help and manual print these after `--by`, and people paste them."""
+    """Our own hints, help and manual print these, and people paste them."""
     if (by := (getattr(options, "by", None) or "").strip()).upper() in ("YOUR_NAME", "NAME"):
         message = f"{by} is a placeholder, and names nobody."
         raise cf.Refused("invalid_args", message, "Put your own name after --by.", field="by")
+    if getattr(options, "note", "").strip() == "YOUR_NOTE":
+        message = "YOUR_NOTE is a placeholder, and tells the agent nothing."
+        raise cf.Refused("invalid_args", message, "Put your own words after --note.", field="note")

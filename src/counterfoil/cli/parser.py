@@ -65,6 +65,7 @@ def _running(verbs: _Verbs) -> None:
         add("plan", metavar="PLAN", help="a JSON or YAML file, or - for standard input")
         add("--intent", help="use this intent, in place of the plan's")
         add("--again", action="store_true", help="rerun one that was compensated or rejected")
+        add("--all", action="store_true", help="leave nothing out of a long report")
     how = run.add_mutually_exclusive_group()
     how.add_argument("--detach", action="store_true", help="return once the plan is admitted")
     how.add_argument("--dry-run", action="store_true", help="run its checks and reads, and simulate effects")
@@ -85,7 +86,9 @@ def _reading(verbs: _Verbs) -> None:
     listing.add_argument("--agent", dest="of_agent", metavar="NAME", help="only those of this agent")
     _add_paging(listing)
 
-    _add_paging(verbs.add_client("inbox", "reading.inbox", "show the gates and cases that wait for a person"))
+    inbox = verbs.add_client("inbox", "reading.inbox", "show the gates and cases that wait for a person")
+    inbox.add_argument("--all", action="store_true", help="list every step of a long gate")
+    _add_paging(inbox)
 
     summary = "show which tools can be retried, verified and undone"
     tools = verbs.add_client("tools", "reading.tools", summary, agent_flag=False)
@@ -94,14 +97,37 @@ def _reading(verbs: _Verbs) -> None:
     verbs.add_client("exposure", "reading.exposure", "show the money and effects whose outcome is open")
     verbs.add_client("stats", "reading.stats", "count contracts, recoveries and endings")
 
+    reach = verbs.add("reach", "reach.run", "show the most that each agent can move in a day with no person")
+    where = reach.add_mutually_exclusive_group().add_argument
+    where("runtime", nargs="?", metavar="FILE[:NAME]", help=f"default: {WORKER}:runtime")
+    where("--worker", metavar="FILE[:NAME]", help="the same, as `crashtest` takes it")
+    about = 'exit 1 if an agent can pass this, such as "5000 USD"; give one for each currency'
+    reach.add_argument("--max", action="append", default=[], metavar="AMOUNT", help=about)
+    reach.add_argument("--tenant", metavar="NAME", help="only in this tenant (default: the worst of any)")
+    _add_json(reach)
+
 
 def _deciding(verbs: _Verbs) -> None:
-    for verb, summary in (("approve", "let a gate's steps run"), ("deny", "refuse a gate's steps")):
-        parser = verbs.add_client(verb, "deciding.decide", summary)
+    approve = verbs.add_client("approve", "deciding.approve", "approve a gate's steps, or amend one of them")
+    approve.add_argument("id", metavar="GATE_ID")
+    _add_decision(approve)
+    about = "amend this argument; may be repeated. NAME:=JSON gives exactly that JSON"
+    approve.add_argument("--arg", action="append", default=[], metavar="NAME=VALUE", help=about)
+    approve.add_argument("--step", metavar="ID", help="the step to amend, if the gate has several")
+
+    for verb, summary in (
+        ("send-back", "fail a gate's steps with a note, so that the agent may ask again"),
+        ("deny", "refuse a gate's steps, and undo their transaction"),
+    ):
+        parser = verbs.add_client(verb, "deciding.refuse", summary)
         parser.add_argument("id", metavar="GATE_ID")
         _add_decision(parser)
+        parser.add_argument("--yes", action="store_true", help="at a terminal, don't ask before undoing")
+        parser.add_argument(
+            "--preview", metavar="ID", help="go ahead only if this is still the gate's preview"
+        )
 
-    resolve = verbs.add_client("resolve", "deciding.decide", "settle a case")
+    resolve = verbs.add_client("resolve", "deciding.resolve", "settle a case")
     resolve.add_argument("id", metavar="CASE_ID")
     resolve.add_argument("--as", dest="choice", required=True, help="one of the case's choices")
     resolve.add_argument("--result", metavar="JSON", help="what the tool would have returned")
@@ -243,7 +269,7 @@ def _add_by(parser: ArgumentParser) -> None:
 def _add_decision(parser: ArgumentParser, *, has_signal: bool = True) -> None:
     _add_by(parser)
     add = parser.add_argument
-    add("--note", default="", metavar="TEXT", help="why, for the journal")
+    add("--note", default="", metavar="TEXT", help="why, for the journal and the agent")
     add("--signing-key", metavar="FILE", help="sign with this private key; - reads standard input")
     if has_signal:
         about = "print the `temporal` command that does this; send nothing"

@@ -1,5 +1,7 @@
 """Verbs that change nothing."""
 
+from functools import partial
+
 from counterfoil._spelling import safe
 from counterfoil.cli.common import Options, print_json, with_client
 from counterfoil.cli.views import overviews, reports
@@ -32,7 +34,7 @@ def listing(options: Options) -> None:
 
 def inbox(options: Options) -> None:
     found = with_client(options, lambda client: client.inbox(limit=options.limit, after=options.after))
-    output(options, found, overviews.inbox)
+    output(options, found, partial(overviews.inbox, whole=options.all))
 
 
 def tools(options: Options) -> None:

@@ -1,14 +1,16 @@
 """Verbs that take a plan: `run` and `check`."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from counterfoil.cli.common import FAILED, REFUSED, Options, print_json, with_client
+from counterfoil.cli.common import FAILED, PARTLY_DONE, REFUSED, Options, print_json, with_client
 from counterfoil.cli.planfile import read_plan
-from counterfoil.cli.views import previews, reports
+from counterfoil.cli.views import batches, previews, reports
 from counterfoil.cli.views.progress import follow
 from counterfoil.cli.views.screen import output
 from counterfoil.client.client import Client
 from counterfoil.model.errors import Refused
+from counterfoil.model.plan import Plan
 from counterfoil.model.reports import Report
 from counterfoil.model.states import Status
 from counterfoil.model.values import Message, clean
@@ -18,17 +20,25 @@ def run(options: Options) -> int:
     async def submit(client: Client, plan: Message) -> int:
         tx = await client.submit(plan, intent=options.intent, again=options.again)
         report = await (tx.report() if options.detach else follow(tx, client.tenant))
-        output(options, report, reports.report)
+        output(options, report, partial(reports.report, whole=options.all))
         if report.status == "rejected" and report.refusal:
             return REFUSED
-        return 0 if options.detach or report.status == "committed" else FAILED
+        if options.detach:
+            return 0
+        if report.status != "committed":
+            return FAILED
+        return PARTLY_DONE if report.failed and batches.is_batch(report) else 0
 
     async def dry_run(client: Client, plan: Message) -> int:
         found = await client.dry_run(plan, intent=options.intent, again=options.again)
-        output(options, found, previews.dry_run)
-        passing = {each.step for each in found.envelopes if each.forecast != "rejected"}
-        fails = any(each.step not in passing for each in found.envelopes)
-        return REFUSED if found.refusal else FAILED if fails else 0
+        optional = _optional_steps(plan)
+        output(options, found, partial(previews.dry_run, optional=optional, whole=options.all))
+        if found.refusal:
+            return REFUSED
+        passing = {each.step for each in found.envelopes if each.forecast != "rejected"} | optional
+        if any(each.step not in passing for each in found.envelopes):
+            return FAILED
+        return PARTLY_DONE if previews.failing_steps(found) & optional else 0
 
     return _with_plan(options, dry_run if options.dry_run else submit)
 
@@ -36,15 +46,21 @@ def run(options: Options) -> int:
 def check(options: Options) -> int:
     async def preview(client: Client, plan: Message) -> int:
         found = await client.check(plan, intent=options.intent, again=options.again)
+        optional = _optional_steps(plan)
         if not options.mermaid:
-            output(options, found, previews.check)
+            output(options, found, partial(previews.check, optional=optional, whole=options.all))
         elif options.json:
-            print_json({"mermaid": previews.mermaid(found)})
+            print_json({"mermaid": previews.mermaid(found, optional)})
         else:
-            print(previews.mermaid(found))
+            print(previews.mermaid(found, optional))
         return 0
 
     return _with_plan(options, preview)
+
+
+def _optional_steps(plan: Message) -> set[str]:
+    """Of a plan that a worker has read. An envelope doesn't say."""
+    return {each.id for each in Plan.model_validate(plan).steps if each.optional}
 
 
 def _with_plan(options: Options, work: Callable[[Client, Message], Awaitable[int]]) -> int:

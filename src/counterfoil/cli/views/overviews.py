@@ -4,19 +4,32 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 
 from counterfoil.cli.views.reports import awaited
-from counterfoil.cli.views.screen import Piece, fields, heading, indented, line, listed, state, table, text
+from counterfoil.cli.views.screen import (
+    Cell,
+    Piece,
+    fields,
+    heading,
+    indented,
+    line,
+    listed,
+    state,
+    table,
+    text,
+)
 from counterfoil.model.reports import (
     Audit,
     Case,
     Exposure,
     Gate,
     Inbox,
+    Reach,
     Stats,
     ToolInfo,
     TransactionPage,
     Unmatched,
 )
 from counterfoil.model.values import clean, span
+from counterfoil.views.reach import ANY
 
 GOAL_CHARS = 60
 
@@ -39,11 +52,11 @@ def transactions(found: TransactionPage) -> Iterator[Piece]:
     yield from _more(found.next)
 
 
-def inbox(found: Inbox) -> Iterator[Piece]:
+def inbox(found: Inbox, *, whole: bool = False) -> Iterator[Piece]:
     items: list[Gate | Case] = [*found.gates, *found.cases]
     counts = f"Waiting for a person: {len(found.gates)} to approve, {len(found.cases)} to review."
     yield counts if items else "Nothing is waiting for a person."
-    yield from awaited(sorted(items, key=lambda each: each.deadline))
+    yield from awaited(sorted(items, key=lambda each: each.deadline), whole=whole)
     yield from _more(found.next)
 
 
@@ -93,6 +106,31 @@ def exposure(found: Exposure) -> Iterator[Piece]:
             for each in found.balances
         )
         yield indented(table(["currency", ">origin", ">in transit", ">settled"], sums))
+
+
+def reach(found: Sequence[Reach]) -> Iterator[Piece]:
+    yield text("The most that each agent can move in any 24 hours with no person, in one tenant", "bold")
+    if not found:
+        yield "  The policy allows no agent."
+    for each in found:
+        yield from heading(f"{agent_of(each)}, in {currency_of(each)}")
+        yield fields(
+            ("per day", _bound(each.per_day, each.currency)),
+            ("irreversible", _bound(each.irreversible, each.currency)),
+            ("why", each.reason),
+        )
+
+
+def agent_of(row: Reach) -> str:
+    return "any agent that the policy doesn't name" if row.agent == ANY else row.agent
+
+
+def currency_of(row: Reach) -> str:
+    return row.currency or "any currency that the policy doesn't name"
+
+
+def _bound(amount: Decimal | None, currency: str | None) -> Cell:
+    return text("no bound", "bold red") if amount is None else line(_digits(amount), currency)
 
 
 def stats(found: Stats) -> Iterator[Piece]:

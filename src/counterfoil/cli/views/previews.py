@@ -1,13 +1,16 @@
 """What would happen: `check`, a dry run, and an undo before it is confirmed."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
 from counterfoil._spelling import safe
-from counterfoil.cli.views.reports import compensation, refusal
+from counterfoil.cli.views.gates import compensation
+from counterfoil.cli.views.reports import OPERATIONS_SHOWN, refusal
 from counterfoil.cli.views.screen import (
     Cell,
     Piece,
+    and_more,
     exact,
     fields,
     heading,
@@ -36,33 +39,86 @@ _ENVELOPE = (
 )
 
 
-def check(found: Preview) -> Iterator[Piece]:
+_PASSING = ("send", "read", "replay", "alternate", "skip", "unknown")
+
+
+def failing_steps(found: Preview) -> set[str]:
+    """Those of which no alternate would succeed."""
+    passing = {each.step for each in found.envelopes if each.forecast in _PASSING}
+    return {each.step for each in found.envelopes} - passing
+
+
+def check(found: Preview, *, optional: Collection[str] = (), whole: bool = False) -> Iterator[Piece]:
+    """Of a long plan, it shows the first envelope of each tool, and the steps that would fail."""
     yield line(text(found.intent or "The plan", "bold"), "would be admitted. Nothing was sent.")
-    for each in found.envelopes:
-        yield from ("", line(text(f"{_step(each)}: {each.tool}", "bold"), state(each.effect), money(each)))
+    shown = found.envelopes
+    if long := _is_long(found, whole):
+        yield from _summary(found, optional)
+        if failing := failing_steps(found):
+            yield from _forecasts(
+                [each for each in shown if each.step in failing], optional, OPERATIONS_SHOWN
+            )
+        firsts = {each.tool: each for each in reversed(shown)}
+        shown = [each for each in shown if firsts[each.tool] is each]
+    for each in shown:
+        marks = [state(each.effect), money(each), state("optional") if each.step in optional else None]
+        yield from ("", line(text(f"{_step(each)}: {each.tool}", "bold"), *marks))
         yield fields(
             ("arguments", exact(each.args)),
             ("after", ", ".join(each.after)),
             *((name.replace("_", " "), getattr(each, name)) for name in _ENVELOPE),
             ("note", each.reason),
         )
-    yield from _whole_plan(found)
+    if long:
+        yield from (
+            "",
+            f"Not shown: {len(found.envelopes) - len(shown):,} more envelopes. Add --all for them.",
+        )
+    yield from _whole_plan(found, long)
 
 
-def dry_run(found: Preview) -> Iterator[Piece]:
+def dry_run(found: Preview, *, optional: Collection[str] = (), whole: bool = False) -> Iterator[Piece]:
     yield line("Dry run of", text(f"{found.intent or 'the plan'}.", "bold"), "No effect was sent.")
-    rows = (
+    if long := _is_long(found, whole):
+        yield from _summary(found, optional)
+        worst_first = sorted(
+            found.envelopes, key=lambda each: (each.forecast in _PASSING, each.forecast == "send")
+        )
+        yield from _forecasts(worst_first, optional, OPERATIONS_SHOWN)
+    else:
+        yield from _forecasts(found.envelopes, optional, None)
+    yield from _whole_plan(found, long)
+
+
+def _is_long(found: Preview, whole: bool) -> bool:
+    return not whole and len(found.envelopes) > OPERATIONS_SHOWN
+
+
+def _summary(found: Preview, optional: Collection[str]) -> Iterator[Piece]:
+    def counted(names: Iterator[str]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in Counter(names).items())
+
+    steps = [each for each in found.envelopes if not each.alternate]
+    yield fields(
+        ("steps", f"{len(steps):,}" + f", of which {len(optional):,} optional" * bool(optional)),
+        ("tools", counted(each.tool for each in steps)),
+        ("forecast", counted(each.forecast for each in steps)),
+    )
+
+
+def _forecasts(found: Sequence[Envelope], optional: Collection[str], most: int | None) -> Iterator[Piece]:
+    rows = [
         [
-            _step(each),
+            _step(each) + " (optional)" * (each.step in optional),
             each.tool,
             state(each.forecast),
             each.gate,
             each.reason or _expected(each),
         ]
-        for each in found.envelopes
-    )
+        for each in found[:most]
+    ]
     yield from ("", indented(table(["step", "tool", "forecast", "gate", "result or reason"], rows)))
-    yield from _whole_plan(found)
+    yield from (f"  {each}. Add --all for them." for each in and_more(len(found) - len(rows)))
 
 
 def _expected(of: Envelope) -> Cell:
@@ -71,12 +127,13 @@ def _expected(of: Envelope) -> Cell:
     return exact(of.result)
 
 
-def _whole_plan(found: Preview) -> Iterator[Piece]:
+def _whole_plan(found: Preview, long: bool) -> Iterator[Piece]:
     yield from heading("The whole plan")
+    gates = found.approvals[: OPERATIONS_SHOWN if long else None]
     last = found.point_of_no_return
     yield fields(
         ("goal", found.goal),
-        *listed("gates", found.approvals or ["none"]),
+        *listed("gates", [*gates, *and_more(len(found.approvals) - len(gates))] or ["none"]),
         *listed("residue if undone", found.residue or ["none"]),
         ("point of no return", text(f"step {last}", "red") if last else "none"),
         ("joins", found.joins and f"the transaction with this intent, which is {found.joins}"),
@@ -97,7 +154,7 @@ def undo(found: UndoPreview) -> Iterator[Piece]:
     )
 
 
-def mermaid(found: Preview) -> str:
+def mermaid(found: Preview, optional: Collection[str] = ()) -> str:
     """A flowchart. Nodes are numbered, since a step's id could be one of Mermaid's own words."""
     nodes = {(each.step, each.alternate): f"s{place}" for place, each in enumerate(found.envelopes)}
     lines = ["flowchart TD"]
@@ -106,6 +163,7 @@ def mermaid(found: Preview) -> str:
     for each in found.envelopes:
         entry = node = nodes[each.step, each.alternate]
         label = [f"{each.step}: {each.tool}", money(each), each.effect.replace("_", " ")]
+        label.append("optional" if each.step in optional else None)
         label.append("point of no return" if each.step == found.point_of_no_return else None)
         style = ":::irreversible" * (each.effect == "irreversible")
         lines.append(f'{node}["{"<br>".join(_label(part) for part in label if part)}"]{style}')

@@ -2,34 +2,36 @@
 
 import asyncio
 import sys
+import time
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
-from counterfoil.cli.views import reports
-from counterfoil.cli.views.screen import command, console, indented, line, show, text
+from counterfoil.cli.views import batches, reports
+from counterfoil.cli.views.screen import Piece, command, console, indented, line, show, text
 from counterfoil.client.transaction import Transaction
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.reports import Case, Gate, Report
 from counterfoil.model.states import AT_REST
+from counterfoil.views.phrases import still_needs
 
 LIVE_ROWS = 12
+COUNTS_SECONDS = 5.0
 WORKER_CHECK_SECONDS = 2.0
 
 
 async def follow(tx: Transaction, tenant: str | None) -> Report:
     """The last report. Each gate and case is announced once, with the command that decides it."""
     live = Live(console=console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
-    announced: set[str] = set()
+    news = _News()
     outages = asyncio.create_task(_report_outages(tx, live))
     try:
         async for report in tx.watch():
-            waiting: list[Gate | Case] = [*report.gates, *report.cases]
-            if new := [each for each in waiting if each.id not in announced]:
+            if pieces := [*news.of_people(report), *([] if sys.stderr.isatty() else news.of_counts(report))]:
                 live.stop()
-                show([*reports.awaited(new), "", "Waiting. Decide from another terminal."], stderr=True)
-                announced.update(each.id for each in new)
+                show(pieces, stderr=True)
             if sys.stderr.isatty() and not report.ended:
                 live.update(_frame(report))
                 live.start(refresh=True)
@@ -48,6 +50,45 @@ async def follow(tx: Transaction, tenant: str | None) -> Report:
         outages.cancel()
         live.stop()
     return report
+
+
+class _News:
+    """What has changed since the last report, in few enough lines for a batch of any size."""
+
+    def __init__(self) -> None:
+        self._announced: set[str] = set()
+        self._approvals: dict[str, int] = {}
+        self._counts = ""
+        self._counted_at = time.monotonic()
+
+    def of_people(self, report: Report) -> Iterator[Piece]:
+        """Only a few gates and cases are announced at once. Others follow as those are decided."""
+        for gate in (each for each in report.gates if each.id in self._announced):
+            if new_names := [str(each.by) for each in gate.approvals[self._approvals[gate.id] :]]:
+                who, needs = ", ".join(new_names), still_needs(gate.needs)
+                yield f"{gate.id} has the approval of {who}, and still needs {needs}."
+        self._approvals = {each.id: len(each.approvals) for each in report.gates}
+        new: list[Gate | Case] = []
+        unannounced = 0
+        kinds: list[Sequence[Gate | Case]] = [report.gates, report.cases]
+        for waiting in kinds:
+            fresh = [each for each in waiting if each.id not in self._announced]
+            room = reports.AWAITED_SHOWN - (len(waiting) - len(fresh))
+            new += fresh[:room]
+            unannounced += len(fresh[room:])
+        if new:
+            self._announced.update(each.id for each in new)
+            yield from (*reports.awaited(new), "")
+            if unannounced:
+                yield f"{unannounced:,} more are waiting for a person: see `counterfoil inbox`."
+            yield "Waiting. Decide from another terminal."
+
+    def of_counts(self, report: Report) -> Iterator[Piece]:
+        """For a log, which can't be redrawn."""
+        is_due = time.monotonic() >= self._counted_at + COUNTS_SECONDS and not report.ended
+        if is_due and batches.is_batch(report) and (counts := batches.counts(report)).plain != self._counts:
+            self._counts, self._counted_at = counts.plain, time.monotonic()
+            yield counts
 
 
 async def _report_outages(tx: Transaction, live: Live) -> None:
@@ -77,6 +118,8 @@ async def _is_answered(tx: Transaction) -> bool:
 
 def _frame(report: Report) -> RenderableType:
     """One frame of the live display. Of a long plan, it shows the rows around the first active step."""
+    if batches.is_batch(report):
+        return Spinner("dots", line(reports.title(report), batches.counts(report)))
     active = [place for place, each in enumerate(report.receipts) if each.current_state not in AT_REST]
     start = max(min(active[0] - 2 if active else 0, len(report.receipts) - LIVE_ROWS), 0)
     count = text(f"({len(report.receipts) - len(active)} of {len(report.receipts)} at rest)", "dim")

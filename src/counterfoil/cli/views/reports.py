@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from counterfoil.cli.views import batches, gates
 from counterfoil.cli.views.layout import Columns
 from counterfoil.cli.views.screen import (
     Cell,
@@ -22,9 +23,9 @@ from counterfoil.cli.views.screen import (
     when,
 )
 from counterfoil.model.errors import Refusal
-from counterfoil.model.reports import Case, Compensation, Event, Evidence, Gate, Receipt, Report, Summary
+from counterfoil.model.reports import Case, Event, Evidence, Gate, Receipt, Report, Summary
 from counterfoil.model.states import AT_REST, State
-from counterfoil.views.phrases import money, needed, total
+from counterfoil.views.phrases import money, needed
 
 OPERATIONS_SHOWN = 20
 AWAITED_SHOWN = 3
@@ -47,6 +48,9 @@ def report(found: Report, *, details: bool = False, whole: bool = False) -> Iter
     residue = found.residue[:RESIDUE_SHOWN] if long else found.residue
     # One that was never admitted says nothing about an earlier transaction with the same intent.
     yield title(found) if found.id else line("The plan is", state(found.status), "and nothing was sent")
+    if batches.is_batch(found):
+        yield indented(batches.counts(found))
+        yield from batches.failures(found, None if whole else OPERATIONS_SHOWN)
     yield fields(
         ("goal", found.goal),
         ("agent", found.agent),
@@ -66,14 +70,21 @@ def report(found: Report, *, details: bool = False, whole: bool = False) -> Iter
         yield from ("", indented(receipts(found.receipts)))
     if details:
         yield from _operations(found.receipts)
-    yield from awaited([*found.gates, *found.cases])
+    yield from awaited([*found.gates, *found.cases], whole=whole)
 
 
 def _abridged(found: Report) -> Iterator[Piece]:
     waiting: list[Gate | Case] = [*found.cases, *found.gates]
-    yield from awaited(waiting[:AWAITED_SHOWN])
-    yield from ("", indented(receipts(sorted(found.receipts, key=_urgency)[:OPERATIONS_SHOWN])), "")
-    left_out = [f"{len(found.receipts) - OPERATIONS_SHOWN:,} more operations"]
+    yield from awaited(waiting[:AWAITED_SHOWN], says_how=False)
+    rest, failures = found.receipts, 0
+    if batches.is_batch(found):
+        # Its failures are above, and its counts say enough of what went as planned.
+        failures = min(sum(each.failed for each in rest), OPERATIONS_SHOWN)
+        rest = [each for each in rest if batches.is_notable(each)]
+    if rows := sorted(rest, key=_urgency)[:OPERATIONS_SHOWN]:
+        yield from ("", indented(receipts(rows)))
+    yield ""
+    left_out = [f"{len(found.receipts) - len(rows) - failures:,} more operations"]
     if len(waiting) > AWAITED_SHOWN:
         left_out.append(f"{len(waiting) - AWAITED_SHOWN:,} more gates and cases")
     yield f"Not shown: {', '.join(left_out)}, and each operation's details. To see everything:"
@@ -121,6 +132,15 @@ def receipts(found: Sequence[Receipt]) -> Columns:
 
 
 def _note(of: Receipt) -> str:
+    approved = f"approved by {', '.join(of.approvers)}" if of.approvers else None
+    under = f" under the rule{'s' * (len(of.rules) > 1)} {', '.join(map(exact, of.rules))}" * bool(of.rules)
+    amended = gates.amendment(of.amended_by, of.asked, of.args)
+    return "; ".join(
+        filter(None, [_outcome(of), amended and f"amended {amended}", approved and approved + under])
+    )
+
+
+def _outcome(of: Receipt) -> str:
     if of.replaced_by:
         return "since replaced by a later write"
     if of.replayed:
@@ -134,7 +154,7 @@ def _note(of: Receipt) -> str:
         ]
     else:
         due = when(of.expected_resolution_by) if of.current_state is State.RECONCILING else None
-        notes = [of.refusal.message if of.refusal else of.reason, due and f"expected by {due}"]
+        notes = [batches.reason(of), due and f"expected by {due}"]
     return "; ".join(filter(None, notes))
 
 
@@ -145,7 +165,11 @@ def _operations(found: Sequence[Receipt]) -> Iterator[Piece]:
             ("arguments", exact(each.args)),
             ("identity", each.business_intent),
             ("key", each.key),
-            ("approval", each.approved_by),
+            ("optional", "yes" * each.optional),
+            ("amended", gates.amendment(each.amended_by, each.asked, each.args)),
+            ("rules", ", ".join(each.rules)),
+            ("approval", ", ".join(each.approvers) or each.approved_by),
+            ("sent back", each.sent_back_by and f"by {each.sent_back_by}: {each.reason}"),
             ("before", None if each.before is None else exact(each.before)),
             ("another of", each.another),
             ("result", None if each.result is None else exact(each.result)),
@@ -159,35 +183,9 @@ def journal(events: Sequence[Event]) -> Columns:
     return table(["UTC", "step", "tool", "event", ""], rows)
 
 
-def awaited(items: Sequence[Gate | Case]) -> Iterator[Piece]:
+def awaited(items: Sequence[Gate | Case], *, whole: bool = False, says_how: bool = True) -> Iterator[Piece]:
     for each in items:
-        yield from gate(each) if isinstance(each, Gate) else case(each)
-
-
-def gate(found: Gate) -> Iterator[Piece]:
-    yield from heading(f"Approval needed: {found.id}", "bold yellow")
-    steps: list[tuple[str, Cell]] = []
-    for each in [*found.steps, *found.confirms]:
-        amount = money(each) if each.amount_known else "amount not known yet"
-        marks = [amount, "IRREVERSIBLE" if each.irreversible else None]
-        name = text(f"{each.step}: {each.tool}", "bold")
-        steps += [
-            ("or else" if each.alternate else "step", line(name, *(state(mark) for mark in marks if mark))),
-            ("arguments", exact(each.args)),
-            ("also released", each.passed_by),
-        ]
-    yield fields(
-        *_context_rows(found),
-        ("goal", found.goal),
-        ("why", found.rule),
-        *steps,
-        ("in all", total(found)),
-        *listed("residue", found.residue),
-        *listed("denied before", found.earlier_denials),
-        ("expires", when(found.deadline)),
-    )
-    yield command("approve", found.id, "--by", "YOUR_NAME")
-    yield command("deny", found.id, "--by", "YOUR_NAME")
+        yield from gates.gate(each, whole=whole, says_how=says_how) if isinstance(each, Gate) else case(each)
 
 
 def case(found: Case) -> Iterator[Piece]:
@@ -196,13 +194,14 @@ def case(found: Case) -> Iterator[Piece]:
     other = "an ending that its contract names"
     meanings = (f"{each}: {_CHOICES.get(each, other)}" for each in found.choices)
     yield fields(
-        *_context_rows(found),
+        *gates.context(found),
+        ("role needed", found.role),
         ("what happened", found.summary),
         ("step", line(text(f"{found.step}: {found.tool}", "bold"), money(found))),
         ("arguments", exact(found.args)),
         ("key", found.key),
         *listed("evidence", map(_evidence, found.evidence)),
-        *listed("can be undone", map(compensation, found.compensations)),
+        *listed("can be undone", map(gates.compensation, found.compensations)),
         ("opened", when(found.opened_at)),
         ("due", when(found.deadline)),
         *listed("choices", meanings),
@@ -210,20 +209,6 @@ def case(found: Case) -> Iterator[Piece]:
         ("not yet", _NOT_YET if may_still_land else None),
     )
     yield command("resolve", found.id, "--as", "CHOICE", "--by", "YOUR_NAME")
-
-
-def compensation(of: Compensation) -> str:
-    limits = [of.until and f"until {when(of.until)}", of.authority and f"if {of.authority} allows it"]
-    return ", ".join([f"{of.step}: {of.tool}", *(each for each in limits if each)])
-
-
-def _context_rows(found: Gate | Case) -> list[tuple[str, Cell]]:
-    return [
-        ("intent", found.intent),
-        ("tenant", found.tenant),
-        ("agent", found.agent),
-        ("role needed", found.role),
-    ]
 
 
 def _evidence(of: Evidence) -> Text:

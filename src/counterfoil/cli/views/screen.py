@@ -24,7 +24,7 @@ _COLOURS = {
     "red": "rejected needs_review manual_review irreversible conflict busy",
     "magenta": "compensated closed",
     "cyan": "running open dispatched",
-    "dim": "prepared skip alternate no",
+    "dim": "prepared skip alternate no optional",
 }
 _STYLES = {name: colour for colour, names in _COLOURS.items() for name in names.split()}
 
@@ -93,6 +93,11 @@ def fields(*rows: tuple[str, Cell]) -> Hanging:
 def listed(label: str, values: Iterable[Cell]) -> list[tuple[str, Cell]]:
     """Rows for `fields` that share a label."""
     return [("" if place else label, value) for place, value in enumerate(values)]
+
+
+def and_more(count: int) -> list[str]:
+    """The last line of a list that has been cut short."""
+    return [f"and {count:,} more"] * (count > 0)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Columns:

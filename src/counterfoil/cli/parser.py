@@ -199,6 +199,7 @@ def _serving(verbs: _Verbs) -> None:
         ("--expires", 3600, "when an open transaction aborts by itself"),
     ):
         add(flag, type=float, default=default, metavar="SECONDS", help=f"{about} (default: {default})")
+    add("--review-url", metavar="URL", help="where people reach `serve`, for links (COUNTERFOIL_REVIEW_URL)")
     add("--http", action="store_true", help="serve streamable HTTP at /mcp, not stdio")
     add("--host", help=f"default: {HOST}; beyond loopback, set COUNTERFOIL_MCP_TOKEN")
     add("--port", type=int, metavar="N", help=f"default: {MCP_PORT}; 0 takes any that is free")

@@ -194,7 +194,7 @@ async def test_schemathesis_finds_no_server_error(client, door, sandbox, tmp_pat
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{fixed}\n")
     (tmp_path / "openapi.json").write_bytes((await door.get("bot", "/openapi.json")).content)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    for name, tag in (("acme-bot", "agents"), ("dana", "reviewers")):
+    for name, tag, count in (("acme-bot", "agents", 10), ("dana", "reviewers", 11)):
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()"),
             *("run", "openapi.json", f"--url={door.site.url}", f"--include-tag={tag}", f"--checks={checks}"),
@@ -213,7 +213,7 @@ async def test_schemathesis_finds_no_server_error(client, door, sandbox, tmp_pat
         output = (await process.communicate())[0].decode()
         print(output)
         assert process.returncode == 0
-        assert "Tested: 9" in output
+        assert f"Tested: {count}" in output
 
 
 def charging():

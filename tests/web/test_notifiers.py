@@ -9,7 +9,9 @@ import sys
 import pytest
 
 import counterfoil as cf
+from tests.support.slack import text_of
 from tests.support.waiting import eventually
+from tests.web.desk import Desk
 from tests.web.rig import MARKUP, SECRET, at_gate, documented, unique
 
 
@@ -97,6 +99,14 @@ async def test_slack_spells_out_what_would_hide_or_reorder_text(deployment, rece
     assert call == r'wire: {"memo": "Zoë \u202e001\u2066\u200b\u3164\u007f\udb40\udc41"}'
 
 
+async def test_slack_says_why_a_gate_stopped_and_who_it_needs(deployment, receiver, notifiers):
+    _, gate = await (await Desk().open(deployment, notifiers["to_slack"])).asks(200_000)
+    [(_, body)] = await eventually(lambda: receiver.requests)
+    shown = text_of(json.loads(body))
+    assert len(gate.reasons) == 2 and all(each in shown for each in gate.reasons)
+    assert "It needs 1 person with the role support and 2 people with the role finance." in shown
+
+
 async def test_signed_notification_survives_a_change_of_worker(deployment, receiver, notifiers):
     from standardwebhooks import Webhook
 
@@ -117,7 +127,7 @@ async def test_signed_notification_survives_a_change_of_worker(deployment, recei
 
 @pytest.mark.parametrize("fault", ["hangs", "raises"])
 async def test_broken_notifier_never_holds_a_transaction_up(deployment, fault, monkeypatch):
-    for module in ("actions.perform", "instructions"):
+    for module in ("actions.notify", "instructions"):
         monkeypatch.setattr(f"counterfoil.engine.{module}.NOTIFY_SECONDS", 3600.0)
     calls, returned, release = [], [], asyncio.Event()
 

@@ -108,7 +108,7 @@ async def test_proxy_is_believed_only_with_its_secret(client):
 
 def test_unsafe_settings_are_refused_with_the_remedy():
     from counterfoil import notify
-    from counterfoil.web import Agent, Reviewer, Service, SingleSignOn, Webhook
+    from counterfoil.web import Agent, Reviewer, Service, SingleSignOn, SlackApp, Webhook
 
     for make, words in [
         (lambda: Agent("bot", token="short"), "at least 24"),
@@ -125,6 +125,11 @@ def test_unsafe_settings_are_refused_with_the_remedy():
         (lambda: Webhook(print, secret="", scheme="stripe"), "secret is empty"),
         (lambda: Webhook(print, secret="not base64!"), "in base64"),
         (lambda: Webhook(print, secret=SECRET, scheme="github"), "'standard' or 'stripe'"),
+        (lambda: Reviewer("dana", slack_user="U1"), "a team's id and a member's"),
+        (lambda: Service(reviewers=[Reviewer(name, slack_user="T1/U1") for name in "ab"]), "same slack_user"),
+        (lambda: SlackApp(token="xoxb-1", signing_secret=" ", api_url="http://127.0.0.1"), "secret is empty"),
+        (lambda: SlackApp(token="", signing_secret="s", api_url="http://127.0.0.1"), "bot token"),
+        (lambda: notify.slack_app("xoxb-1", channel="", api_url="", review_url=""), "channel is empty"),
         (lambda: notify.slack("hooks.example.com", review_url="https://example.com"), "whole address"),
     ]:
         with pytest.raises(cf.SetupError, match=words):

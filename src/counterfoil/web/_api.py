@@ -76,8 +76,24 @@ class Commit(End):
     despite: list[str] | None = Field(default=None, description="The only steps whose failure is accepted.")
 
 
+class UndoCall(End):
+    step: str = Field(description="The `step` or the `operation_id` of the call's receipt.")
+
+
 class Note(_Body):
     note: str = ""
+
+
+class Approve(Note):
+    # Null or empty is refused: an amendment that has lost its arguments must not approve the old ones.
+    args: dict[str, Any] = Field(
+        default_factory=dict, min_length=1, description="To amend a step: the arguments to change."
+    )
+    step: str | None = Field(default=None, description="The step to amend, if the gate has several.")
+
+
+class TurnDown(Note):
+    preview: str | None = Field(default=None, description="The gate's `preview`: undo just that, or refuse.")
 
 
 class Resolve(Note):
@@ -138,6 +154,12 @@ async def _reviewer(request: Request) -> ReviewerClient:
     return ReviewerClient(context(request).client, caller)
 
 
+async def _no_query(request: Request) -> None:
+    """If `args` or `preview` were ignored there, the decision would do more than was meant."""
+    if request.url.query:
+        raise Refused("invalid_args", "A decision takes no query.", "Put its fields in the JSON body.")
+
+
 AsAgent = Annotated[Client, Depends(_agent)]
 AsReviewer = Annotated[ReviewerClient, Depends(_reviewer)]
 
@@ -189,6 +211,13 @@ async def add_step(client: AsAgent, body: AddStep) -> reports.Receipt:
     """Add a step to an open transaction."""
     tx = Transaction(client._sender, checked_name("intent", body.intent))
     return await tx.call(**{name: value for name, value in body if name != "intent"})
+
+
+@router.post("/transaction/undo", tags=["agents"])
+async def undo_call(client: AsAgent, body: UndoCall) -> reports.Receipt:
+    """Take back one call of an open transaction, which stays open."""
+    tx = Transaction(client._sender, checked_name("intent", body.intent))
+    return await tx.undo(body.step, wait=body.wait)
 
 
 @router.post("/transaction/commit", tags=["agents"])
@@ -244,16 +273,34 @@ async def unmatched(reviewer: AsReviewer, limit: Rows = 100, after: After = None
     return await reviewer.client.unmatched(limit=limit, after=after)
 
 
-@router.post("/gates/{gate}/approve", tags=["reviewers"])
-async def approve(reviewer: AsReviewer, gate: str, body: Note | None = None) -> reports.Decided:
-    """Let exactly what the gate shows be sent."""
-    return await reviewer.decide(gate, "approve", body.note if body else "")
+@router.get("/reach", tags=["reviewers"])
+async def reach(reviewer: AsReviewer, tenant: str | None = None) -> list[reports.Reach]:
+    """The most that each agent can move in a day with no person. Only for a reviewer of every tenant."""
+    return await reviewer.reach(tenant)
 
 
-@router.post("/gates/{gate}/deny", tags=["reviewers"])
-async def deny(reviewer: AsReviewer, gate: str, body: Note | None = None) -> reports.Decided:
-    """Refuse what the gate shows."""
-    return await reviewer.decide(gate, "deny", body.note if body else "")
+@router.post("/gates/{gate}/approve", tags=["reviewers"], dependencies=[Depends(_no_query)])
+async def approve(reviewer: AsReviewer, gate: str, body: Approve | None = None) -> reports.Decided:
+    """Approve exactly what the gate shows, or amend a step. If the answer has a `gate`, it needs more."""
+    body = body or Approve()
+    if body.step is not None and not body.args:
+        remedy = "Give the arguments to change, or leave 'step' out to approve the whole gate as it is."
+        raise Refused("invalid_args", "'step' is for an amendment, which needs 'args'.", remedy, field="args")
+    return await reviewer.approve(gate, body.note, body.args or None, body.step)
+
+
+@router.post("/gates/{gate}/send-back", tags=["reviewers"], dependencies=[Depends(_no_query)])
+async def send_back(reviewer: AsReviewer, gate: str, body: TurnDown | None = None) -> reports.Decided:
+    """Fail just the gate's steps, with the note as their reason. The agent may ask again."""
+    body = body or TurnDown()
+    return await reviewer.send_back(gate, body.note, body.preview)
+
+
+@router.post("/gates/{gate}/deny", tags=["reviewers"], dependencies=[Depends(_no_query)])
+async def deny(reviewer: AsReviewer, gate: str, body: TurnDown | None = None) -> reports.Decided:
+    """Refuse what the gate shows, and turn the transaction back."""
+    body = body or TurnDown()
+    return await reviewer.deny(gate, body.note, body.preview)
 
 
 @router.post("/cases/{case}/resolve", tags=["reviewers"])

@@ -47,6 +47,10 @@ class Authenticator:
             raise Refused("unauthenticated", "The token is missing or unknown.", remedy)
         return found
 
+    def slack_reviewer(self, slack_user: str) -> Reviewer | None:
+        """For a request that Slack has signed."""
+        return next((each for each in self._reviewers.values() if each.slack_user == slack_user), None)
+
     def new_code(self, name: str) -> str:
         if (reviewer := self._named(name)) is None:
             raise SetupError(f"There is no reviewer {name!r}. Add them to the service's reviewers.")

@@ -1,5 +1,6 @@
 """Who may use the service."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -30,6 +31,7 @@ class Reviewer:
 
     `"*"` among `roles` stands for every role. `signing_key` is their private key, with which the service
     signs their decisions. With no `token`, they come in by single sign-on or by a link.
+    `slack_user` is who they are in Slack: their team's id and their own, as in "T0123ABCD/U0456EFGH".
     """
 
     name: str
@@ -38,12 +40,16 @@ class Reviewer:
     roles: Sequence[str] = ()
     tenant: str | None = None
     signing_key: str | None = field(default=None, repr=False)
+    slack_user: str | None = None
 
     def __post_init__(self) -> None:
         self.name, self.tenant = _names("reviewer", self.name, self.tenant)
         self.roles = (self.roles,) if isinstance(self.roles, str) else tuple(self.roles)
         if self.token is not None:
             self.token = checked_secret(f"The token of {self.name!r}", self.token)
+        if self.slack_user is not None and not re.fullmatch("[A-Z0-9]+/[A-Z0-9]+", str(self.slack_user)):
+            like = "a team's id and a member's, like 'T0123ABCD/U0456EFGH'"
+            raise SetupError(f"The slack_user of {self.name!r} must be {like}.")
         try:
             if self.signing_key is not None:
                 public_key(self.signing_key)

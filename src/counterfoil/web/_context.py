@@ -11,6 +11,7 @@ from counterfoil.web._auth import Authenticator
 from counterfoil.web._direct import DirectTransport
 from counterfoil.web._polling import SharedReads
 from counterfoil.web._signatures import Webhook
+from counterfoil.web._slack_app import SlackApp
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Context:
     client: Client
     auth: Authenticator
     webhooks: Mapping[str, Webhook]
+    slack: SlackApp | None
     https: bool
     workflows_url: str | None
     direct: DirectTransport | None

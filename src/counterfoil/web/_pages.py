@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Annotated
+from typing import Annotated, cast
 
 from fastapi import APIRouter, Depends, Response
 from starlette.responses import RedirectResponse
 
 from counterfoil.client.transaction import Transaction
 from counterfoil.model.errors import Refused, Unavailable
-from counterfoil.model.reports import Report
-from counterfoil.web import _bodies
+from counterfoil.model.reports import Gate, Report
+from counterfoil.web import _bodies, _gates
 from counterfoil.web._problems import Problem, problem_of
 from counterfoil.web._rendering import link
 from counterfoil.web._reviewing import Kind
@@ -65,13 +65,44 @@ async def gate(here: Here, name: str) -> Response:
 @router.post("/gates/{name}")
 async def decide(here: Here, name: str) -> Response:
     async def act(form: Form) -> None:
-        if form.get("verb") not in ("approve", "deny"):
-            raise Refused("invalid_args", "Nothing was chosen.", "Approve or deny.")
-        await here.reviewing.decide(
-            name, "approve" if form["verb"] == "approve" else "deny", form.get("note", "")
-        )
+        verb, note = form.get("verb"), form.get("note", "")
+        if verb == "approve":
+            await here.reviewing.approve(name, note)
+        elif verb == "send_back":
+            await here.reviewing.send_back(name, note, form.get("preview"))
+        elif verb == "deny":
+            await here.reviewing.deny(name, note, form.get("preview"))
+        else:
+            raise Refused("invalid_args", "Nothing was chosen.", "Approve, send back or deny.")
 
-    return await _post(here, act, link("gates", name), partial(_decision_page, here, "gate", name))
+    form = await here.form()
+    if form.get("confirm") in ("send_back", "deny"):
+        return await _decision_page(here, "gate", name, None, form, "turn_back")
+    return await _post(here, form, act, link("gates", name), partial(_decision_page, here, "gate", name))
+
+
+@router.get("/gates/{name}/amend")
+async def amendment(here: Here, name: str, step: str) -> Response:
+    return await _amendment(here, name, step, None, {})
+
+
+@router.post("/gates/{name}/amend")
+async def amend(here: Here, name: str, step: str) -> Response:
+    form = await here.form()
+    shown = _gates.step_named(await _gate(here, name), step)
+
+    async def act(form: Form) -> None:
+        args = _gates.edited_arguments(shown, form.get("args", ""))
+        await here.reviewing.approve(name, form.get("note", ""), args, step)
+
+    target = link("gates", name, "successor")
+    return await _post(here, form, act, target, partial(_amendment, here, name, step))
+
+
+@router.get("/gates/{name}/successor")
+async def successor(here: Here, name: str) -> Response:
+    """An amendment that changed nothing is an approval, and leaves the gate in its place."""
+    return RedirectResponse(link("gates", (await _gate(here, name)).replaced_by or name), 303)
 
 
 @router.get("/cases/{name}")
@@ -85,7 +116,8 @@ async def resolve(here: Here, name: str) -> Response:
         result = _bodies.parsed(form["result"], "result") if form.get("result", "").strip() else None
         await here.reviewing.resolve(name, form.get("choice", ""), form.get("note", ""), result)
 
-    return await _post(here, act, link("cases", name), partial(_decision_page, here, "case", name))
+    show = partial(_decision_page, here, "case", name)
+    return await _post(here, await here.form(), act, link("cases", name), show)
 
 
 @router.get("/undo")
@@ -100,17 +132,17 @@ async def undo(here: Here, intent: str, tenant: str | None = None, step: str | N
         await here.reviewing.undo(intent, tenant, step or None, form.get("note", ""), *shown)
 
     target = link("transaction", intent=intent, tenant=tenant)
-    return await _post(here, act, target, partial(_preview, here, intent, tenant, step))
+    return await _post(here, await here.form(), act, target, partial(_preview, here, intent, tenant, step))
 
 
 async def _post(
     here: Visit,
+    form: Form,
     act: Callable[[Form], Awaitable[None]],
     target: str,
     show: Callable[[Problem, Form], Awaitable[Response]],
 ) -> Response:
     """A refusal comes back on the same page, with what the reviewer had typed."""
-    form = await here.form()
     try:
         await act(form)
     except Refused as refused:
@@ -120,11 +152,24 @@ async def _post(
     return RedirectResponse(target, 303)
 
 
-async def _decision_page(here: Visit, kind: Kind, name: str, problem: Problem | None, form: Form) -> Response:
+async def _decision_page(
+    here: Visit, kind: Kind, name: str, problem: Problem | None, form: Form, page: str = "", **more: object
+) -> Response:
+    """`page` is one that leads on from the gate's own, which is shown instead once the gate is closed."""
     found = await here.read((kind, name), partial(here.reviewing.gate_or_case, kind, name))
     item, decision = found.item, found.decision
     report = await _report(here, item.intent, item.tenant)
-    return here.page(kind, problem, item=item, decision=decision, report=report, form=form)
+    page = page if page and not decision else kind
+    return here.page(page, problem, item=item, decision=decision, report=report, form=form, **more)
+
+
+async def _amendment(here: Visit, name: str, step: str, problem: Problem | None, form: Form) -> Response:
+    return await _decision_page(here, "gate", name, problem, form, "amend", step_name=step)
+
+
+async def _gate(here: Visit, name: str) -> Gate:
+    found = await here.read(("gate", name), partial(here.reviewing.gate_or_case, "gate", name))
+    return cast(Gate, found.item)
 
 
 async def _preview(

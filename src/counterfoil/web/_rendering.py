@@ -13,8 +13,8 @@ from counterfoil.model import limits
 from counterfoil.model.identifiers import temporal_id, workflow_id
 from counterfoil.model.protocol import names
 from counterfoil.model.values import clean
-from counterfoil.views.phrases import money, needed, total
-from counterfoil.web import _picture, _words
+from counterfoil.views.phrases import money, needed, still_needs, total
+from counterfoil.web import _gates, _picture, _words
 
 # What ordinary writing needs: line breaks, joiners, and spaces of other widths.
 _KEPT = "\t\n\u200c\u200d\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -56,13 +56,16 @@ templates.filters |= {
     "time": _time,
     "digits": "{:,f}".format,
     "cut": clean,
+    "need_tag": _words.need_tag,
     "segment": lambda text: quote(text, safe=""),
 }
 templates.globals |= {
     "link": link,
     "money": money,
     "needed": needed,
+    "still_needs": still_needs,
     "total": total,
+    "gates": _gates,
     "words": _words,
     "drawing": _picture,
     "limits": limits,

@@ -1,4 +1,4 @@
-"""What one reviewer may see and decide. The page and the API both go through here."""
+"""What one reviewer may see and decide. The page, the API and Slack all go through here."""
 
 from typing import Any, Literal
 
@@ -6,7 +6,8 @@ from counterfoil.client.client import Client
 from counterfoil.model.errors import Refused
 from counterfoil.model.protocol.answers import GateOrCase
 from counterfoil.model.protocol.verbs import GetAwaited
-from counterfoil.model.reports import Decided, Report
+from counterfoil.model.reports import Decided, Reach, Report
+from counterfoil.model.values import Message
 from counterfoil.web._callers import Reviewer
 
 Kind = Literal["gate", "case"]
@@ -28,9 +29,26 @@ class ReviewerClient:
     async def gate_or_case(self, kind: Kind, name: str) -> GateOrCase:
         return await self.client._sender.ask(GetAwaited(kind=kind, name=name))
 
-    async def decide(self, gate: str, verb: Literal["approve", "deny"], note: str) -> Decided:
-        decide = self.client.approve if verb == "approve" else self.client.deny
-        return await decide(gate, by=self._reviewer.name, note=note, signing_key=self._reviewer.signing_key)
+    async def reach(self, tenant: str | None) -> list[Reach]:
+        """It names the agents of every tenant, and the ways round their limits."""
+        if self._reviewer.tenant is not None:
+            remedy = "Ask a reviewer of every tenant."
+            raise Refused("not_allowed", f"You review only for {self._reviewer.tenant!r}.", remedy)
+        return await self.within(tenant).reach()
+
+    async def approve(
+        self, gate: str, note: str, args: Message | None = None, step: str | None = None
+    ) -> Decided:
+        name, key = self._reviewer.name, self._reviewer.signing_key
+        return await self.client.approve(gate, by=name, note=note, signing_key=key, args=args, step=step)
+
+    async def send_back(self, gate: str, note: str, preview: str | None) -> Decided:
+        name, key = self._reviewer.name, self._reviewer.signing_key
+        return await self.client.send_back(gate, by=name, note=note, signing_key=key, preview=preview)
+
+    async def deny(self, gate: str, note: str, preview: str | None) -> Decided:
+        name, key = self._reviewer.name, self._reviewer.signing_key
+        return await self.client.deny(gate, by=name, note=note, signing_key=key, preview=preview)
 
     async def resolve(self, case: str, choice: str, note: str, result: Any) -> Decided:
         name, key = self._reviewer.name, self._reviewer.signing_key

@@ -24,6 +24,7 @@ from counterfoil.web._context import Context
 from counterfoil.web._direct import DirectTransport
 from counterfoil.web._readiness import checks
 from counterfoil.web._signatures import Webhook
+from counterfoil.web._slack_app import SlackApp
 
 DRAIN_SECONDS = 5
 
@@ -50,6 +51,7 @@ class Service:
     agents: Sequence[Agent] = ()
     reviewers: Sequence[Reviewer] = ()
     webhooks: Mapping[str, Webhook] = field(default_factory=dict)
+    slack: SlackApp | None = None
     single_sign_on: SingleSignOn | None = None
     url: str | None = None
     temporal_ui: str | None = None
@@ -63,6 +65,9 @@ class Service:
         names = Counter(each.name.casefold() for each in self.reviewers)
         if twice := [name for name, count in names.items() if count > 1]:
             raise SetupError(f"The reviewer {twice[0]!r} is listed twice. List each once.")
+        users = Counter(each.slack_user for each in self.reviewers if each.slack_user)
+        if sharing := [each.name for each in self.reviewers if users[each.slack_user or ""] > 1]:
+            raise SetupError(f"{' and '.join(sharing)} have the same slack_user. Give each their own.")
         if invalid := [name for name in self.webhooks if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)]:
             raise SetupError(f"The webhook {invalid[0]!r} needs a name of letters, digits, '-' and '_'.")
         if self.url is not None and not re.fullmatch(r"https?://[^/\s?#]+/?", self.url):
@@ -77,7 +82,7 @@ class Service:
         https = (self.url or "").startswith("https:")
         workflows_url, direct = self._workflows_url(client), self._direct(client)
         client = Client(cast(Transport, direct), client.agent, client.tenant) if direct else client
-        context = Context(client, auth, self.webhooks, https, workflows_url, direct)
+        context = Context(client, auth, self.webhooks, self.slack, https, workflows_url, direct)
         context.readiness.checks = checks(client._sender.transport, direct)
         # No access log: a login link's code is in its address.
         config = uvicorn.Config(

@@ -49,6 +49,10 @@ class Webhook:
         if not any(hmac.compare_digest(one.encode(), other.encode()) for one in given for other in expected):
             remedy = f"Check the secret, and that the provider signs by the scheme {self.scheme!r}."
             raise Refused("bad_signature", "The signature is missing or doesn't fit the body.", remedy)
-        if not re.fullmatch("[0-9]{1,12}", sent_at) or abs(time.time() - int(sent_at)) > TOLERANCE_SECONDS:
-            message = f"The timestamp is more than {TOLERANCE_SECONDS} seconds from this server's clock."
-            raise Refused("bad_signature", message, "Check both clocks, and send it again.")
+        check_recent(sent_at)
+
+
+def check_recent(sent_at: str) -> None:
+    if not re.fullmatch("[0-9]{1,12}", sent_at) or abs(time.time() - int(sent_at)) > TOLERANCE_SECONDS:
+        message = f"The timestamp is more than {TOLERANCE_SECONDS} seconds from this server's clock."
+        raise Refused("bad_signature", message, "Check both clocks, and send it again.")

@@ -1,8 +1,8 @@
-"""The page's words for states, cases and choices. A tone is a colour."""
+"""The page's words for states, gates, cases and choices. A tone is a colour."""
 
 from typing import NamedTuple
 
-from counterfoil.model.reports import Receipt
+from counterfoil.model.reports import Need, Receipt
 
 
 class Label(NamedTuple):
@@ -64,11 +64,20 @@ CHOICES = {
     "accept": ("Accept it as it stands", "Close it under your name, without undoing it."),
 }
 
+ENDINGS = {
+    "approve": Label("Approved", "good"),
+    "amend": Label("Amended", "wait"),
+    "send_back": Label("Sent back", "back"),
+    "deny": Label("Denied", "back"),
+}
+
 EVENTS = {
     "DISPATCHED": Label("Sent", "busy"),
     "UNKNOWN": Label("No answer", "doubt"),
     "NOT_EXECUTED": Label("Didn't happen", "idle"),
     "gate_opened": Label("Approval asked for", "wait"),
+    "gate_approval": Label("One approval, more needed", "wait"),
+    "amended": Label("Amended", "wait"),
     "gate_closed": Label("Gate decided", "wait"),
     "standing_approval": Label("Standing approval", "wait"),
     "case_opened": Label("Case opened", "bad"),
@@ -86,4 +95,16 @@ def label(table: dict[str, Label], name: str) -> Label:
 
 
 def state_of(receipt: Receipt) -> Label:
-    return Label("Needs approval", "wait") if receipt.gate else label(STATES, receipt.current_state)
+    if receipt.gate:
+        return Label("Needs approval", "wait")
+    return ENDINGS["send_back"] if receipt.sent_back_by else label(STATES, receipt.current_state)
+
+
+def need_tag(need: Need) -> str | None:
+    return need.role if need.people == 1 else f"{need.people} of {need.role or 'any role'}"
+
+
+def unanswered(queued: bool, not_taken: bool | None) -> str:
+    """No more than is known of a decision that got no answer."""
+    known = "is queued" if queued else "was not taken" if not_taken else "may have been taken"
+    return f"Your decision {known}"

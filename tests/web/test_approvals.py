@@ -1,0 +1,187 @@
+"""Amending, sending back and gates for several people, over the API and on the page."""
+
+import json
+
+import pytest
+
+from tests.support.serving import until
+from tests.support.waiting import eventually
+from tests.support.world import DECLINED, plan, step
+from tests.web.desk import Desk, reviewers
+from tests.web.rig import MARKUP, at_gate, bearer, refusal, serving, unique
+
+
+@pytest.fixture
+async def desk(deployment):
+    return await Desk().open(deployment)
+
+
+@pytest.fixture
+async def door(desk, deployment):
+    async with serving(desk.client, reviewers=reviewers(), ledger=deployment.ledger) as running:
+        yield running
+
+
+async def test_mistyped_amendment_never_approves_the_old_arguments(desk, door):
+    tx, gate = await desk.asks(50_000)
+    approve, lower = f"/v1/gates/{gate.id}/approve", {"cents": 20_000}
+    for body in [
+        {"arg": lower},
+        lower,
+        {"args": None},
+        {"args": {}},
+        {"args": json.dumps(lower)},
+        {"args": {"cent": 20_000}},
+        {"args": {"args": lower}},
+        {"args": {"cents": "less"}},
+        {"args": lower, "step": "other"},
+        {"step": gate.step},
+    ]:
+        assert refusal(await door.post("sam", approve, **body)) == (422, "invalid_args"), body
+    assert refusal(await door.post("sam", f"{approve}?args={json.dumps(lower)}")) == (422, "invalid_args")
+    for verb in ("deny", "send-back"):
+        assert refusal(await door.post("sam", f"/v1/gates/{gate.id}/{verb}", args=lower))[0] == 422
+    for verb, body in (("approve", {"args": lower}), ("send-back", {})):
+        assert refusal(await door.post("dana", f"/v1/gates/{gate.id}/{verb}", **body)) == (403, "not_allowed")
+    assert ((await tx.report()).gates, desk.refunded) == ([gate], [])
+
+    assert (await door.post("sam", approve, args=lower, step=gate.step)).json()["gate"] is None
+    await eventually(lambda: desk.refunded == [20_000])
+
+
+async def test_turning_a_gate_down_over_http_undoes_only_what_was_shown(desk, door):
+    tx, gate = await desk.asks(50_000, after=["a"])
+    await tx.call("book", {"ref": "b"})
+    for verb in ("deny", "send-back"):
+        stale = await door.post("sam", f"/v1/gates/{gate.id}/{verb}", preview=gate.preview)
+        assert refusal(stale) == (409, "conflict")
+    [gate] = (await tx.report()).gates
+    await door.post("sam", f"/v1/gates/{gate.id}/send-back", note="Which item?", preview=gate.preview)
+    report = await until(tx, "open")
+    assert (report.receipts[1].sent_back_by, report.receipts[1].reason) == ("sam", "Which item?")
+    assert desk.live == ["book-1", "book-2"]
+
+
+async def test_agent_takes_a_call_back_but_may_not_read_its_reach(desk, door):
+    intent = unique("ticket")
+    await door.post("bot", "/v1/transaction/begin", intent=intent)
+    booked = await door.post("bot", "/v1/transaction/call", intent=intent, tool="book", args={"ref": "a"})
+    undo = {"intent": intent, "step": booked.json()["step"], "wait": 60}
+    assert refusal(await door.post("acme-bot", "/v1/transaction/undo", **undo)) == (404, "not_found")
+    assert (await door.post("bot", "/v1/transaction/undo", **undo)).json()["current_state"] == "COMPENSATED"
+    assert ((await door.get("bot", "/v1/report", intent=intent)).json()["status"], desk.live) == ("open", [])
+
+    rows = [each.model_dump(mode="json") for each in await desk.client.reach()]
+    assert (await door.get("ivan", "/v1/reach")).json() == rows != []
+    for name in ("bot", "zoe"):
+        assert refusal(await door.get(name, "/v1/reach")) == (403, "not_allowed")
+
+
+async def test_page_follows_a_gate_through_an_amendment_and_three_people(desk, door, browse):
+    from playwright.async_api import expect
+
+    tx, gate = await desk.asks(200_000, memo=MARKUP)
+    await desk.decide("approve", gate.id, "fay")
+    page = await browse(door, "sam")
+    await expect(page.locator(f"#{gate.id} .badge.idle")).to_have_text(["support", "finance", "1 so far"])
+    await page.locator(f"#{gate.id}").click()
+    for text in (*gate.reasons, "Refund an order to the customer's card.", "Approvals so far"):
+        await expect(page.locator("main")).to_contain_text(text)
+
+    await page.get_by_role("link", name="Amend step").click()
+    box = page.get_by_label("as JSON")
+    written = json.loads(await box.input_value())
+    for wrong, words in (({"cents": 1}, "is missing"), (written | {"cents": "less"}, "cents")):
+        await box.fill(json.dumps(wrong))
+        await page.get_by_role("button", name="Amend and approve").click()
+        await expect(page.get_by_role("alert")).to_contain_text(words)
+        await expect(box).to_have_value(json.dumps(wrong))
+    await box.fill(json.dumps(written | {"cents": 150_000}))
+    await page.get_by_label("Note").fill("Only the lamp")
+    await page.get_by_role("button", name="Amend and approve").click()
+    await expect(page.locator("#so-far")).to_contain_text("It still needs 2 people with the role finance")
+    await expect(page.locator("#steps")).to_contain_text("Amended by sam")
+    await expect(page.locator("#total")).to_contain_text("1,500")
+    await expect(page.locator("#decision button")).to_have_text(["Send back", "Deny"])
+    assert "Approved" not in await page.locator("main").inner_text()
+
+    page = await browse(door, "dana")
+    await page.goto(f"/gates/{gate.id}")
+    await expect(page.locator("#decision")).to_contain_text("Amended by sam")
+    await expect(page.locator("main button, #steps")).to_have_count(0)
+    await page.get_by_role("link", name="Go to the new gate").click()
+    await page.get_by_role("button", name="Approve").click()
+    await expect(page.locator("#so-far")).to_contain_text("It still needs 1 person with the role finance")
+    assert "Approved" not in await page.locator("main").inner_text()
+    assert desk.refunded == []
+
+    await desk.decide("approve", (await tx.report()).gates[0].id, "fay")
+    await page.reload()
+    await expect(page.locator("#decision")).to_contain_text("Approved by sam, dana, fay")
+    await eventually(lambda: desk.refunded == [150_000])
+
+
+async def test_page_sends_back_with_a_note_and_denies_only_what_it_listed(desk, door, browse):
+    from playwright.async_api import expect
+
+    tx, gate = await desk.asks(50_000, after=["a"])
+    page = await browse(door, "sam")
+    await page.goto(f"/gates/{gate.id}")
+    await page.get_by_label("Note").fill("Which item?")
+    await page.get_by_role("button", name="Send back", exact=True).click()
+    await expect(page.locator("#decision")).to_contain_text("Sent back by sam")
+
+    again = await tx.call("refund", gate.steps[0].args, stop_at_gate=True)
+    await page.goto(f"/gates/{again.gate}")
+    await expect(page.locator("main")).to_contain_text("Which item?")
+    await page.get_by_label("Note").fill("No")
+    await page.get_by_role("button", name="Deny…").click()
+    await expect(page.locator("#undoes li")).to_have_count(1)
+    await tx.call("book", {"ref": "b"})
+    await page.get_by_role("button", name="Deny and undo 1 step").click()
+    await expect(page.get_by_role("alert")).to_contain_text("has changed since it was shown")
+    assert desk.live == ["book-1", "book-2"]
+
+    await page.get_by_role("button", name="Deny…").click()
+    await expect(page.get_by_label("Note")).to_have_value("No")
+    await page.get_by_role("button", name="Deny and undo 2 steps").click()
+    await expect(page.locator("#decision")).to_contain_text("Denied by sam")
+    await eventually(lambda: desk.live == [])
+
+    _, gate = await at_gate(desk.client, plan(step("book", "c"), "fax", intent=unique("plan")))
+    await page.goto(f"/gates/{gate.id}")
+    await page.get_by_role("button", name="Send back…").click()
+    await expect(page.locator("#undoes li")).to_contain_text("undo_book undoes step book")
+    await page.get_by_role("button", name="Send back and undo 1 step").click()
+    await expect(page.locator("#decision")).to_contain_text("Sent back by sam")
+    await eventually(lambda: desk.live == [])
+
+
+async def test_ledger_shows_these_gates_and_a_batch_as_a_worker_does(desk, door, monkeypatch):
+    amended, old = await desk.asks(200_000, after=["a"])
+    new = (await desk.decide("approve", old.id, "sam", args={"cents": 150_000})).gate
+    await desk.decide("approve", new, "dana", note="Fine")
+    asked_again, sent_back = await desk.asks(50_000)
+    await desk.decide("send_back", sent_back.id, "sam", note="Which item?")
+    again = (await asked_again.call("refund", sent_back.steps[0].args, stop_at_gate=True)).gate
+    desk.next("book", None, DECLINED)
+    items = [step("book", ref, id=f"item-{ref}") | {"optional": True} for ref in "xyz"]
+    batch = await desk.client.submit(plan(*items, intent=unique("batch")))
+    await until(batch, "committed")
+    intents = [tx.intent for tx in (amended, asked_again, batch)]
+    pages = [f"/gates/{each}" for each in (old.id, new, sent_back.id, again)]
+    pages += [f"/gates/{new}/amend?step={old.step}", *(f"/transaction?intent={each}" for each in intents)]
+    paths = ["/v1/inbox", *(f"/v1/report?intent={each}" for each in intents)]
+
+    async def shown(door):
+        csrf = await door.sign_in("fay")
+        answers = [await door.http.get(each, headers=bearer("fay")) for each in (*pages, *paths)]
+        return [each.raise_for_status().text.replace(csrf, "").splitlines() for each in answers]
+
+    async with serving(desk.client, reviewers=reviewers()) as through_workers:
+        expected = await shown(through_workers)
+    monkeypatch.delattr("counterfoil.client.transport.TemporalTransport.ask")
+    assert await shown(door) == expected
+
+    top = "".join(expected[len(pages) - 1]).partition('id="plan"')[0]
+    assert "2 of 3 steps done, 1 failed." in top and "step item-y: declined" in top

@@ -10,8 +10,10 @@ from typing import Literal
 
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.protocol.request import VERBS
-from counterfoil.model.protocol.wire import BINDING
+from counterfoil.model.protocol.wire import BINDING, Reply
 from counterfoil.model.values import Message
+
+_SAID_BY_0_1_0 = ("The worker failed with ValidationError.", " is no longer the ledger's.")
 
 
 @dataclass
@@ -55,3 +57,14 @@ class Delivery:
         if self.doubtful or self._shown_in is None:
             return self.unanswered(problem)
         return Unavailable(f"{problem} The request was not taken, so ask again.", not_taken=True)
+
+
+def is_unknown_verb(reply: Reply) -> bool:
+    """Whether a worker refused it unread, as too new."""
+    return bool(reply.get("refusal", {}).get("message", "").startswith("There is no request "))
+
+
+def is_beyond_0_1_0(reply: Reply) -> bool:
+    """Whether this is how a worker of 0.1.0 refuses a newer request, a newer row, or a tool under rules."""
+    said = reply.get("refusal", {}).get("message", "")
+    return is_unknown_verb(reply) or any(each in said for each in _SAID_BY_0_1_0)

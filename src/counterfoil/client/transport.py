@@ -12,6 +12,7 @@ from temporalio.client import (
     ActivityFailureError,
     Client,
     WithStartWorkflowOperation,
+    WorkflowExecutionStatus,
     WorkflowFailureError,
     WorkflowHandle,
     WorkflowQueryFailedError,
@@ -28,11 +29,11 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from counterfoil.client import attending, lanes, updates
 from counterfoil.client.attending import NO_REPLY, Attendant
-from counterfoil.client.delivery import Delivery
+from counterfoil.client.delivery import Delivery, is_beyond_0_1_0, is_unknown_verb
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.protocol import names
-from counterfoil.model.protocol.wire import Held, Progress, Reply
+from counterfoil.model.protocol.wire import BINDING, Held, Progress, Reply
 from counterfoil.model.values import Message
 from counterfoil.temporal import forks, ids, nearby
 
@@ -42,6 +43,9 @@ Method = Callable[Concatenate["TemporalTransport", P], Coroutine[Any, Any, T]]
 
 # A server without standalone activities is asked again after this long.
 ACTIVITIES_OFF_SECONDS = 600.0
+# Each pause before asking past an older worker again is this much longer than the last.
+PAUSE_STEP_SECONDS = 0.02
+_GOES_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.COMPLETED)
 
 
 class Transport(Protocol):
@@ -96,46 +100,20 @@ class TemporalTransport(Attendant):
 
     @_surviving_forks
     async def start(self, workflow: str, request: Message, summary: str) -> Reply:
-        first = Delivery(ids.with_full_name(request, workflow), temporal_id(workflow))
-        try:
-            async with lanes.for_starts(self.queue):
-                if self._found_absent_at > first.sent_at:
-                    # Those ahead of it have just waited for a worker in vain.
-                    raise first.withdrawn(self._no_worker)
-                return await self.attended(first, partial(self._start, first, workflow, summary))
-        except WorkflowAlreadyStartedError:
-            maybe_ours = first.doubtful
-        except NO_REPLY:
-            maybe_ours = True
-        # Whoever's that workflow is, it may run this very plan.
-        second = Delivery(request, _request_id(request), doubtful=True)
-        reply = await self._ask(second)
-        if maybe_ours and reply.get("refusal", {}).get("code") == "busy":
-            # The first workflow may be waiting its turn too, and get it.
-            raise second.unanswered(reply["refusal"]["message"])
-        return reply
+        return await self._past_older_workers(request, await self._start_or_join(workflow, request, summary))
 
     @_surviving_forks
     async def ask(self, request: Message) -> Reply:
-        delivery = Delivery(request, _request_id(request))
-        if delivery.only_reads and time.monotonic() > self._activities_off_until:
-            read = Delivery(request, delivery.workflow, "activity")
-            try:
-                if "retry_in" not in (reply := await self.attended(read, partial(self._read, read))):
-                    return reply
-            except RPCError:
-                self._activities_off_until = time.monotonic() + ACTIVITIES_OFF_SECONDS
-            except ActivityFailureError:
-                # Its worker died, or is too old to heartbeat in a long read. A workflow has more patience.
-                pass
-        return await self._ask(delivery)
+        reply = await self._read_or_ask(Delivery(request, _request_id(request)))
+        return await self._past_older_workers(request, reply)
 
     @_surviving_forks
     async def update(self, workflow: str, request: Message) -> Reply:
         first = Delivery(request, temporal_id(workflow), "update")
         if reply := await updates.send(self, workflow, first):
             return reply
-        return await self._ask(Delivery(first.request, _request_id(request), doubtful=first.doubtful))
+        reply = await self._ask(Delivery(first.request, _request_id(request), doubtful=first.doubtful))
+        return await self._past_older_workers(first.request, reply)
 
     @_surviving_forks
     async def hold(self, workflow: str, request: Message) -> Held | None:
@@ -174,6 +152,63 @@ class TemporalTransport(Attendant):
         except RPCError as error:
             raise Unavailable(self._trouble(error)) from None
         return self._presence.seems_alive(attending.WORKER_SECONDS)
+
+    async def _past_older_workers(self, request: Message, reply: Reply) -> Reply:
+        """While it is a worker of 0.1.0 that refuses, ask again. The request's id makes that safe."""
+        if not (is_beyond_0_1_0(reply) and await self._are_workers_mixed()):
+            return reply
+        # A worker of 0.1.0 refuses this verb at once, and any other takes it for the plain one.
+        binding = request | {"verb": request["verb"].removesuffix(BINDING) + BINDING}
+        until, tries = time.monotonic() + attending.OUTAGE_SECONDS, 0
+        while True:
+            # A newer worker may have stored it and died, and an older one then have refused it.
+            again = Delivery(binding, f"{_request_id(request)}-{tries}", doubtful=True)
+            if time.monotonic() > until:
+                raise again.unanswered("Every worker that answered is too old for this. Upgrade them.")
+            await asyncio.sleep(min(PAUSE_STEP_SECONDS * tries, attending.RESEND_SECONDS))
+            if not is_unknown_verb(reply := await self._read_or_ask(again)):
+                return reply
+            tries += 1
+
+    async def _are_workers_mixed(self) -> bool:
+        try:
+            await asyncio.shield(self._presence.look(self.temporal, 0))
+        except RPCError:
+            return True
+        return self._presence.is_mixed
+
+    async def _start_or_join(self, workflow: str, request: Message, summary: str) -> Reply:
+        first = Delivery(ids.with_full_name(request, workflow), temporal_id(workflow))
+        try:
+            async with lanes.for_starts(self.queue):
+                if self._found_absent_at > first.sent_at:
+                    # Those ahead of it have just waited for a worker in vain.
+                    raise first.withdrawn(self._no_worker)
+                return await self.attended(first, partial(self._start, first, workflow, summary))
+        except WorkflowAlreadyStartedError:
+            maybe_ours = first.doubtful
+        except NO_REPLY:
+            maybe_ours = True
+        # Whoever's that workflow is, it may run this very plan.
+        second = Delivery(request, _request_id(request), doubtful=True)
+        reply = await self._ask(second)
+        if maybe_ours and reply.get("refusal", {}).get("code") == "busy":
+            # The first workflow may be waiting its turn too, and get it.
+            raise second.unanswered(reply["refusal"]["message"])
+        return reply
+
+    async def _read_or_ask(self, delivery: Delivery) -> Reply:
+        if delivery.only_reads and time.monotonic() > self._activities_off_until:
+            read = Delivery(delivery.request, delivery.workflow, "activity")
+            try:
+                if "retry_in" not in (reply := await self.attended(read, partial(self._read, read))):
+                    return reply
+            except RPCError:
+                self._activities_off_until = time.monotonic() + ACTIVITIES_OFF_SECONDS
+            except ActivityFailureError:
+                # Its worker died, or is too old to heartbeat in a long read. A workflow has more patience.
+                pass
+        return await self._ask(delivery)
 
     async def _start(self, delivery: Delivery, workflow: str, summary: str) -> Any:
         delivery.workflow = await ids.current_id(self.temporal, workflow)
@@ -244,7 +279,14 @@ class TemporalTransport(Attendant):
 
     async def _ask(self, delivery: Delivery) -> Reply:
         async def send() -> Any:
-            return await (await self._begin(delivery)).result()
+            handle = await self._begin(delivery)
+            while True:
+                try:
+                    return await handle.result()
+                except WorkflowFailureError:
+                    # A reset ends one run and starts the next: see temporal/older_workers.py.
+                    if (await handle.describe()).status not in _GOES_ON:
+                        raise
 
         try:
             return await self.attended(delivery, send)
@@ -261,7 +303,7 @@ class TemporalTransport(Attendant):
         with suppress(WorkflowAlreadyStartedError):
             await self.temporal.start_workflow(
                 names.REQUEST,
-                delivery.request,
+                delivery.request | {"follows_resets": True},
                 id=delivery.workflow,
                 task_queue=self.queue,
                 task_timeout=names.TASK_TIMEOUT,

@@ -16,7 +16,7 @@ from counterfoil.engine.instructions import HOOKS, NOTIFY, activity_name
 from counterfoil.engine.requests.dispatch import ask
 from counterfoil.model.errors import Refusal, Unavailable
 from counterfoil.model.protocol import names, verbs
-from counterfoil.model.protocol.wire import VERSION, Reply
+from counterfoil.model.protocol.wire import BINDING, VERSION, Reply
 from counterfoil.model.values import Message
 from counterfoil.temporal import nearby
 from counterfoil.temporal.sweeper import sweep
@@ -52,7 +52,8 @@ def activities(
 
 async def _audit(engine: Engine, request: Message) -> Reply:
     """Only a worker on a tool's own queue can look that tool's effects up, so it answers an audit itself."""
-    if request.get("verb") in (verbs.Hello.verb, verbs.AuditLookups.verb, verbs.AuditListing.verb):
+    verb = str(request.get("verb")).removesuffix(BINDING)
+    if verb in (verbs.Hello.verb, verbs.AuditLookups.verb, verbs.AuditListing.verb):
         return await ask(engine, request)
     message = f"The task queue {engine.queue!r} is for tools only."
     remedy = "Set COUNTERFOIL_TASK_QUEUE to the main one."

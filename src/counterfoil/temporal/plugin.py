@@ -20,6 +20,7 @@ from counterfoil.ledger.ledger import Ledger
 from counterfoil.model.errors import SetupError, Unavailable
 from counterfoil.temporal import nearby, pairing, presence, search, settings, sweeper
 from counterfoil.temporal.activities import activities
+from counterfoil.temporal.older_workers import Rescuer
 from counterfoil.temporal.workflows import WORKFLOWS, RequestWorkflow
 
 Replays = AbstractAsyncContextManager[AsyncIterator[WorkflowReplayResult]]
@@ -58,11 +59,16 @@ class RuntimePlugin(Plugin):
         # An eager start would go round the routing of a versioned deployment.
         versioned = config.get("deployment_config") or config.get("use_worker_versioning")
         eager = self._is_main(worker.task_queue) and not versioned
-        chores = [asyncio.create_task(presence.shine(worker.client, worker.task_queue))]
+        chores = [
+            asyncio.create_task(presence.shine(worker.client, worker.task_queue, config.get("identity")))
+        ]
         if self._is_main(worker.task_queue):
             every = max(self._runtime._sweep_every, 1.0)
             chores.append(asyncio.create_task(sweeper.keep_sweeping(engine, worker.client, every)))
             chores.append(asyncio.create_task(outline.keep_published(engine)))
+            chores.append(
+                asyncio.create_task(Rescuer(engine, worker.client, worker.task_queue).keep_looking())
+            )
         try:
             with (
                 nearby.serving(nearby.place_of(worker.client, worker.task_queue)) if eager else nullcontext()

@@ -25,10 +25,12 @@ LOOK_TIMEOUT = timedelta(seconds=5)
 _POLL_TIMEOUT = timedelta(seconds=70)
 
 
-async def shine(client: Client, queue: str) -> None:
-    """Poll the beacon of a queue, until cancelled."""
+async def shine(client: Client, queue: str, identity: str | None = None) -> None:
+    """Poll the beacon of a queue, until cancelled. `identity` is the worker's, if that isn't its client's."""
     request = PollActivityTaskQueueRequest(
-        namespace=client.namespace, task_queue=TaskQueue(name=_beacon(queue)), identity=client.identity
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=_beacon(queue)),
+        identity=identity or client.identity,
     )
     while True:
         with suppress(TimeoutError):
@@ -36,6 +38,13 @@ async def shine(client: Client, queue: str) -> None:
                 with suppress(RPCError):
                     await client.workflow_service.poll_activity_task_queue(request, timeout=_POLL_TIMEOUT)
                 await asyncio.Event().wait()
+
+
+async def without_beacon(client: Client, queue: str) -> set[str]:
+    """The identities of the workers of version 0.1.0 that have polled in the last five minutes."""
+    own = await _polls(client, queue, TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW)
+    beacon = await _polls(client, _beacon(queue), TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY)
+    return own.keys() - beacon.keys()
 
 
 class Presence:
@@ -50,6 +59,8 @@ class Presence:
         """On the server's clock. Temporal remembers a worker for five minutes."""
         self.has_beacon = False
         """A worker of version 0.1.0 has none."""
+        self.is_mixed = False
+        """Whether there are workers with a beacon, and others without."""
 
     def note_answer(self) -> None:
         self._answered_at = time.monotonic()
@@ -78,17 +89,19 @@ class Presence:
         beacon = await _polls(client, _beacon(self._queue), TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY)
         own = await _polls(client, self._queue, TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW)
         self.has_beacon = bool(beacon)
+        self.is_mixed = bool(beacon and own.keys() - beacon.keys())
         # Only compared with its last value, so that no two clocks need agree.
-        if (latest := max([*beacon, *own], default=None)) != self._last_poll:
+        if (latest := max([*beacon.values(), *own.values()], default=None)) != self._last_poll:
             self._last_poll, self._unchanged_since = latest, time.monotonic()
 
 
-async def _polls(client: Client, queue: str, kind: TaskQueueType.ValueType) -> list[float]:
+async def _polls(client: Client, queue: str, kind: TaskQueueType.ValueType) -> dict[str, float]:
+    """When each worker last polled, by its identity."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace, task_queue=TaskQueue(name=queue), task_queue_type=kind
     )
     found = await client.workflow_service.describe_task_queue(request, timeout=LOOK_TIMEOUT)
-    return [each.last_access_time.ToMilliseconds() / 1000 for each in found.pollers]
+    return {each.identity: each.last_access_time.ToMilliseconds() / 1000 for each in found.pollers}
 
 
 def _beacon(queue: str) -> str:

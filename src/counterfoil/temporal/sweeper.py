@@ -148,9 +148,9 @@ async def _put_in_step(engine: Engine, client: Client, workflow: str, should_run
     return is_due
 
 
-def of_queue(queue: str) -> str:
+def of_queue(queue: str, kind: str = names.TRANSACTION) -> str:
     quoted = queue.replace("\\", "\\\\").replace("'", "\\'")
-    return f"WorkflowType = '{names.TRANSACTION}' AND TaskQueue = '{quoted}'"
+    return f"WorkflowType = '{kind}' AND TaskQueue = '{quoted}'"
 
 
 async def _out_of_step(engine: Engine, client: Client, queue: str) -> dict[str, bool]:

@@ -43,6 +43,7 @@ def test_check_shows_envelopes_gates_residue_and_the_point_of_no_return(world):
         "forecast": "send",
         "shape": "once",
         "before": None,
+        "optional": False,
     }
     assert preview.approvals == [
         "the plan: charge can't be undone without a trace",

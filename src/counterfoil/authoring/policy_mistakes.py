@@ -94,7 +94,7 @@ def _check_people(policy: Policy, rule: Rule, handler: Handler) -> None:
     # Of two entries with one name, the first is the one that counts.
     listed = {name_key(each.name): each for each in reversed(policy.approvers)}
     able = [each for each in listed.values() if each.keys or not policy._needs_signatures]
-    if empty_seats(needs, able, _has_role):
+    if empty_seats(seats_of(needs), able, _has_role):
         seats = Counter(seats_of(needs))
         wanted = " and ".join(
             f"{count} with {f'the role {role!r}' if role else 'any role'}" for role, count in seats.items()

@@ -20,10 +20,9 @@ def seats_of(needs: Iterable[Need]) -> list[str | None]:
 
 
 def empty_seats(
-    needs: Iterable[Need], people: Sequence[P], holds: Callable[[P, str | None], bool]
+    seats: Sequence[str | None], people: Sequence[P], holds: Callable[[P, str | None], bool]
 ) -> list[str | None]:
-    """Those that are left once these different people fill as many as they can, in any order."""
-    seats = seats_of(needs)
+    """Those that are left once these different people fill as many as they can, the first seats first."""
     seated: dict[int, int] = {}
 
     def fill(seat: int, tried: set[int]) -> bool:

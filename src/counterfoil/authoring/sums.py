@@ -35,7 +35,8 @@ def units(quantity: Any) -> int:
 
 def in_figures(count: int) -> str:
     """A number of `units`, for people."""
-    return f"{(Decimal(count) / UNITS).normalize():,f}"
+    number = (Decimal(count) / UNITS).normalize()
+    return f"{number:,.2f}" if number.as_tuple().exponent == -1 else f"{number:,f}"
 
 
 def charges_of(

@@ -10,7 +10,6 @@ from counterfoil.cli.views.progress import follow
 from counterfoil.cli.views.screen import output
 from counterfoil.client.client import Client
 from counterfoil.model.errors import Refused
-from counterfoil.model.plan import Plan
 from counterfoil.model.reports import Report
 from counterfoil.model.states import Status
 from counterfoil.model.values import Message, clean
@@ -31,8 +30,8 @@ def run(options: Options) -> int:
 
     async def dry_run(client: Client, plan: Message) -> int:
         found = await client.dry_run(plan, intent=options.intent, again=options.again)
-        optional = _optional_steps(plan)
-        output(options, found, partial(previews.dry_run, optional=optional, whole=options.all))
+        optional = {each.step for each in found.envelopes if each.optional}
+        output(options, found, partial(previews.dry_run, whole=options.all))
         if found.refusal:
             return REFUSED
         passing = {each.step for each in found.envelopes if each.forecast != "rejected"} | optional
@@ -46,21 +45,15 @@ def run(options: Options) -> int:
 def check(options: Options) -> int:
     async def preview(client: Client, plan: Message) -> int:
         found = await client.check(plan, intent=options.intent, again=options.again)
-        optional = _optional_steps(plan)
         if not options.mermaid:
-            output(options, found, partial(previews.check, optional=optional, whole=options.all))
+            output(options, found, partial(previews.check, whole=options.all))
         elif options.json:
-            print_json({"mermaid": previews.mermaid(found, optional)})
+            print_json({"mermaid": previews.mermaid(found)})
         else:
-            print(previews.mermaid(found, optional))
+            print(previews.mermaid(found))
         return 0
 
     return _with_plan(options, preview)
-
-
-def _optional_steps(plan: Message) -> set[str]:
-    """Of a plan that a worker has read. An envelope doesn't say."""
-    return {each.id for each in Plan.model_validate(plan).steps if each.optional}
 
 
 def _with_plan(options: Options, work: Callable[[Client, Message], Awaitable[int]]) -> int:

@@ -473,6 +473,7 @@ class Envelope(Frozen):
     shape: str = "once"
     before: Any = None
     """In a dry run: what the tool's `current` hook shows now."""
+    optional: bool = False
 
 
 class Preview(Frozen):

@@ -119,6 +119,7 @@ def _envelope(f: Facts, op: Op, trial: Trial, refused: Refused | None, used: dic
         reason=masked(reason, op.terms.secrets),
         result=masked(trial.result, op.terms.secrets),
         shape=contract.shape,
+        optional=op.place.optional,
         before=masked(trial.before.shown, op.terms.secrets) if trial.before else None,
     )
 

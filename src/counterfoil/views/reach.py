@@ -5,6 +5,7 @@ round is a ceiling on a set of tools. Any ceilings that cover every open tool ad
 cheapest such cover is the answer. It is exact if the sets nest, and above the truth otherwise.
 """
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
@@ -187,8 +188,8 @@ class _Asker:
             gaps.insert(0, f"a standing approval passes {again if most.is_finite() else 'any amount'}")
         too = f" The same goes for {', '.join(others[:10])}{' and more' * (len(others) > 10)}." * bool(others)
         budget = (
-            f'cf.Budget(name="daily", tools={free[:11]}, limit=..., currency="{self.currency or "..."}", '
-            'per=["agent"], window=timedelta(days=1))'
+            f'cf.Budget(name="daily", tools={json.dumps(free[:11])}, limit=..., '
+            f'currency="{self.currency or "..."}", per=["agent"], window=timedelta(days=1))'
         )
         why = "; ".join(gaps) or "it meets no gate, rule or budget"
         return (

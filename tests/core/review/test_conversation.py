@@ -1,6 +1,7 @@
 """Amending a gate, sending it back, and seeing what a denial would undo."""
 
 import json
+from decimal import Decimal
 
 import pytest
 from pydantic import SecretStr
@@ -110,7 +111,7 @@ def test_an_amendment_meets_the_rules_afresh():
 )
 def test_a_refused_amendment_leaves_the_gate_as_it_was(changes, code):
     budgets = [cf.Budget(name="all", limit=1000, currency="USD")]
-    with world(SUPPORT, FINANCE.model_copy(update={"over": 400}), budgets=budgets) as w:
+    with world(SUPPORT, FINANCE.model_copy(update={"over": Decimal(400)}), budgets=budgets) as w:
         call(w.client, "done", 100)
         call(w.client.begin("other"), "held", 0)
         call(w.client, "it", 500)

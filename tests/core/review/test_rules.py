@@ -272,3 +272,10 @@ def test_a_rule_that_cannot_work_stops_the_worker(rules, people, problem):
 def test_a_rule_that_is_written_wrong_is_refused(wrong):
     with pytest.raises(cf.SetupError, match=r"cf\.Rule"):
         cf.Rule(name="r", **wrong)
+
+
+def test_a_gate_asks_for_people_who_exist():
+    people = [each for each in PEOPLE if each.name != "fay"]
+    with world(SUPPORT, FINANCE, approvers=people) as w:
+        call(w.client, "it", 1500)
+        assert needs(w.client.approve(w.gate().id, by="max")) == {"finance": 1, "support": 1}

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from counterfoil._spelling import safe
 from counterfoil.cli.views.gates import compensation
@@ -48,20 +48,18 @@ def failing_steps(found: Preview) -> set[str]:
     return {each.step for each in found.envelopes} - passing
 
 
-def check(found: Preview, *, optional: Collection[str] = (), whole: bool = False) -> Iterator[Piece]:
+def check(found: Preview, *, whole: bool = False) -> Iterator[Piece]:
     """Of a long plan, it shows the first envelope of each tool, and the steps that would fail."""
     yield line(text(found.intent or "The plan", "bold"), "would be admitted. Nothing was sent.")
     shown = found.envelopes
     if long := _is_long(found, whole):
-        yield from _summary(found, optional)
+        yield from _summary(found)
         if failing := failing_steps(found):
-            yield from _forecasts(
-                [each for each in shown if each.step in failing], optional, OPERATIONS_SHOWN
-            )
+            yield from _forecasts([each for each in shown if each.step in failing], OPERATIONS_SHOWN)
         firsts = {each.tool: each for each in reversed(shown)}
         shown = [each for each in shown if firsts[each.tool] is each]
     for each in shown:
-        marks = [state(each.effect), money(each), state("optional") if each.step in optional else None]
+        marks = [state(each.effect), money(each), state("optional") if each.optional else None]
         yield from ("", line(text(f"{_step(each)}: {each.tool}", "bold"), *marks))
         yield fields(
             ("arguments", exact(each.args)),
@@ -77,16 +75,16 @@ def check(found: Preview, *, optional: Collection[str] = (), whole: bool = False
     yield from _whole_plan(found, long)
 
 
-def dry_run(found: Preview, *, optional: Collection[str] = (), whole: bool = False) -> Iterator[Piece]:
+def dry_run(found: Preview, *, whole: bool = False) -> Iterator[Piece]:
     yield line("Dry run of", text(f"{found.intent or 'the plan'}.", "bold"), "No effect was sent.")
     if long := _is_long(found, whole):
-        yield from _summary(found, optional)
+        yield from _summary(found)
         worst_first = sorted(
             found.envelopes, key=lambda each: (each.forecast in _PASSING, each.forecast == "send")
         )
-        yield from _forecasts(worst_first, optional, OPERATIONS_SHOWN)
+        yield from _forecasts(worst_first, OPERATIONS_SHOWN)
     else:
-        yield from _forecasts(found.envelopes, optional, None)
+        yield from _forecasts(found.envelopes, None)
     yield from _whole_plan(found, long)
 
 
@@ -94,7 +92,9 @@ def _is_long(found: Preview, whole: bool) -> bool:
     return not whole and len(found.envelopes) > OPERATIONS_SHOWN
 
 
-def _summary(found: Preview, optional: Collection[str]) -> Iterator[Piece]:
+def _summary(found: Preview) -> Iterator[Piece]:
+    optional = {each.step for each in found.envelopes if each.optional}
+
     def counted(names: Iterator[str]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in Counter(names).items())
 
@@ -106,10 +106,10 @@ def _summary(found: Preview, optional: Collection[str]) -> Iterator[Piece]:
     )
 
 
-def _forecasts(found: Sequence[Envelope], optional: Collection[str], most: int | None) -> Iterator[Piece]:
+def _forecasts(found: Sequence[Envelope], most: int | None) -> Iterator[Piece]:
     rows = [
         [
-            _step(each) + " (optional)" * (each.step in optional),
+            _step(each) + " (optional)" * (each.optional),
             each.tool,
             state(each.forecast),
             each.gate,
@@ -154,7 +154,7 @@ def undo(found: UndoPreview) -> Iterator[Piece]:
     )
 
 
-def mermaid(found: Preview, optional: Collection[str] = ()) -> str:
+def mermaid(found: Preview) -> str:
     """A flowchart. Nodes are numbered, since a step's id could be one of Mermaid's own words."""
     nodes = {(each.step, each.alternate): f"s{place}" for place, each in enumerate(found.envelopes)}
     lines = ["flowchart TD"]
@@ -163,7 +163,7 @@ def mermaid(found: Preview, optional: Collection[str] = ()) -> str:
     for each in found.envelopes:
         entry = node = nodes[each.step, each.alternate]
         label = [f"{each.step}: {each.tool}", money(each), each.effect.replace("_", " ")]
-        label.append("optional" if each.step in optional else None)
+        label.append("optional" if each.optional else None)
         label.append("point of no return" if each.step == found.point_of_no_return else None)
         style = ":::irreversible" * (each.effect == "irreversible")
         lines.append(f'{node}["{"<br>".join(_label(part) for part in label if part)}"]{style}')

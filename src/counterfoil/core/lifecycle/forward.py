@@ -102,7 +102,7 @@ def _revisit(f: Facts, op: Op) -> bool:
         if went_wrong or op.state in GONE:
             why = (op.outcome.failed or op.outcome.reason).rstrip(".")
             how = f"was sent back by {by}" if (by := op.approval.sent_back_by) else "failed"
-            fail(f, op, f"Step {op.step!r} ({op.name}) {how}: {why}.")
+            fail(f, op, f"Step {op.step!r} ({op.name}) {how}: {why}" + "." * (not why.endswith(("?", "!"))))
             return False
     return True
 

@@ -4,11 +4,12 @@ Whoever asks goes by their own policy, and not by that of the worker that stored
 approver voids what they approved.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 from counterfoil.authoring.policy import Person
-from counterfoil.authoring.quorums import empty_seats
+from counterfoil.authoring.quorums import empty_seats, seats_of
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.roles import signature_fits
 from counterfoil.model.identifiers import name_key
@@ -34,8 +35,18 @@ def counted(f: Facts, gate: GateRecord) -> list[Decision]:
 def lacking(f: Facts, gate: GateRecord, approvals: Sequence[Decision]) -> list[list[str | None]]:
     """The empty seats of each quorum. One person may approve several steps, each in another role."""
     people = [Person(each.by or "", each.roles) for each in approvals]
+    policy, done = f.rules.policy, {name_key(each.name) for each in people}
+    spare = Counter(
+        role for each in policy.approvers if name_key(each.name) not in done for role in each.roles
+    )
+
+    def scarcest_first(quorum: Quorum) -> list[str | None]:
+        """So that someone with two roles leaves the seat that others can fill."""
+        seats = seats_of(quorum)
+        return sorted(seats, key=lambda role: spare[role] - seats.count(role) if role else math.inf)
+
     return [
-        empty_seats(quorum, people, lambda person, role: person.holds(f.rules.policy, role))
+        empty_seats(scarcest_first(quorum), people, lambda person, role: person.holds(policy, role))
         for quorum in gate.needs
     ]
 

@@ -17,6 +17,7 @@ from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.request import checked_text
 from counterfoil.model.reports import Decided
 from counterfoil.model.states import ReportedStatus
+from counterfoil.model.values import Message
 from counterfoil.views.gates import needs_of
 
 
@@ -34,20 +35,21 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
 
     amended = await amendments.work_out(c.engine, c.about, r, c.id) if kind == "gate" else None
 
-    def work(f: Facts) -> None:
+    def work(f: Facts) -> Message:
         # A gate whose time is up has expired, even if no timer has fired yet.
         decide_fully(f)
         if name not in (f.cases if kind == "case" else f.gates):
             raise missing
-        resolve_case(f, r, c.id) if kind == "case" else decide_gate(f, r, c.id, amended)
+        if kind == "case":
+            resolve_case(f, r, c.id)
+            return {}
+        decide_gate(f, r, c.id, amended)
+        # Here, since by a later read someone else may have denied it.
+        gate = successor(f, f.gates[name])
+        return {} if gate.decision else {"gate": gate.id, "needs": needs_of(f, gate)}
 
-    def decided(f: Facts) -> Decided:
-        if kind == "case" or (gate := successor(f, f.gates[name])).decision:
-            return _decided(f)
-        return _decided(f).model_copy(update={"gate": gate.id, "needs": needs_of(f, gate)})
-
-    await c.change(c.about, work)
-    return await c.engine.read(c.about, decided)
+    left_open = await c.change(c.about, work)
+    return (await c.engine.read(c.about, _decided)).model_copy(update=left_open)
 
 
 @handles(verbs.Undo)

@@ -20,9 +20,9 @@ from counterfoil.engine.requests import dispatch
 from counterfoil.model.protocol import names
 from counterfoil.temporal.workflows import WORKFLOWS
 from tests.mcp.test_server import session
-from tests.production import shop as worker
+from tests.production import lender, shop as worker
 from tests.production.shop import plan, shop, simple
-from tests.support.serving import until
+from tests.support.serving import ROOT, until
 from tests.support.waiting import eventually
 from tests.web.rig import serving
 
@@ -106,6 +106,60 @@ async def test_a_call_does_not_stop_at_a_gate_that_has_just_been_approved(
     monkeypatch.setitem(dispatch.HANDLERS, "hand_over", approved_first)
     receipt = await tx.call("ship", {"item": "a"}, wait=60, stop_at_gate=True)
     assert (receipt.current_state, receipt.approved_by) == ("COMMITTED", "dana")
+
+
+@pytest.mark.parametrize("tool", ["pay", "book"])
+async def test_taking_a_call_back_is_one_update_too(deployment, client, provider, asked, tool):
+    await deployment.serve(shop(provider))
+    tx = await begin(client)
+    first, _ = [await tx.call(tool, {"item": item}, wait=60) for item in "ab"]
+    asked.clear()
+    assert (await tx.undo(first, wait=60)).current_state == "COMPENSATED"
+    assert asked == {UPDATE: 1}
+    assert ((await tx.commit(60)).status, items(provider, f"undo_{tool}")) == ("committed", ["a"])
+    await Replayer(workflows=WORKFLOWS).replay_workflow(await history_of(deployment, tx))
+
+
+@pytest.mark.parametrize("trouble", ["no updates", "no lane", "terminated"])
+async def test_a_call_is_taken_back_once_when_its_update_has_to_go_another_way(
+    deployment, client, provider, trouble, monkeypatch
+):
+    async def turned_off(*_, **__):
+        raise RPCError("it is disabled", RPCStatusCode.UNIMPLEMENTED, b"")
+
+    await deployment.serve(shop(provider, sweep_every=1))
+    tx = await begin(client)
+    paid = await tx.call("pay", {"item": "a"}, wait=60)
+    if trouble == "no updates":
+        monkeypatch.setattr(WorkflowService, UPDATE, turned_off)
+    if trouble == "no lane":
+        monkeypatch.setattr(updates, "LANE_SECONDS", 0.01)
+        for name in ("for_holding", "for_passing"):
+            monkeypatch.setattr(lanes, name, lambda _: asyncio.Semaphore(0))
+    provider.hold("undo_pay")
+    undoing = asyncio.create_task(tx.undo(paid, wait=120))
+    await eventually(lambda: provider.records("undo_pay"))
+    if trouble == "terminated":
+        await deployment.temporal.get_workflow_handle(tx.intent).terminate()
+    provider.release("undo_pay")
+    assert (await undoing).current_state == "COMPENSATED"
+    assert ((await tx.report()).status, items(provider, "undo_pay")) == ("open", ["a"])
+
+
+async def test_a_call_is_taken_back_once_though_its_worker_is_killed_in_the_compensation(
+    deployment, client, provider, monkeypatch
+):
+    monkeypatch.setattr(attending, "WORKER_SECONDS", 120)
+    process = await deployment.spawn(lender.__file__, PYTHONPATH=str(ROOT))
+    tx = await begin(client)
+    lent = await tx.call("lend", {"item": "a"}, wait=60)
+    provider.hold("recall")
+    undoing = asyncio.create_task(tx.undo(lent, wait=180))
+    await eventually(lambda: provider.records("recall"))
+    await asyncio.to_thread(process.end)
+    await deployment.serve(shop(provider, lender.lend))
+    assert (await undoing).current_state == "COMPENSATED"
+    assert ((await tx.commit(60)).status, items(provider, "recall")) == ("committed", ["a"])
 
 
 async def test_a_call_of_its_own_is_one_update_too(deployment, client, provider, asked):

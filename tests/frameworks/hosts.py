@@ -2,11 +2,14 @@
 
 A script is a list of turns, and a turn a list of `(tool, args)`. `run` and `resume` return how many calls are
 paused; `resume` also sets the framework's own "approved" flag. `told` is what the model was given.
+`approve` and `reject` answer the first pause in the framework's own way, and resume.
 """
 
 import importlib
 
 import httpx
+
+import counterfoil as cf
 
 ABC = {"invoice": "ABC-7731", "customer": "ABC", "cents": 24000}
 REWORDED = ABC | {"customer": "vendor-481", "memo": "Second try, after a timeout"}
@@ -65,11 +68,27 @@ class PydanticAI(Host):
     async def run(self):
         return self._ended(await self.agent.run("Go."))
 
-    async def resume(self, decision=True):
+    async def approve(self, by, args=None, gate=None):
+        from pydantic_ai import ToolApproved
+
+        return await self._answer(ToolApproved(override_args=args), by, gate or self.pauses[0]["gate"])
+
+    async def reject(self, by, message):
+        from pydantic_ai import ToolDenied
+
+        return await self._answer(ToolDenied(message), by, None)
+
+    async def _answer(self, decision, by, gate):
+        call = next(iter(self.result.output.metadata))
+        named = {"answered_by": {call: by}, "metadata": {call: {"gate": gate}}} if by else {}
+        return await self.resume(approvals={call: decision}, **named)
+
+    async def resume(self, decision=True, approvals=None, **named):
         from pydantic_ai import ModelMessagesTypeAdapter
 
         asked = self.result.output
-        approved = asked.build_results(approvals={each.tool_call_id: decision for each in asked.approvals})
+        approvals = {each.tool_call_id: decision for each in asked.approvals} | (approvals or {})
+        approved = asked.build_results(approvals=approvals, **named)
         history = ModelMessagesTypeAdapter.validate_json(self.result.all_messages_json())
         return self._ended(await self.agent.run(message_history=history, deferred_tool_results=approved))
 
@@ -116,13 +135,45 @@ class OpenAIAgents(Host):
     async def run(self, start="Go."):
         from agents import Runner
 
-        self.result = await Runner.run(self.agent, start)
-        return len(self.result.interruptions)
+        from counterfoil.frameworks.openai_agents import pause_of
 
-    async def resume(self):
+        self.result = await Runner.run(self.agent, start)
+        self.pauses = [await pause_of(self.result.to_state(), each) for each in self.result.interruptions]
+        return len(self.pauses)
+
+    async def saved(self):
         from agents import RunState
 
-        state = await RunState.from_string(self.agent, self.result.to_state().to_string())
+        return await RunState.from_string(self.agent, self.result.to_state().to_string())
+
+    async def approve(self, by, args=None, gate=None):
+        from counterfoil.frameworks.openai_agents import approve
+
+        state = await self.saved()
+        try:
+            await approve(
+                state, state.get_interruptions()[0], by=by, gate=gate or self.pauses[0]["gate"], args=args
+            )
+        except cf.Refused as refused:
+            paused = await self.run(state)
+            self.pauses[0]["edit_refused" if args else "decision_refused"] = str(refused)
+            return paused
+        return await self.run(state)
+
+    async def reject(self, by, message):
+        from counterfoil.frameworks.openai_agents import reject
+
+        state = await self.saved()
+        if by:
+            await reject(
+                state, state.get_interruptions()[0], by=by, gate=self.pauses[0]["gate"], note=message
+            )
+        else:
+            state.reject(state.get_interruptions()[0], rejection_message=message)
+        return await self.run(state)
+
+    async def resume(self):
+        state = await self.saved()
         for each in state.get_interruptions():
             state.approve(each)
         return await self.run(state)
@@ -170,10 +221,21 @@ class LangGraph(Host):
         self.pauses = [each.value for each in state.get("__interrupt__", ())]
         return len(self.pauses)
 
-    async def resume(self):
+    async def resume(self, value=True):
         from langgraph.types import Command
 
-        return await self.run(Command(resume=True))
+        return await self.run(Command(resume=value))
+
+    async def approve(self, by, args=None, gate=None):
+        edit = {"type": "edit", "edited_action": {"name": self.pauses[0]["tool"], "args": args}}
+        decision = (edit if args else {"type": "approve"}) | {
+            "by": by,
+            "gate": gate or self.pauses[0]["gate"],
+        }
+        return await self.resume({"decisions": [decision]})
+
+    async def reject(self, by, message):
+        return await self.resume({"decisions": [{"type": "reject", "message": message, "by": by}]})
 
     async def edited(self, args):
         """A state update that gives the last call other arguments."""

@@ -29,12 +29,30 @@ async def test_documented_agent_waits_for_a_person_and_commits(
     assert [each.provider_reference for each in report.receipts] == [charge["id"]]
 
 
+@pytest.mark.parametrize("host", [PydanticAI, OpenAIAgents, LangGraph], ids=lambda each: each.module)
+async def test_documented_host_passes_on_a_persons_approval(host, client, sandbox, intent, tmp_path):
+    async def confirms(pause):
+        return True
+
+    tx = await client.begin(intent)
+    agent = host(await host.tools(tx, wait=60), [[("charge", ABC | {"cents": 500_000})]])
+    assert await agent.run() == 1
+    approve_as = example("agents.md", f"answer_{host.module}.py", tmp_path)["approve_as"]
+    if host is LangGraph:
+        pauses = (await agent.graph.aget_state(agent.config)).interrupts
+        await approve_as("dana", agent.graph, agent.config, pauses)
+    else:
+        await approve_as("dana", agent.agent, agent.result, *[confirms] * (host is OpenAIAgents))
+    assert len(sandbox.live("charges")) == 1 and (await tx.report()).receipts[0].approved_by == "dana"
+
+
 async def test_documented_planner_runs_the_models_plan(client, sandbox, intent, tmp_path):
     from agents import set_tracing_disabled
     from agents.testing import ScriptedModel, assistant_message
 
     set_tracing_disabled(True)
     step = {"id": "pay", "tool": "charge", "args": ABC | {"memo": None}, "after": None, "otherwise": []}
+    step["optional"] = False
     model = ScriptedModel([[assistant_message(json.dumps({"goal": "Charge ABC", "steps": [step]}))]])
     tx = await example("agents.md", "planner.py", tmp_path)["handle"](model, client, intent, "Charge ABC.")
     assert (await tx.result(60)).status == "committed"

@@ -256,18 +256,20 @@ async def test_pydantic_ai_denial_of_a_call_that_was_sent_is_corrected(bind, cli
     await approve(client)
     assert await agent.resume(ToolDenied("Too much.")) == 0
     assert sent == [500]
-    assert re.match("Too much.*withdrew nothing.*payment-1", agent.told["call-0-0"], re.DOTALL)
+    assert re.match("Too much.*TOO LATE.*payment-1", agent.told["call-0-0"], re.DOTALL)
 
 
-async def test_model_that_the_agents_sdk_tells_of_a_rejection_knows_to_ask_for_the_receipt(
+async def test_model_that_the_hosts_own_message_tells_of_a_rejection_knows_to_ask_for_the_receipt(
     bind, client, sent
 ):
-    agent = OpenAIAgents(await bind(OpenAIAgents), [[("pay", LARGE)]] * 2)
+    from langchain_core.messages import ToolMessage
+
+    agent = LangGraph(await bind(LangGraph), [[("pay", LARGE)]] * 2)
     await agent.run()
     await approve(client)
-    state = agent.result.to_state()
-    state.reject(*agent.result.interruptions)
-    await agent.run(state)
+    rejection = {"messages": [ToolMessage("Rejected.", tool_call_id="call-0-0")]}
+    await agent.graph.aupdate_state(agent.config, rejection, as_node="tools")
+    await agent.resume()
     assert "make the same call again for its receipt" in agent.shown["pay"][0]
     assert sent == [500] and "payment-1" in agent.told["call-1-0"]
 
@@ -335,7 +337,9 @@ async def test_run_that_was_paused_under_the_models_own_id_resumes_that_call(
         for module in ("pydantic_ai", "_graph_state"):
             released.setattr(f"counterfoil.frameworks.{module}.call_id", lambda given, *_, **__: given)
         released.setattr("counterfoil.frameworks.pydantic_ai._Call.note_pause", lambda *_: None)
-        released.setattr("counterfoil.frameworks._graph_state.Node.marked", lambda _, pause, *call: pause)
+        released.setattr(
+            "counterfoil.frameworks._graph_state.Node.marked", lambda _, answer, *call: answer.pause
+        )
         assert await agent.run() == 1
     declines.append("account frozen")
     await approve(client)

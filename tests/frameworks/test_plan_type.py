@@ -68,8 +68,14 @@ ORDER = {
 WRITTEN = {
     "goal": "Buy a lamp",
     "steps": [
-        {"id": "pay", **way("charge"), "after": None, "otherwise": [way("debit", link={"$json": "[1]"})]},
-        {"id": "buy", "tool": "order", "args": ORDER, "after": None, "otherwise": []},
+        {
+            "id": "pay",
+            **way("charge"),
+            "after": None,
+            "otherwise": [way("debit", link={"$json": "[1]"})],
+            "optional": False,
+        },
+        {"id": "buy", "tool": "order", "args": ORDER, "after": None, "otherwise": [], "optional": False},
     ],
 }
 
@@ -157,3 +163,13 @@ def test_mistakes_are_named(w):
         plan_type(w.client.tools())(steps=[{"id": "pay", **way("charge", link={"$json": "{"})}])
     with pytest.raises(cf.SetupError, match="at least one tool"):
         plan_type([])
+
+
+def test_plan_goes_on_without_a_step_that_the_model_made_optional(w):
+    steps = [
+        {"id": name, **way(name), "after": [], "otherwise": [], "optional": True}
+        for name in ("charge", "debit")
+    ]
+    w.provider.next("charge", DECLINED)
+    report = w.run(plan_type(w.client.tools())(goal="Both", steps=steps), intent="it")
+    assert (report.status, report.failed, len(w.provider.records)) == ("committed", 1, 1)

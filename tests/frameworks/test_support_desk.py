@@ -75,7 +75,14 @@ class TestEachDoor:
 def test_a_model_that_is_held_to_a_strict_schema_can_cite_in_a_plan():
     def written(another):
         args = {"sku": "A", "units": 1, "another": another}
-        step = {"id": "add", "tool": "add_stock", "args": args, "after": None, "otherwise": []}
+        step = {
+            "id": "add",
+            "tool": "add_stock",
+            "args": args,
+            "after": None,
+            "otherwise": [],
+            "optional": False,
+        }
         return {"goal": "", "steps": [step]}
 
     with Harness(runtime(backend := Backend())) as h:

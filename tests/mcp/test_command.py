@@ -68,6 +68,13 @@ async def test_mcp_client_that_times_out_and_reconnects_gets_the_same_receipt(
     assert first.provider_reference == charge["id"]
 
 
+def test_review_url_comes_from_the_environment_and_is_checked(deployment, monkeypatch, capsys):
+    for name, value in (deployment.env | {"COUNTERFOIL_REVIEW_URL": "review.example"}).items():
+        monkeypatch.setenv(name, value)
+    assert main(["mcp"]) != 0
+    assert "review URL" in capsys.readouterr().err
+
+
 async def test_http_with_a_token_serves_only_those_who_send_it(client, deployment):
     from mcp import Client
     from mcp.client.oauth import BearerAuth

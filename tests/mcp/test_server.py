@@ -45,7 +45,7 @@ async def test_tools_are_listed_with_true_annotations_and_no_way_to_decide(clien
         listed = {each.name: each for each in (await mcp.list_tools()).tools}
         assert refusal(await mcp.call_tool("approve", {"gate": "g", "by": "me"})) == "unknown_tool"
     own = {"counterfoil_receipts", "counterfoil_submit_plan", "counterfoil_commit", "counterfoil_abort"}
-    assert listed.keys() == own | {each.name for each in await client.tools()}
+    assert listed.keys() == own | {"undo_step"} | {each.name for each in await client.tools()}
     hints = {
         name: (each.annotations.read_only_hint, each.annotations.destructive_hint)
         for name, each in listed.items()

@@ -7,6 +7,8 @@ from counterfoil.cli.common import HOST, MCP_PORT, Options, say, with_client
 from counterfoil.client.client import Client
 from counterfoil.model.errors import SetupError
 
+REVIEW_URL_VARIABLE = "COUNTERFOIL_REVIEW_URL"
+
 
 def run(options: Options) -> None:
     try:
@@ -15,6 +17,7 @@ def run(options: Options) -> None:
         raise SetupError(str(error)) from None
 
     token = os.environ.get(transports.TOKEN_VARIABLE, "").strip() or None
+    review_url = options.review_url or os.environ.get(REVIEW_URL_VARIABLE, "").strip() or None
     listener = None
     if options.http or options.host is not None or options.port is not None:
         host = HOST if options.host is None else options.host
@@ -22,7 +25,12 @@ def run(options: Options) -> None:
 
     async def serve(client: Client) -> None:
         made = server(
-            client, intent=options.intent, scope=options.scope, wait=options.wait, expires=options.expires
+            client,
+            intent=options.intent,
+            scope=options.scope,
+            wait=options.wait,
+            expires=options.expires,
+            review_url=review_url,
         )
         if listener is None:
             await transports.over_stdio(made)

@@ -20,6 +20,25 @@ from counterfoil.model.values import Duration, Message, digest
 
 T = TypeVar("T")
 
+UNDO = "undo_step"
+UNDO_DESCRIPTION = (
+    "Take back one of your earlier calls in the open transaction, as when the customer changes their mind. "
+    "A call that has happened is reversed, and one that is still waiting is withdrawn. Your other calls "
+    "stand, and you can go on. It answers with that call's receipt: it is taken back only once that says "
+    "UNDONE or NOT DONE. Some calls can't be undone, and then it says why. To repeat it is safe."
+)
+UNDO_SCHEMA: Message = {
+    "type": "object",
+    "properties": {
+        "step": {
+            "type": "string",
+            "description": 'As its receipt names it. For "refund (step refund-2): DONE", give "refund-2".',
+        }
+    },
+    "required": ["step"],
+    "additionalProperties": False,
+}
+
 
 class Toolbox:
     """Each call is a step of `tx`; or, with none, a transaction of its own, named under `scope`."""
@@ -52,6 +71,19 @@ class Toolbox:
             return Answered(answered.receipt, answered.envelope or await self.envelope(tool, args))
         return answered
 
+    async def undo(self, args: Message) -> Receipt:
+        """A call of the tool `undo_step`."""
+        if self.tx is None:
+            message = "No transaction is open: each call here ends by itself."
+            raise Refused("prohibited", message, "Only a person can undo it. Tell one what to undo, and why.")
+        if args.keys() != {"step"} or not isinstance(step := args["step"], str) or not step.strip():
+            remedy = 'Name one step as its receipt does, as in {"step": "refund-2"}.'
+            raise Refused("invalid_args", f"{UNDO} takes only 'step', as text.", remedy, field="step")
+        return await self.tx.undo(step.strip(), wait=self.wait)
+
+    def has(self, intent: str) -> bool:
+        return intent == self.scope or intent.startswith(f"{self.scope}/")
+
     async def intents_for(self, tool: ToolInfo, args: Message, call_id: str | None) -> list[str]:
         """Where this call is, if it has been made."""
         if self.tx:
@@ -61,11 +93,7 @@ class Toolbox:
 
     async def page(self, tool: ToolInfo, cursor: object) -> str:
         """More of a result that one of these calls has had."""
-
-        def is_ours(intent: str) -> bool:
-            return intent == self.scope or intent.startswith(f"{self.scope}/")
-
-        return await paging.page(self.client, cursor, tool.name, is_ours)
+        return await paging.page(self.client, cursor, tool.name, self.has)
 
     async def submit(self, written: Message) -> Transaction:
         """A plan is a transaction of its own. Its steps name it: an intent that it brings is dropped."""

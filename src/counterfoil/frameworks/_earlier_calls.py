@@ -1,6 +1,9 @@
 """Whether a call has been made, found out without making it."""
 
 import asyncio
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
 
 from counterfoil.client import paging
 from counterfoil.client.toolbox import Toolbox
@@ -9,37 +12,46 @@ from counterfoil.core.scopes import cited_in, is_fresh
 from counterfoil.model.errors import Refused
 from counterfoil.model.plan import ANOTHER
 from counterfoil.model.reports import Receipt, ToolInfo
-from counterfoil.model.states import AT_REST
+from counterfoil.model.states import AT_REST, GONE
 from counterfoil.model.values import Message
 
 OBSERVER = "counterfoil-onlooker"
 
 
-async def find(box: Toolbox, tool: ToolInfo, args: Message, call_id: str | None) -> Receipt | None:
-    """The latest receipt for these arguments. It waits for the outcome as the call itself would."""
-    if is_fresh(tool):
-        return None
-    try:
-        wanted = _compared(tool, args, (await box.envelope(tool, args)).args)
-    except Refused as refused:
-        if refused.code in ("invalid_args", "limit"):
-            return None
-        raise
+class CallVersion(NamedTuple):
+    """A call as the model wrote it, or as the host edited it."""
 
-    # Reading a report under the agent's own name would mark the failures of its other calls as seen.
-    observer = box.client.acting_as(OBSERVER, box.client.tenant)
-    found: list[Receipt] = []
-    cited = cited_in(tool, args)
-    for intent in await box.intents_for(tool, args, call_id):
-        try:
-            report = await (await observer.get(intent)).report()
-        except Refused as refused:
-            if refused.code == "not_found":
-                continue
-            raise
-        ours = (each for each in report.receipts if (each.tool, each.another) == (tool.name, cited))
-        found += [each for each in ours if wanted.items() <= each.args.items()]
-    return await _outcome(box, found[-1]) if found else None
+    tool: str
+    args: Message
+
+
+class Past(NamedTuple):
+    """What the framework has saved of a call."""
+
+    versions: Sequence[CallVersion] = ()
+    """What it was before the host edited it, the model's own first."""
+    written_at: datetime | None = None
+    """When the model wrote it, if nothing shows that it has been made since."""
+    pause: Message | None = None
+    """The pause that is being answered, where that may be another call's."""
+
+
+class Made(NamedTuple):
+    version: CallVersion
+    receipt: Receipt
+
+
+async def find(box: Toolbox, past: Past, call_id: str | None) -> Made | None:
+    """The version that is live, or else one that failed. It waits for the outcome as a call would."""
+    failed = None
+    for name, args in past.versions:
+        version = CallVersion(name, paging.split(args)[0])
+        if name in box.tools and (receipt := await _latest(box, version, past, call_id)):
+            made = Made(version, await outcome(box, receipt))
+            if made.receipt.current_state not in GONE:
+                return made
+            failed = made
+    return failed
 
 
 async def is_receipt_of(receipt: Receipt, box: Toolbox, tool: ToolInfo, args: Message) -> bool:
@@ -51,7 +63,15 @@ async def is_receipt_of(receipt: Receipt, box: Toolbox, tool: ToolInfo, args: Me
     return (await box.envelope(tool, args)).args == receipt.args
 
 
-async def _outcome(box: Toolbox, receipt: Receipt) -> Receipt:
+async def was_amended_to(receipt: Receipt, box: Toolbox, version: CallVersion) -> bool:
+    if not (receipt.amended_by and version.tool == receipt.tool and isinstance(version.args, dict)):
+        return False
+    wanted = await _compared(box, box.tools[receipt.tool], version.args)
+    return wanted is not None and wanted.items() <= receipt.args.items()
+
+
+async def outcome(box: Toolbox, receipt: Receipt) -> Receipt:
+    """Its receipt once it is settled or at a gate, or when the wait runs out."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + box.wait
     while True:
@@ -61,8 +81,43 @@ async def _outcome(box: Toolbox, receipt: Receipt) -> Receipt:
         await asyncio.sleep(WATCH_SECONDS)
 
 
-def _compared(tool: ToolInfo, given: Message, normalized: Message) -> Message:
-    """The arguments to compare: not cosmetic ones, nor defaults that are generated for each call."""
+async def _latest(box: Toolbox, version: CallVersion, past: Past, call_id: str | None) -> Receipt | None:
+    tool, args = box.tools[version.tool], version.args
+    if is_fresh(tool) or (wanted := await _compared(box, tool, args)) is None:
+        return None
+
+    def matches(receipt: Receipt) -> bool:
+        if (receipt.tool, receipt.another) != (tool.name, cited_in(tool, args)):
+            return False
+        if past.pause and receipt.step != past.pause["step"]:
+            return False
+        # A value may be set many times, so a write from before the model spoke is another call's.
+        is_older = past.written_at is not None and receipt.requested_at < past.written_at
+        if tool.shape == "setter" and is_older and receipt.current_state in AT_REST:
+            return False
+        return any(wanted.items() <= each.items() for each in (receipt.args, receipt.asked or receipt.args))
+
+    # Reading a report under the agent's own name would mark the failures of its other calls as seen.
+    observer = box.client.acting_as(OBSERVER, box.client.tenant)
+    found: list[Receipt] = []
+    for intent in [past.pause["intent"]] if past.pause else await box.intents_for(tool, args, call_id):
+        try:
+            if box.has(intent):
+                found += filter(matches, (await (await observer.get(intent)).report()).receipts)
+        except Refused as refused:
+            if refused.code != "not_found":
+                raise
+    return found[-1] if found else None
+
+
+async def _compared(box: Toolbox, tool: ToolInfo, given: Message) -> Message | None:
+    """The normalized arguments, if they are valid: not cosmetic ones, nor defaults made for each call."""
+    try:
+        normalized = (await box.envelope(tool, given)).args
+    except Refused as refused:
+        if refused.code in ("invalid_args", "limit"):
+            return None
+        raise
     fields = tool.args_schema.get("properties", {})
     generated = {name for name, field in fields.items() if name not in given and "default" not in field}
     return {name: value for name, value in normalized.items() if name not in {*tool.cosmetic, *generated}}

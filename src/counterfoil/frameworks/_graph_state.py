@@ -1,18 +1,21 @@
-"""What LangGraph's state and checkpoints say of a call: its message, and its earlier versions.
+"""What LangGraph's state and checkpoints say of a call: its message, its earlier versions, and its pause.
 
-LangGraph shows neither to a tool that has a JSON schema, so this takes them from the node's config. Outside a
+LangGraph shows none to a tool that has a JSON schema, so this takes them from the node's config. Outside a
 graph, or with no `messages` or no checkpointer, it knows less.
 """
 
 import asyncio
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
-from counterfoil.frameworks._shared import PAUSE_FIELDS, CallVersion, call_id
+from counterfoil.frameworks._answers import PAUSE_FIELDS, Answer
+from counterfoil.frameworks._earlier_calls import CallVersion, Past
+from counterfoil.frameworks._shared import call_id
 from counterfoil.model.values import Message, canonical, digest
 
 MOST_EDITS = 50
@@ -30,6 +33,12 @@ class Node:
             self._turns = []
         self._saved_calls: list[ToolCall] = []
         self._pauses: list[Message] = []
+        self._began_at: datetime | None = None
+        self.task: str | None = self._config.get("__pregel_task_id")
+        # What the host was last shown, and how many resumes this task had been given by then.
+        self._shown: list[object] = []
+        self._resumes_used = 0
+        self._resumes = self._read_resumes()
 
     async def read_checkpoints(self) -> None:
         """Read the checkpoint that this node runs from and, if `update_state` made it, those it replaced."""
@@ -55,15 +64,33 @@ class Node:
             return call_id(given, turns[-1].id, reused=any(_has_call_id(each, given) for each in turns[:-1]))
         # A task keeps its id when it is run again, though not after `update_state`. With no id at all, the
         # node's own code is calling, and may mean a new try.
-        task = self._config.get("__pregel_task_id")
-        return call_id(given, task, reused=False) if task and given is not None else given
+        return call_id(given, self.task, reused=False) if self.task and given is not None else given
 
     def written_id(self, tool: str, args: object, given: str | None) -> str | None:
         """A node of the host's own may pass on a model's call without its id."""
         now = self._turns[-1].tool_calls if self._turns and given is None else []
         return next((each["id"] for each in now if (each["name"], each["args"]) == (tool, args)), given)
 
-    def before(self, tool: str, args: object, given: str | None) -> list[CallVersion]:
+    def past(self, tool: str, args: object, given: str | None) -> Past:
+        return Past(self._before(tool, args, given), None if self._pauses else self._began_at)
+
+    @property
+    def resume(self) -> object:
+        """The value with which the host has just resumed this node, if any."""
+        return next(iter(self._resumes[self._resumes_used :]), None)
+
+    def shown(self, given: str | None) -> list[Message]:
+        """The pauses that the host was last shown, and that may be this call's."""
+        return [each for each in _ours(self._shown) if each.get("call", given) == given]
+
+    def marked(self, answer: Answer, args: object, given: str | None) -> Message | None:
+        if not answer.pause or self._paused_by_0_1:
+            return answer.pause
+        if answer.as_given:
+            return answer.pause | {"call": given, "args_hash": _hash(args)}
+        return answer.pause | {"call": given, "args_hash": None, "edit_hash": _hash(args)}
+
+    def _before(self, tool: str, args: object, given: str | None) -> list[CallVersion]:
         """The calls that this one replaces. Ids can be empty or shared, so they alone can't tell."""
         if given is None:
             # The node's own code is calling, and nothing tells an edit from its next call.
@@ -90,10 +117,13 @@ class Node:
         ]
         return [each for at, each in enumerate(found) if each != (tool, args) and each not in found[:at]]
 
-    def marked(self, pause: Message, args: object, given: str | None) -> Message:
-        if self._paused_by_0_1:
-            return pause
-        return pause | {"call": given, "args_hash": None if "edit_refused" in pause else _hash(args)}
+    def _read_resumes(self) -> list[object]:
+        """All that this task has been given. `interrupt` would give them to whichever call asks first."""
+        if (scratchpad := self._config.get("__pregel_scratchpad")) is None:
+            return []
+        # A value that names no interrupt stays in the checkpoint, and comes again with every later resume.
+        unaddressed = None if self._config.get("__pregel_resume_map") else scratchpad.get_null_resume(False)
+        return [*scratchpad.resume, unaddressed]
 
     @property
     def _paused_by_0_1(self) -> bool:
@@ -112,12 +142,25 @@ class Node:
         if turns := _turns(messages):
             answered = {getattr(each, "tool_call_id", ...) for each in messages[messages.index(turns[-1]) :]}
             self._saved_calls += [each for each in turns[-1].tool_calls if each["id"] not in answered]
-        for _, channel, written in saved.pending_writes or ():
+        self._began_at = datetime.fromisoformat(saved.checkpoint["ts"])
+        interrupts: dict[str | None, list[object]] = {}
+        for task, channel, written in saved.pending_writes or ():
             if channel == "__interrupt__":
-                values = (each.value for each in written)
-                self._pauses += [
-                    each for each in values if isinstance(each, dict) and each.keys() >= PAUSE_FIELDS
-                ]
+                interrupts[task] = [each.value for each in written]
+            elif (task, channel) == (self.task, "__resume__"):
+                self._resumes_used = len(written)
+        every = [value for values in interrupts.values() for value in values]
+        self._pauses += _ours(every)
+        # After `update_state` the task is a new one, and its pause is in an earlier checkpoint.
+        self._shown = self._shown or interrupts.get(self.task, every)
+
+
+def is_edited_since(pause: Message, args: object) -> bool:
+    return _hash(args) not in (pause.get("args_hash"), pause.get("edit_hash"))
+
+
+def _ours(interrupts: list[object]) -> list[Message]:
+    return [each for each in interrupts if isinstance(each, dict) and each.keys() >= PAUSE_FIELDS]
 
 
 def _turns(messages: object) -> list[AIMessage]:

@@ -79,6 +79,7 @@ def _schema(tools: list[ToolInfo], handler: GetJsonSchemaHandler) -> Message:
     names = {"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "null"}]}
     rest = field(plan.Step, "after", names)
     rest["otherwise"] = {"type": "array", "items": defined("Alternate", alternate)}
+    rest |= field(plan.Step, "optional", {"type": "boolean"})
     steps = [
         closed(field(plan.Step, "id", {"type": "string"}) | choice | rest) | {"description": _purpose(tool)}
         for tool, choice in zip(tools, choices, strict=True)

@@ -1,8 +1,11 @@
 """What an MCP client is shown: the tools, and the results of calling them."""
 
+import json
+from urllib.parse import quote
+
 from mcp import types
 
-from counterfoil.client import paging
+from counterfoil.client import paging, toolbox
 from counterfoil.client.toolbox import description, explained
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.excerpts import fits_brief
@@ -77,25 +80,44 @@ def built_in_tools() -> list[types.Tool]:
     ]
 
 
-def of_receipt(receipt: Receipt, envelope: Envelope | None) -> types.CallToolResult:
-    data = {"receipt": receipt.model_dump(mode="json")}
+def undo_tool() -> types.Tool:
+    return types.Tool(
+        name=toolbox.UNDO,
+        description=toolbox.UNDO_DESCRIPTION,
+        input_schema=toolbox.UNDO_SCHEMA,
+        annotations=_hints(destroys=True),
+    )
+
+
+def of_receipt(
+    receipt: Receipt, envelope: Envelope | None, review_url: str | None, *, undoing: bool = False
+) -> types.CallToolResult:
+    lines, data = _links(review_url, [receipt.gate] if receipt.gate else [])
+    data |= {"receipt": receipt.model_dump(mode="json")}
     if envelope:
         # It comes from a separate check, so its forecast says nothing of this call.
         terms = envelope.model_dump(mode="json", exclude={"forecast", "reason", "result"})
         data["envelope"] = terms | {"step": receipt.step}
     # A client may refuse an argument that the tool doesn't list.
     text = paging.told(receipt, None if receipt.effect == "read_only" else RECEIPTS)
-    return result(f"{text}\nIntent: {receipt.intent}", data, failed=receipt.current_state in GONE)
+    failed = receipt.current_state in GONE and not undoing
+    return result("\n".join([text, *lines, f"Intent: {receipt.intent}"]), data, failed=failed)
 
 
-def of_report(report: Report, *, expects_commit: bool = False) -> types.CallToolResult:
+def of_report(
+    report: Report, review_url: str | None, *, expects_commit: bool = False
+) -> types.CallToolResult:
     failed = expects_commit and report.status in (Status.COMPENSATED, Status.REJECTED)
     cut = [each for each in report.receipts if not fits_brief(each.result)][-BRIEF_STEPS:]
     hints = [
         f"For all that {each.step} returned, call {RECEIPTS} with {paging.argument_for(each, 1)}."
         for each in cut
     ]
-    return result("\n".join([str(report), *hints]), {"report": report.model_dump(mode="json")}, failed=failed)
+    notes = dict.fromkeys(gate.earlier_denials[-1] for gate in report.gates if gate.earlier_denials)
+    said = [f"Earlier: {json.dumps(note, ensure_ascii=False)}" for note in notes]
+    lines, data = _links(review_url, [each.id for each in report.gates])
+    text = "\n".join([str(report), *said[:BRIEF_STEPS], *lines[:BRIEF_STEPS], *hints])
+    return result(text, data | {"report": report.model_dump(mode="json")}, failed=failed)
 
 
 def of_page(text: str) -> types.CallToolResult:
@@ -116,6 +138,13 @@ def result(text: str, data: Message, *, failed: bool = False) -> types.CallToolR
         is_error=failed,
         _meta={f"{PREFIX}{name}": value for name, value in data.items()},
     )
+
+
+def _links(review_url: str | None, gates: list[str]) -> tuple[list[str], Message]:
+    """For the model to pass on, and for the host. Whoever opens one still has to sign in."""
+    links = {gate: f"{review_url}/gates/{quote(gate)}" for gate in gates if review_url}
+    lines = [f"A person can decide it at {link} (give them this link)." for link in links.values()]
+    return lines, {"links": links} if links else {}
 
 
 def _hints(*, reads: bool = False, destroys: bool = False, outside: bool = True) -> types.ToolAnnotations:

@@ -1,10 +1,11 @@
-"""The worker's tools as an MCP server. It keeps no state, so a client may reconnect to any copy of it."""
+"""The worker's tools as an MCP server. It needs no state, so a client may reconnect to any copy of it."""
 
 import asyncio
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import urlsplit
 
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
@@ -12,10 +13,11 @@ from mcp.server import Server, ServerRequestContext
 from counterfoil.client import paging
 from counterfoil.client.client import Client
 from counterfoil.client.sender import duration
-from counterfoil.client.toolbox import Toolbox
+from counterfoil.client.toolbox import UNDO, Toolbox
 from counterfoil.client.transaction import Transaction
 from counterfoil.core.scopes import checked_scope
 from counterfoil.mcp import _listing as listing
+from counterfoil.mcp._polling import Waiting
 from counterfoil.model.errors import Refused, SetupError, Unavailable
 from counterfoil.model.habits import decoded
 from counterfoil.model.identifiers import checked_name
@@ -35,15 +37,18 @@ def server(
     scope: str | None = None,
     wait: Duration = 20,
     expires: Duration = 3600,
+    review_url: str | None = None,
 ) -> Server[Any]:
     """A server of the official SDK that acts as the client's agent and tenant.
 
     With `intent`, every call is a step of that open transaction. Otherwise each is a transaction of its
-    own, named under `scope`.
+    own, named under `scope`. Given `review_url`, where people reach `counterfoil serve`, a call or a plan
+    that waits at a gate gives its link.
     """
     if intent is not None and scope is not None:
         raise SetupError("Give an intent, for one open transaction, or a scope; not both.")
-    handlers = _Handlers(client, intent, scope, duration("wait", wait), duration("expires", expires))
+    page = None if review_url is None else _checked_url(review_url)
+    handlers = _Handlers(client, intent, scope, duration("wait", wait), duration("expires", expires), page)
     return Server(
         "counterfoil",
         version=version("counterfoil"),
@@ -55,7 +60,13 @@ def server(
 
 class _Handlers:
     def __init__(
-        self, client: Client, intent: str | None, scope: str | None, wait: float, expires: float
+        self,
+        client: Client,
+        intent: str | None,
+        scope: str | None,
+        wait: float,
+        expires: float,
+        review_url: str | None,
     ) -> None:
         self._client = client
         self._intent = None if intent is None else checked_scope(intent)
@@ -63,6 +74,8 @@ class _Handlers:
         self._scope = self._intent or checked_scope(f"mcp/{client.agent}" if scope is None else scope)
         self._wait = wait
         self._expires = expires
+        self._review_url = review_url
+        self._waiting = Waiting(client)
         self._built_in = {each.name: each for each in listing.built_in_tools()}
         self._tools: dict[str, ToolInfo] = {}
         self._joined: dict[str, Transaction] = {}
@@ -73,7 +86,9 @@ class _Handlers:
         except (Refused, Unavailable) as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
         offered = map(listing.offered, self._tools.values())
-        return types.ListToolsResult(tools=[*offered, *self._built_in.values()])
+        # A tool of the worker's that had this name first keeps it.
+        undo = [] if UNDO in self._tools else [listing.undo_tool()]
+        return types.ListToolsResult(tools=[*offered, *self._built_in.values(), *undo])
 
     async def call_tool(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
@@ -110,14 +125,26 @@ class _Handlers:
     async def _call(self, name: str, args: Message, intent: str | None) -> types.CallToolResult:
         if name not in self._tools:
             await self._refresh()
+        if name == UNDO and name not in self._tools:
+            return await self._undo(args, intent)
         if (tool := self._tools.get(name)) is None:
             remedy = f"Use one of: {', '.join([*self._tools, *self._built_in][:40])}."
             raise Refused("unknown_tool", f"There is no tool {clean(name, 100)!r} for this agent.", remedy)
         args, cursor = paging.split(args)
         if cursor is not None:
             return listing.of_page(await self._toolbox(intent, None).page(tool, cursor))
+        request = self._waiting.name_of(intent, tool, args)
+        if sent_back := await self._waiting.sent_back(request):
+            return listing.of_receipt(sent_back, None, self._review_url)
         tx = await self._transaction(intent, tool, args) if intent else None
-        return listing.of_receipt(*await self._toolbox(intent, tx).call_with_envelope(tool, args))
+        receipt, envelope = await self._toolbox(intent, tx).call_with_envelope(tool, args)
+        self._waiting.note(request, receipt)
+        return listing.of_receipt(receipt, envelope, self._review_url)
+
+    async def _undo(self, args: Message, intent: str | None) -> types.CallToolResult:
+        tx = await self._client.get(intent) if intent else None
+        receipt = await self._toolbox(intent, tx).undo(args)
+        return listing.of_receipt(receipt, None, self._review_url, undoing=True)
 
     async def _transaction(self, intent: str, tool: ToolInfo, args: Message) -> Transaction:
         """Joining one takes a workflow, so each is joined once."""
@@ -135,9 +162,12 @@ class _Handlers:
             # A transaction of its own would escape the open one's tools, limits, handoff and abort.
             message = f"A plan can't be part of the open transaction {intent!r}."
             raise Refused("prohibited", message, "Call its tools one at a time.")
-        await self._refresh()
-        tx = await self._toolbox(None, None).submit(plan)
-        return listing.of_report(await self._wait_for_report(tx), expects_commit=True)
+        request = self._waiting.name_of(None, None, plan)
+        if (report := await self._waiting.plan_sent_back(request)) is None:
+            await self._refresh()
+            report = await self._wait_for_report(await self._toolbox(None, None).submit(plan))
+            self._waiting.note_plan(request, report)
+        return listing.of_report(report, self._review_url, expects_commit=True)
 
     async def _commit(self, intent: str | None, despite: Any) -> types.CallToolResult:
         if intent is None:
@@ -147,7 +177,7 @@ class _Handlers:
             raise Refused("invalid_args", message, "List the names of steps.", field="despite")
         tx = await self._client.get(intent)
         await tx.commit(0, despite=None if despite == "" else despite)
-        return listing.of_report(await self._wait_for_report(tx), expects_commit=True)
+        return listing.of_report(await self._wait_for_report(tx), self._review_url, expects_commit=True)
 
     async def _abort(self, named: str | None, intent: str | None) -> types.CallToolResult:
         if named is None:
@@ -156,15 +186,15 @@ class _Handlers:
             raise Refused("not_allowed", f"{named!r} wasn't started from here.", "Leave it to its owner.")
         tx = await self._client.get(named)
         if named == intent:
-            return listing.of_report(await tx.abort(self._wait))
+            return listing.of_report(await tx.abort(self._wait), self._review_url)
         if (owner := (await tx._report()).agent) != self._client.agent:
             raise Refused("not_allowed", f"{named!r} belongs to {owner!r}.", "Leave it to its owner.")
         await self._client.cancel(named)
-        return listing.of_report(await tx.result(self._wait))
+        return listing.of_report(await tx.result(self._wait), self._review_url)
 
     async def _receipts(self, named: str | None) -> types.CallToolResult:
         if named:
-            return listing.of_report(await (await self._client.get(named)).report())
+            return listing.of_report(await (await self._client.get(named)).report(), self._review_url)
         request = ListTransactions(of_agent=self._client.agent, under=f"{self._scope}/", limit=LATEST)
         page = await self._client._sender.ask(request)
         # A worker from before `under` lists them all.
@@ -196,6 +226,16 @@ class _Handlers:
         self._tools = {
             each.name: each for each in await self._client.tools() if each.name not in self._built_in
         }
+
+
+def _checked_url(given: str) -> str:
+    with suppress(AttributeError, ValueError):
+        url = urlsplit(given.strip())
+        if url.scheme in ("http", "https") and url.hostname and not (url.query or url.fragment):
+            return url.geturl().rstrip("/")
+    raise SetupError(
+        "The review URL must be the whole address of `counterfoil serve`, starting with https:// or http://."
+    )
 
 
 def _is_under(intent: str, scope: str) -> bool:

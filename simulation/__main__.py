@@ -7,13 +7,20 @@ import time
 from collections import Counter
 from contextlib import nullcontext
 
+from simulation.approvals import features as approvals
 from simulation.features import FEATURES
+from simulation.reach import features as reach
 from simulation.removals import REMOVALS, without, world_of
 from simulation.schedule import WORLDS, Result, simulator
 from simulation.shapes import features as shapes
 
 PROGRESS_EVERY = 1000
-_FEATURES = {"once": FEATURES, "shapes": shapes.FEATURES}
+_FEATURES = {
+    "once": FEATURES,
+    "shapes": shapes.FEATURES,
+    "approvals": approvals.FEATURES,
+    "reach": reach.FEATURES,
+}
 
 
 def _range(text: str) -> range:

@@ -6,6 +6,7 @@ from typing import Any
 import counterfoil as cf
 from counterfoil.model.protocol.request import VERBS
 from counterfoil.model.records import Awaited, CaseRecord, Tx
+from counterfoil.model.reports import Decided
 from simulation.agents import heard
 from simulation.workers import Temporal
 
@@ -48,4 +49,7 @@ class Deciders(ABC):
         if world.chance(0.3) and self._temporal.signal(tx.workflow, {"verb": verb, "input": message}):
             world.say(by, f"signals {verb} {message}", "signal")
         else:
-            await heard(world, by, f"{verb} {message}", self._client._decide(VERBS[verb], message, None))
+            await heard(world, by, f"{verb} {message}", self._ask(verb, message))
+
+    async def _ask(self, verb: str, message: dict[str, Any]) -> Decided:
+        return await self._client._decide(VERBS[verb], message, None)

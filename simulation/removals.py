@@ -16,9 +16,11 @@ from counterfoil.engine.requests import dispatch  # noqa: F401 (patches reach on
 from counterfoil.model.op_record import Doubt, Op
 from counterfoil.model.records import Finding, Tx
 from counterfoil.model.states import State
-from counterfoil.views import tickets
+from counterfoil.views import gates
+from simulation.approvals import removals as approvals
+from simulation.patches import Patches
+from simulation.reach import removals as reach
 from simulation.shapes import removals as shapes
-from simulation.shapes.removals import Patches
 
 
 def _claims() -> Patches:
@@ -114,12 +116,12 @@ def _despite() -> Patches:
 
 def _ticket() -> Patches:
     """12. A gate lists only the steps that need it, and not those that wait behind it."""
-    return {tickets.released_at: lambda f, record: [f.ops[each] for each in record.ops]}
+    return {gates.released_at: lambda f, record: [f.ops[each] for each in record.ops]}
 
 
 def _total() -> Patches:
     """13. A gate's total is that of its first step."""
-    totals = tickets.totals
+    totals = gates.totals
     return {totals: lambda ops: totals([*ops][:1])}
 
 
@@ -133,7 +135,7 @@ def _surplus() -> Patches:
     return {cases.reopen: lambda f, op, news: op}
 
 
-REMOVALS = {
+_ONCE = {
     "claims": _claims,
     "proof": _proof,
     "sticky-doubt": _sticky_doubt,
@@ -149,13 +151,19 @@ REMOVALS = {
     "total": _total,
     "preview": _preview,
     "surplus": _surplus,
-    **shapes.REMOVALS,
 }
+_BY_WORLD = {
+    "once": _ONCE,
+    "shapes": shapes.REMOVALS,
+    "approvals": approvals.REMOVALS,
+    "reach": reach.REMOVALS,
+}
+REMOVALS = {rule: patches for rules in _BY_WORLD.values() for rule, patches in rules.items()}
 
 
 def world_of(rule: str) -> str:
     """The one whose checks notice that it is gone."""
-    return "shapes" if rule in shapes.REMOVALS else "once"
+    return next(world for world, rules in _BY_WORLD.items() if rule in rules)
 
 
 @contextmanager

@@ -13,10 +13,12 @@ from counterfoil.ledger.ledger import Ledger
 from counterfoil.testing._loop import close
 from simulation import tools
 from simulation.agents import Agents
+from simulation.approvals import schedule as approvals
 from simulation.audit import Audit, audit
 from simulation.checks import Checks
 from simulation.people import People
 from simulation.providers import Providers
+from simulation.reach import schedule as reach
 from simulation.shapes import schedule as shapes
 from simulation.workers import Temporal
 from simulation.world import Breach, World
@@ -81,7 +83,12 @@ def _once(world: World, ledger: Ledger) -> Audit:
 
 
 # Each sets a schedule going, and gives the checks for its end.
-WORLDS: dict[str, Callable[[World, Ledger], Audit]] = {"once": _once, "shapes": shapes.start}
+WORLDS: dict[str, Callable[[World, Ledger], Audit]] = {
+    "once": _once,
+    "shapes": shapes.start,
+    "approvals": approvals.start,
+    "reach": reach.start,
+}
 
 
 async def _run(world: World, ledger: Ledger, kind: str) -> None:

@@ -120,11 +120,13 @@ class Worker(Database, Probe):
 
 
 class Temporal(Cluster):
-    def __init__(self, world: World, runtime: cf.Runtime, ledger: Ledger, checks: Observer) -> None:
+    def __init__(
+        self, world: World, runtime: cf.Runtime, ledger: Ledger, checks: Observer, is_calm: bool = False
+    ) -> None:
         super().__init__(runtime, world.loop, EPOCH, ledger)
         self.world, self.checks = world, checks
-        self._trouble = world.some(TEMPORAL_TROUBLE)
-        self._worker_trouble = world.some(WORKER_TROUBLE)
+        self._trouble = {} if is_calm else world.some(TEMPORAL_TROUBLE)
+        self._worker_trouble = {} if is_calm else world.some(WORKER_TROUBLE)
         self._numbers = iter(range(1, 10**9))
         self._histories: dict[str, list[Message]] = {}
         self._local_actions: list[Message] = []

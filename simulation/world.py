@@ -59,9 +59,10 @@ class World:
             self.say("BREACH", f"{check}: {text}")
             self.over.set_result(Breach(check, text))
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.append(self.loop.create_task(work))
         self._tasks[-1].add_done_callback(self.blame)
+        return self._tasks[-1]
 
     def blame(self, task: asyncio.Task[Any]) -> None:
         if not task.cancelled() and (error := task.exception()):

@@ -1,6 +1,5 @@
 """The rules of setters and repeats that checks are there for, each as the patches that take it out."""
 
-from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
 
@@ -11,8 +10,7 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import current, preparation
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Reading
-
-Patches = dict[Callable[..., Any], Callable[..., Any]]
+from simulation.patches import Patches
 
 
 def _still_so() -> Patches:

@@ -91,13 +91,16 @@ async def test_one_approval_on_an_old_worker_never_passes_a_gate_that_needs_two(
 
 async def test_a_gate_that_an_old_worker_opened_needs_two_once_the_rule_is_deployed(fleet):
     await fleet.start_old()
-    txs, gates = await at_gates(fleet.client, "wire", 2)
+    (*txs, signalled, cancelled), gates = await at_gates(fleet.client, "wire", 4)
     await fleet.start_new()
     await fleet.stop_new()
 
     approving = asyncio.create_task(fleet.client.approve(gates[0], by="dana"))
     await fleet.signal(txs[1], "approve", gate=gates[1], by="dana")
     await fleet.until_old_is_stuck_on(txs[1], decisions=1)
+    # These come while it holds their workflows' tasks, and must outlast the resets.
+    await fleet.signal(signalled, "cancel")
+    await fleet.deployment.temporal.get_workflow_handle(cancelled.intent).cancel()
 
     client = await fleet.start_new()
     with pytest.raises(cf.Refused, match="has changed with the policy's rules"):
@@ -111,7 +114,8 @@ async def test_a_gate_that_an_old_worker_opened_needs_two_once_the_rule_is_deplo
     for by in ("dana", "fay"):
         assert fleet.sent("wire") == []
         await asyncio.gather(*(client.approve(gate, by=by) for gate in gates))
-    assert [(await tx.result(WAIT)).status for tx in txs] == ["committed"] * 2
+    endings = [(await tx.result(WAIT)).status for tx in (*txs, signalled, cancelled)]
+    assert endings == ["committed", "committed", "rejected", "rejected"]
     assert fleet.sent("wire") == sorted(tx.intent for tx in txs)
 
 

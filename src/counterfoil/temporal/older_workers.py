@@ -95,9 +95,12 @@ class Rescuer:
             return
         if own or request.get("follows_resets"):
             # Asked again, since a run that has answered in the meantime must not be made to run again.
-            now = (await run.describe()).raw_description.pending_workflow_task
-            if now.started_time == task.started_time and (point := _reset_point(task, events)):
+            now, point = (await run.describe()).raw_description, _reset_point(task, events)
+            if point and now.pending_workflow_task.started_time == task.started_time:
                 await self._reset(run, point)
+                if now.workflow_extended_info.cancel_requested:
+                    # A reset passes signals on, but not this.
+                    await self._client.get_workflow_handle(run.id).cancel()
         elif request["verb"] in _DECIDES:
             # After a reset, this caller would be told that it had been ended. So it is carried out here,
             # once by its id, and the caller gets the answer when the older worker lets go.

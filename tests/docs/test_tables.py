@@ -54,6 +54,7 @@ def test_stated_limits_are_the_enforced_ones():
         "Characters in a provider's reference": limits.REFERENCE_CHARS,
         "Locks of a step": limits.LOCKS_PER_STEP,
         "People that a rule asks for": limits.PEOPLE_PER_RULE,
+        "Amendments of a step": limits.AMENDMENTS,
         "Steps of a plan under way at once": limits.STEPS_AT_ONCE,
         "Lines of evidence on a receipt": limits.EVIDENCE_PER_RECEIPT,
         "Rows in a page": limits.PAGE_ROWS,

@@ -114,3 +114,11 @@ def test_a_step_that_waited_counts_for_a_whole_window_from_its_send():
         w.advance(10 * HOUR)
         with pytest.raises(cf.Refused, match="has 0 left"):
             w.client.call("pay", {"ref": "2"}, intent="next")
+
+
+def test_many_nested_budgets_give_the_exact_bound():
+    tools = [tool(f"t{n}", amount=usd, undo={"within": 60 if n == 0 else None}) for n in range(120)]
+    budgets = [budget(10, each.name, tools=each) for each in tools]
+    budgets += [budget(25 if n % 2 else 35, f"p{n}", tools=tools[n::40]) for n in range(40)]
+    with World(*tools, policy=cf.Policy(budgets=[*budgets, budget(5000)])) as w:
+        assert [(each.per_day, each.irreversible) for each in w.client.reach()] == [(20 * 25 + 20 * 30, 10)]

@@ -9,7 +9,7 @@ from counterfoil.authoring.terms import as_intended, citation, final_terms, need
 from counterfoil.model.errors import Refused
 from counterfoil.model.plan import FROM, Graph, Plan, later_fields, references
 from counterfoil.model.records import Terms
-from counterfoil.model.values import clean
+from counterfoil.model.values import Message, clean
 
 
 class Draft(NamedTuple):
@@ -40,10 +40,7 @@ def draft(plan: Plan, catalog: Catalog, policy: Policy, who: Who) -> list[Draft]
                 args, another = citation(handler, option.args)
                 _check_sources(args, handlers)
                 args = as_intended(handler, args, later_fields(args))
-                if later_fields(args) or needs_hooks(handler, policy, who):
-                    terms = under_rules(handler, provisional_terms(handler, args, places), policy, who)
-                else:
-                    terms = final_terms(handler, args, policy, who, {})
+                terms = _terms(handler, args, policy, who, places, step.optional)
             except Refused as refused:
                 raise refused._at(step.id) from None
             handlers.setdefault(step.id, []).append(handler)
@@ -54,6 +51,19 @@ def draft(plan: Plan, catalog: Catalog, policy: Policy, who: Who) -> list[Draft]
             drafts.append(Draft(step.id, number, after, handler, terms, another, step.optional, needs))
     _check_order(graph, handlers)
     return _one_at_a_time(drafts)
+
+
+def _terms(
+    handler: Handler, args: Message, policy: Policy, who: Who, places: dict[str, int], optional: bool
+) -> Terms:
+    if not (later_fields(args) or needs_hooks(handler, policy, who)):
+        try:
+            return final_terms(handler, args, policy, who, {})
+        except Refused as refused:
+            # An optional step meets a limit again at its turn, and fails alone.
+            if not (optional and refused.code == "limit"):
+                raise
+    return under_rules(handler, provisional_terms(handler, args, places), policy, who)
 
 
 def _one_at_a_time(drafts: list[Draft]) -> list[Draft]:

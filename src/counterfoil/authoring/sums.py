@@ -53,7 +53,17 @@ def charges_of(
         # Otherwise another currency would be a way round every budget.
         message = f"No budget for {handler.key} is in {amount.currency}."
         raise Refused("limit", message, f"Use {' or '.join(currencies)}, or ask an operator for a budget.")
+    return _charges(budgets, handler, who, values, amount, ceilings)
 
+
+def _charges(
+    budgets: Sequence[Budget],
+    handler: Handler,
+    who: Who,
+    values: Message,
+    amount: Money | None,
+    ceilings: Mapping[str, Any],
+) -> tuple[Charge, ...]:
     def charge(budget: Budget) -> Charge:
         return Charge(
             budget=budget.name,
@@ -64,6 +74,18 @@ def charges_of(
         )
 
     return tuple(charge(each) for each in budgets if each.currency in (None, amount and amount.currency))
+
+
+def foreseen_charges(handler: Handler, terms: Terms, policy: Policy, who: Who) -> tuple[Charge, ...]:
+    """Those that provisional terms are sure to have."""
+    values = values_of(handler.signature.read(terms.args, later_fields(terms.args)))
+    known = (
+        each
+        for each in budgets_of(handler, policy, who)
+        if all(part[5:] in values for part in each.per if part.startswith("args."))
+    )
+    charged = [each for each in known if not callable(each.limit)]
+    return _charges(charged, handler, who, values, terms.amount, {})
 
 
 def under_rules(handler: Handler, terms: Terms, policy: Policy, who: Who) -> Terms:

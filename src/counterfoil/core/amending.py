@@ -10,11 +10,12 @@ from counterfoil.core.admission import identity
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.gates import released_at
 from counterfoil.core.review.rules import judge
+from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.excerpts import brief
 from counterfoil.model.op_record import Amendment, Approval, Op
 from counterfoil.model.plan import did_you_mean
-from counterfoil.model.records import GateRecord, Terms
+from counterfoil.model.records import GateRecord, Terms, Version
 from counterfoil.model.states import State
 from counterfoil.model.values import clean
 
@@ -24,20 +25,25 @@ class Amended(NamedTuple):
     """As it was when the new terms were worked out."""
     terms: Terms
     is_as_written: bool
-    """False if `normalize` gave it another amount than the person's arguments had."""
+    """False if `normalize` changed its amount, or an argument that the person had left alone."""
 
 
 def step_to_amend(f: Facts, gate: GateRecord, step: Any) -> Op:
-    # Backwards, so that of a step's alternates the first is left.
-    shown = {op.step: op for op in reversed(released_at(f, gate))}
+    released = released_at(f, gate)
+    shown = dict.fromkeys(op.step for op in released)
     own = [*dict.fromkeys(f.ops[each].step for each in gate.ops)]
     name = own[0] if step is None and len(own) == 1 else step
     if not isinstance(name, str) or name not in shown:
         problem = "has several steps" if step is None else f"has no step {clean(step, 64)!r}"
         close = did_you_mean(name, shown) if isinstance(name, str) else ""
-        remedy = f"{close}Give the one to amend as `step`: {', '.join([*reversed(shown)][:40])}."
+        remedy = f"{close}Give the one to amend as `step`: {', '.join([*shown][:40])}."
         raise Refused("invalid_args", f"{gate.id} {problem}.", remedy, field="step")
-    op = shown[name]
+    op = f.current(name)
+    if all(each.id != op.id for each in released):
+        message = (
+            f"{gate.id} shows only an alternate of the step {name!r}, which can't be amended before its turn."
+        )
+        raise Refused("prohibited", message, "Approve it as it is, or send it back.", field="step")
     if op.state is not State.PREPARED or op.binding.replays or op.tool not in f.rules.catalog:
         message = f"The step {name!r} has been tried, has failed or is done already, so it can't be amended."
         raise Refused("prohibited", message, "Approve it as it is, or send it back.", field="step")
@@ -50,11 +56,17 @@ def amend(f: Facts, amended: Amended, by: str) -> None:
     if op.terms != amended.op.terms or op.state is not State.PREPARED or op.binding.replays:
         message = f"The step {op.step!r} changed while it was being amended."
         raise Refused("conflict", message, "Read the gate again, and amend it then.")
-    asked = op.amendment.asked or op.terms
+    if len(op.amendment.versions) >= limits.AMENDMENTS:
+        message = f"The step {op.step!r} has been amended {limits.AMENDMENTS} times."
+        raise Refused("limit", message, "Approve it as it is, or send it back.")
+    gates = tuple(each.id for each in f.gates.values() if op.id in (each.releases or each.ops))
+    was = Version(terms=op.terms, gates=gates, rules=op.approval.rules, amended_by=op.amendment.by)
     for other in f.unused_after(op):
         f.move(other, State.REJECTED, f"not needed, since {by} amended the step")
     identity.rebind(f, op, amended.terms)
-    op = f.put(op, Amendment(by=by, asked=asked), Approval(gate=None, asked_again=False))
+    op = f.put(
+        op, Amendment(by=by, versions=(*op.amendment.versions, was)), Approval(gate=None, asked_again=False)
+    )
     changes = {
         name: value for name, value in op.terms.shown.items() if value != amended.op.terms.shown.get(name)
     }

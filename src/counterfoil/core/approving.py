@@ -6,7 +6,7 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.direction import deny, send_back
 from counterfoil.core.people import decision_of, too_late
 from counterfoil.core.review.approvals import adds_to, counted, lacking, still_needed
-from counterfoil.core.review.gates import close_gate, replace_gate
+from counterfoil.core.review.gates import close_gate, replace_gate, shown_at
 from counterfoil.core.review.roles import authorize, lacks
 from counterfoil.core.undo import refusal_preview
 from counterfoil.model.errors import Refused
@@ -25,10 +25,12 @@ def decide_gate(f: Facts, r: Decide, request_id: str, amended: Amended | None = 
             raise Refused("conflict", message, "Read the gate again, and decide then.", field="preview")
         (send_back if decision.choice == "send_back" else deny)(f, gate, decision)
     elif amended:
+        seen = shown_at(f, gate)
         amend(f, amended, decision.by or "")
         new = replace_gate(f, gate, decision.but(choice="amend"))
-        # The rest of the gate is as they saw it. They may lack a role that the new arguments need.
-        if amended.is_as_written and adds_to(f, new, approval := decision.but(made_at_gate=gate.id)):
+        is_as_seen = amended.is_as_written and seen.issuperset(new.releases or ())
+        # They may lack a role that the new arguments need.
+        if is_as_seen and adds_to(f, new, approval := decision.but(made_at_gate=gate.id)):
             _approve(f, new, approval)
     else:
         _check_counts(f, gate, decision)

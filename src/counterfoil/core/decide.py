@@ -5,6 +5,7 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.backward import compensate, go_back, undo_ended
 from counterfoil.core.lifecycle.direction import deny, turn_back
 from counterfoil.core.lifecycle.forward import confirm_ended, go_forward
+from counterfoil.core.lifecycle.optional import cannot_fail_yet
 from counterfoil.core.lifecycle.outcomes import review_surplus
 from counterfoil.core.lifecycle.readiness import ask_for_send
 from counterfoil.core.lifecycle.reconcile import apply_put_aside, await_postcondition, reconcile
@@ -76,6 +77,8 @@ def _tell_parent(f: Facts, op: Op) -> None:
     if op.role == "undo" and not undo_ended(f, op, parent):
         return
     if op.role == "confirm":
+        if op.state in GONE and cannot_fail_yet(f, parent):
+            return
         confirm_ended(f, op, parent)
     elif op.role == "fix" and op.state in GONE:
         why = f"{op.name}, which was to correct {parent.name}, failed: {op.outcome.reason}"

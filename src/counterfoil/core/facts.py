@@ -138,6 +138,8 @@ class Facts:
         self.undo_order: UndoOrder | None = None
         self.open_gates: dict[str, None] = {}
         self.open_cases: dict[str, None] = {}
+        self.passed: dict[object, tuple[Policy, list[str]]] = {}
+        """What `approvers_of` has worked out, and under which policy. Checking signatures is slow."""
         self.outdated_notices: dict[str, None] = {}
         """The gates whose message no longer says where they stand."""
 

@@ -3,23 +3,28 @@
 from typing import Any, cast
 
 from counterfoil.authoring.policy import Person
+from counterfoil.authoring.quorums import seats_of
 from counterfoil.authoring.results import check_result, reference_of
+from counterfoil.authoring.sums import under_rules
 from counterfoil.authoring.terms import as_intended, provisional_terms
+from counterfoil.core.admission import identity
 from counterfoil.core.facts import STOPPING, Facts
 from counterfoil.core.lifecycle import outcomes
 from counterfoil.core.lifecycle.backward import undone
 from counterfoil.core.lifecycle.direction import halt, turn_back
 from counterfoil.core.lifecycle.forward import try_again
 from counterfoil.core.lifecycle.optional import is_optional
+from counterfoil.core.lifecycle.preparation import who_of
 from counterfoil.core.review.cases import choices, close_case, lands_until, needs
 from counterfoil.core.review.roles import authorize, check_authority, lacks, roles_to_undo
+from counterfoil.core.review.rules import would_meet
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.habits import decoded
 from counterfoil.model.identifiers import checked_name
 from counterfoil.model.op_record import Approval, Op, Outcome, Place, Review, Undoing
 from counterfoil.model.protocol.verbs import Decide
-from counterfoil.model.records import Awaited, CaseRecord, Decision, Effect, Finding, Terms
+from counterfoil.model.records import Awaited, CaseRecord, Decision, Effect, Finding, Need, Terms
 from counterfoil.model.states import State as S
 from counterfoil.model.values import Message, clean, masked, span
 
@@ -57,7 +62,7 @@ def resolve_case(f: Facts, r: Decide, request_id: str) -> None:
         _resolve_transaction(f, case, op, decision.choice, person)
     elif case.kind == "fix_failed":
         if choice == "retry":
-            check_authority(f, person, op.tool, op.terms)
+            _check_may_correct(f, person, op.tool, op.terms)
             _add_fix(f, f.ops[op.parent or ""], op.tool, op.terms, person.name)
     else:
         if op.state is S.CLOSED:
@@ -224,8 +229,22 @@ def _fix(f: Facts, op: Op, person: Person, choice: str, given: Any) -> tuple[str
     except Refused as refused:
         remedy = f"{choice} runs {tool}: give its arguments as the result. {refused.remedy}"
         raise Refused(refused.code, refused.message, remedy, field="result") from None
-    check_authority(f, person, tool, terms)
+    terms = under_rules(handler, terms, f.rules.policy, who_of(f, op))
+    _check_may_correct(f, person, tool, terms)
     return tool, terms
+
+
+def _check_may_correct(f: Facts, person: Person, tool: str, terms: Terms) -> None:
+    """A corrective tool meets no gate, so the one who chooses it must be all that its rules ask for."""
+    check_authority(f, person, tool, terms)
+    identity.guard(f, [terms])
+    if met := would_meet(f, terms):
+        seats = seats_of([*met, *[Need(role=terms.authority)] * bool(terms.authority)])
+        if len(seats) > 1 or not person.holds(f.rules.policy, seats[0]):
+            rules = " and ".join(repr(each.rule) for each in met)
+            message = f"{tool} would meet the rule {rules}, which {person.name!r} can't pass alone."
+            remedy = f"Choose `accept`, and have {tool} asked for as a call, which meets a gate."
+            raise Refused("not_allowed", message, remedy, field="as")
 
 
 def _add_fix(f: Facts, op: Op, tool: str, terms: Terms, by: str) -> None:

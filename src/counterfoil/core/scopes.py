@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from counterfoil.core.admission.identity import window_of
-from counterfoil.core.admission.plans import may_run_again
 from counterfoil.core.admission.series import replaced_by
 from counterfoil.core.facts import Facts
 from counterfoil.model.errors import Refused
@@ -106,9 +105,7 @@ def is_spent(f: Facts) -> bool:
     if f.tx.ended_at is None:
         # A write that a person is undoing answers no new request, and its case may stay open for long.
         return bool(f.tx.undos) and [f.contract(f.current(step)).shape for step in f.steps] == ["setter"]
-    if may_run_again(f) and any(op.approval.sent_back_by for op in map(f.current, f.steps)):
-        return True
-    spent = False
+    spent = any(op.approval.sent_back_by for op in map(f.current, f.steps))
     for op in map(f.current, f.steps):
         window = window_of(op, f.contract(op))
         lapsed = window is not None and f.now >= (op.outcome.confirmed_at or f.tx.ended_at) + window

@@ -4,11 +4,10 @@ from counterfoil.core.admission import identity
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.current import why_not_undone
 from counterfoil.core.lifecycle.open_transactions import check_open, take_over
-from counterfoil.core.review.gates import close_gate
+from counterfoil.core.review.gates import close_gates_of
 from counterfoil.core.undo import obstacle_to_undoing
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op, Place
-from counterfoil.model.records import Decision
 from counterfoil.model.states import AT_REST, GONE, UNSENT, State as S
 from counterfoil.model.values import clean
 
@@ -28,8 +27,7 @@ def take_back(f: Facts, agent: str, step: str) -> Op:
     f.rules.policy._require(agent, op.tool)
     _check_nothing_rests_on(f, op)
     if op.state in UNSENT:
-        if op.approval.gate in f.open_gates:
-            close_gate(f, f.gates[op.approval.gate], Decision(choice="withdrawn", at=f.now))
+        close_gates_of(f, [op])
         return f.move(op, S.REJECTED, f"withdrawn by {agent}", Place(excuse="taken_back"))
     _check_can_be_undone(f, op)
     return f.move(op, S.COMPENSATING, f"taken back by {agent}", Place(excuse="taken_back"))

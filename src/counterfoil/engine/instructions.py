@@ -46,8 +46,6 @@ def instructions_for(
     """`changed` names the operations that this change has touched."""
     tx, ledger, status = f.tx, f.shared.ledger_id, f.tx.status.value
     made = Instructions(v=VERSION, ledger=ledger, tx=tx.id, version=f.version, now=f.now, status=status)
-    if f.needs_format_2:
-        made["format"] = 2
     if searchable:
         person = bool(f.open_gates or f.open_cases)
         made["search"] = {"status": status, "agent": tx.agent, "tenant": tx.tenant, "person": person}

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from counterfoil.model.contract import Contract, Undo, part_key
 from counterfoil.model.errors import Refusal
-from counterfoil.model.records import Effect, Finding, Need, Proof, Reading, Terms
+from counterfoil.model.records import Effect, Finding, Need, Proof, Reading, Terms, Version
 from counterfoil.model.states import AT_REST, GONE, UNSENT, State
 from counterfoil.model.values import Frozen, Message
 
@@ -88,8 +88,13 @@ class Amendment(Part):
     stored_as = {"by": "amended_by"}
 
     by: str | None = None
-    asked: Terms | None = None
-    """What the agent asked for."""
+    versions: tuple[Version, ...] = ()
+    """What each amendment replaced, the oldest first."""
+
+    @property
+    def asked(self) -> Terms | None:
+        """What the agent asked for."""
+        return self.versions[0].terms if self.versions else None
 
 
 class Attempts(Part):

@@ -56,6 +56,9 @@ class Charge(Record):
         """Earlier ones no longer count."""
         return 0 if self.window is None else max(int((now - self.window) * 1000), 0)
 
+    def has_lapsed(self, booked_at: float, now: float) -> bool:
+        return self.slot_of(booked_at) < self.first_slot(now)
+
 
 class Need(Record):
     """People who must approve: by a rule of the policy, or else by a tool's contract."""
@@ -125,6 +128,16 @@ class Terms(Record):
             hidden = {"shown": masked(self.shown, more), "business": masked(self.business, more)}
             return self.but(secrets=(*self.secrets, *more), **hidden)
         return self
+
+
+class Version(Record):
+    """A step as it stood until it was amended."""
+
+    terms: Terms
+    gates: tuple[str, ...]
+    """Those that had listed it by then."""
+    rules: tuple[Need, ...] = ()
+    amended_by: str | None = None
 
 
 class Effect(Record):

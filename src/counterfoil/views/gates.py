@@ -10,7 +10,7 @@ from counterfoil.core.review.gates import released_at
 from counterfoil.core.review.standing import standing_that_covers
 from counterfoil.core.undo import refusal_preview, send_back_turns_back, undone_by_denial
 from counterfoil.model import records
-from counterfoil.model.op_record import Op
+from counterfoil.model.op_record import Amendment, Approval, Op
 from counterfoil.model.records import GateRecord
 from counterfoil.model.reports import Compensation, Decision, Gate, GatedStep, Need
 from counterfoil.model.values import Message, clean, masked, moment, moment_or_none
@@ -21,7 +21,7 @@ DESCRIPTION_CHARS = 200
 
 def ticket(f: Facts, record: GateRecord) -> Gate:
     own = {each: f.ops[each] for each in record.ops}
-    released, holds = released_at(f, record), holds_behind(f, record)
+    released, holds = [_as_shown_at(record, op) for op in released_at(f, record)], holds_behind(f, record)
     leaving = released if record.step else [op for op in f.ops.values() if not op.binding.replays]
     steps = {op.step for op in released}
     denials = [*f.tx.denials, *(op.approval.denial for op in own.values() if op.approval.denial)]
@@ -80,6 +80,15 @@ def amendment_of(op: Op) -> Message:
 
 def shown_decision(made: records.Decision) -> Decision:
     return Decision(choice=made.choice, by=made.by, note=made.note, at=moment(made.at))
+
+
+def _as_shown_at(record: GateRecord, op: Op) -> Op:
+    """A gate that is decided stays as its people saw it, whatever has been amended since."""
+    for place, each in enumerate(versions := op.amendment.versions):
+        if record.id in each.gates:
+            earlier = Amendment(by=each.amended_by, versions=versions[:place])
+            return op.but(earlier, Approval(rules=each.rules), terms=each.terms)
+    return op
 
 
 def _deadline(f: Facts, record: GateRecord) -> float:

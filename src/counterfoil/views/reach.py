@@ -2,14 +2,13 @@
 
 A tool is open to an agent if some call of it meets no gate. Each budget and rule that the agent can't get
 round is a ceiling on a set of tools. Any ceilings that cover every open tool add up to a bound, and the
-cheapest such cover is the answer. It is exact if the sets nest, and above the truth otherwise.
+cheapest such cover is the answer. Where the sets overlap without nesting, it may be above the truth.
 """
 
 import json
 import math
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from functools import cache
 from typing import NamedTuple
 
 from counterfoil.authoring.catalog import Catalog, Handler
@@ -21,6 +20,8 @@ DAY = 86400.0
 ANY = "*"
 # No agent has this name, so it stands for one that the policy doesn't name.
 _UNNAMED = ""
+# Any cover is a true bound, so the search may drop the dearer ones.
+MOST_COVERS = 500
 NO_BOUND = Decimal("Infinity")
 
 
@@ -28,6 +29,14 @@ class _Ceiling(NamedTuple):
     per_day: Decimal
     tools: frozenset[str]
     words: str
+
+
+class _Cover(NamedTuple):
+    per_day: Decimal
+    ceilings: tuple[_Ceiling, ...]
+
+    def with_one_more(self, ceiling: _Ceiling) -> "_Cover":
+        return _Cover(self.per_day + ceiling.per_day, (*self.ceilings, ceiling))
 
 
 def reach(catalog: Catalog, policy: Policy, now: float, tenants: Sequence[str | None] = ()) -> list[Reach]:
@@ -158,20 +167,23 @@ class _Asker:
         chosen = next((part[5:] for part in limit.per if part.startswith("args.")), None)
         return chosen and f"is kept for each {chosen}, and it can name another"
 
-    def _bound(self, tools: frozenset[str]) -> tuple[Decimal, tuple[_Ceiling, ...]]:
-        ceilings = [*self._ceilings(tools)]
-
-        @cache
-        def cheapest(left: frozenset[str]) -> tuple[Decimal, tuple[_Ceiling, ...]]:
-            if not left:
-                return Decimal(0), ()
-            best, first = (NO_BOUND, tuple[_Ceiling, ...]()), min(left)
-            for each in (each for each in ceilings if first in each.tools):
-                rest, others = cheapest(left - each.tools)
-                best = min(best, (each.per_day + rest, (each, *others)), key=lambda found: found[0])
-            return best
-
-        return cheapest(tools)
+    def _bound(self, tools: frozenset[str]) -> _Cover:
+        ceilings = sorted(self._ceilings(tools), key=lambda each: -len(each.tools))
+        # By the tools that each leaves to be covered.
+        covers: dict[frozenset[str], _Cover] = {tools: _Cover(Decimal(0), ())}
+        # In this order the tools of nested sets stand together, and so few covers differ at any time.
+        for name in sorted(tools, key=lambda name: ([name in each.tools for each in ceilings], name)):
+            own, grown = [each for each in ceilings if name in each.tools], []
+            for left, cover in covers.items():
+                if name not in left:
+                    grown.append((left, cover))
+                    continue
+                grown += [(left - each.tools, cover.with_one_more(each)) for each in own]
+            covers = {}
+            for left, cover in sorted(grown, key=lambda pair: pair[1].per_day):
+                if len(covers) < MOST_COVERS:
+                    covers.setdefault(left, cover)
+        return covers.get(frozenset(), _Cover(NO_BOUND, ()))
 
     def _way_round(self) -> str:
         held = {name for each in self._ceilings(frozenset(self.per_call)) for name in each.tools}
@@ -210,4 +222,7 @@ def _named(limit: Budget | Rule) -> str:
 
 
 def _is_for_good(handler: Handler) -> bool:
-    return handler.contract.is_final or handler.contract.undo is None
+    """Whether it may be past undoing within the day."""
+    contract = handler.contract
+    undo = contract.confirm.undo if contract.confirm else contract.undo
+    return contract.is_final or undo is None or (undo.within is not None and undo.within < DAY)

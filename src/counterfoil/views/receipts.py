@@ -7,7 +7,7 @@ from counterfoil.core.admission import series
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.open_transactions import failures_shown
 from counterfoil.model import limits
-from counterfoil.model.op_record import Op, Outcome
+from counterfoil.model.op_record import Approval, Op, Outcome
 from counterfoil.model.plan import ANOTHER
 from counterfoil.model.protocol.answers import ReportPage
 from counterfoil.model.records import Tx
@@ -63,6 +63,7 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
     gate = f.tx.plan_gate if f.tx.plan_gate in f.open_gates and not op.is_read else op.approval.gate
     before = op.current.before
     later = series.replaced_by(f, op)
+    sent = series.original(f, op) if op.approval.by else op
     is_current = op.role == "step" and f.current(op.step).id == op.id
     return Receipt(
         operation_id=op.id,
@@ -103,8 +104,8 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         another=op.place.another,
         replaced_by=later.id if later else None,
         rules=[each.rule for each in op.approval.rules if each.rule],
-        approvers=_approvers(f, op),
-        **amendment_of(op),
+        approvers=_approvers(sent.approval),
+        **amendment_of(op if op.amendment.by else sent),
         sent_back_by=op.approval.sent_back_by,
         earlier_denial=op.approval.denial if gate in f.open_gates else None,
         optional=op.place.optional,
@@ -148,8 +149,7 @@ def is_shown(op: Op) -> bool:
     return op.started or op.place.alternate == 0 or op.binding.replays is not None
 
 
-def _approvers(f: Facts, op: Op) -> list[str]:
-    approval = series.original(f, op).approval if op.approval.by else op.approval
+def _approvers(approval: Approval) -> list[str]:
     return [*approval.approvers] or ([approval.by] if approval.by and approval.gate else [])
 
 

@@ -125,13 +125,56 @@ def test_an_item_that_happened_wrongly_is_undone_alone_even_past_the_point_of_no
         assert (counts(w.approve()), w.provider.live) == (("committed", 2, 1, 0), ["buy-1", "pay-2"])
 
 
-def test_a_hold_that_cannot_be_confirmed_is_released_alone_unless_a_step_went_ahead_on_it():
-    with World(hold("card"), tool("note")) as w:
-        w.provider.next("capture_card", None, DECLINED, None, DECLINED)
+def test_a_hold_that_cannot_be_confirmed_is_released_alone():
+    with World(hold("card")) as w:
+        w.provider.next("capture_card", None, DECLINED)
         assert counts(w.run(plan(*batch("card", 3)))) == ("committed", 2, 1, 0)
         assert [each["of"] for each in w.provider.made("undo_card")] == ["card-2"]
-        relied_on = plan(optional("card", "x"), step("note", after=["card"]), intent="other")
-        assert w.run(relied_on).status == "compensated"
+
+
+@pytest.mark.parametrize("declined", range(3))
+@pytest.mark.parametrize("packing", [0, 9])
+def test_what_rests_on_a_hold_that_cannot_be_confirmed_goes_with_it_and_nothing_else(declined, packing):
+    tools = hold("card"), tool("pack"), tool("ship", "irreversible", gate="plan", residue="it is gone")
+    steps = batch("card", 3, after=[])
+    steps += [
+        optional(name, str(n), id=f"{name}-{n}", after=[f"item-{n}"])
+        for name in ("pack", "ship")
+        for n in range(3)
+    ]
+    with World(*tools) as w:
+        w.provider.next("capture_card", *[None] * declined, DECLINED)
+        w.provider.always("pack", Slow(packing))
+        w.run(plan(*steps))
+        assert w.approve().status == "committed"
+        live = {
+            (each["kind"], each["ref"])
+            for each in w.provider.records
+            if each["id"] in w.provider.live and "ref" in each
+        }
+        assert live == {(name, str(n)) for name in ("card", "pack", "ship") for n in {0, 1, 2} - {declined}}
+        assert [each for each in w.provider.history if "undo" in each] == ["undo_pack", "undo_card"]
+
+
+def test_a_batch_of_repeats_that_is_submitted_again_repeats_nothing():
+    steps = [optional("tip", id=f"tip-{n}", cents=cents) for n, cents in enumerate((20, 10, 20))]
+    with World(tool("tip", repeatable=True)) as w:
+        w.provider.next("tip", None, DECLINED)
+        w.run(plan(*steps))
+        again = w.run(plan(*steps, intent="again"))
+        assert [each.replayed or each.refusal.code for each in again.receipts] == [True, "conflict", True]
+        assert [each["cents"] for each in w.provider.made("tip")] == [20, 20]
+
+
+def test_an_item_in_a_currency_that_has_no_budget_fails_alone():
+    policy = cf.Policy(budgets=[cf.Budget(name="b", limit=999, currency="USD")])
+    with World(tool("pay", amount=lambda args: (1, args.ref)), policy=policy) as w:
+        assert counts(w.run(plan(optional("pay", "EUR", id="a"), optional("pay", "USD")))) == (
+            "committed",
+            1,
+            1,
+            0,
+        )
 
 
 def test_sending_a_batch_back_fails_only_its_gated_items():

@@ -1,7 +1,7 @@
 import pytest
 
 import counterfoil as cf
-from tests.support.provider import LOST_REQUEST
+from tests.support.provider import LOST_REQUEST, Slow
 from tests.support.world import DECLINED, World, hold, plan, refused, tool, usd
 
 
@@ -147,3 +147,13 @@ def test_a_call_that_only_replayed_another_is_gone_with_it():
         assert (repeat.replayed, tx.undo(repeat).step, tx.report().done) == (True, "tip-2", 1)
         with refused("conflict"):
             call(tx, "tip")
+
+
+@pytest.mark.parametrize("cents", [100, 7])
+def test_a_call_made_while_its_key_is_being_undone_waits_and_is_a_new_effect(cents):
+    with World(tool("book")) as w:
+        w.provider.next("undo_book", Slow(5))
+        tx = w.client.begin("it")
+        assert tx.undo(call(tx, "book"), wait=0).current_state == "COMPENSATING"
+        call(tx, "book", cents=cents)
+        assert (tx.commit().status, w.provider.live) == ("committed", ["book-2"])

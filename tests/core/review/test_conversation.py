@@ -2,9 +2,10 @@
 
 import json
 from decimal import Decimal
+from typing import Annotated, Any
 
 import pytest
-from pydantic import SecretStr
+from pydantic import Field, SecretStr
 
 import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox
@@ -358,3 +359,90 @@ def test_an_amend_signal_with_its_arguments_misnamed_approves_nothing():
         call(w.client, "it", 500)
         w.signal("amend", {"gate": w.gate().id, "by": "sam", "arguments": {"cents": 5}})
         assert (w.client.get("it").journal()[-1].kind, paid(w)) == ("ignored", [])
+
+
+def test_an_amender_approves_no_step_that_the_gate_did_not_list():
+    price = cf.tool(effect="read_only", name="price")(lambda: {"cents": 7500000})
+    with world(tools=[refund(**GATED), price]) as w:
+        later = step("refund", "b", id="b", cents=result_of("price.cents"), after=[])
+        w.run(
+            plan({"id": "price", "tool": "price"}, step("refund", "a", id="a", cents=5000, after=[]), later)
+        )
+        assert w.gate().totals == {"USD": 50}
+        amend(w, cents=4000)
+        assert (w.gate().totals, w.gate().approvals, paid(w)) == ({"USD": 75040}, [], [])
+
+
+def test_an_argument_that_normalize_changes_behind_the_amenders_back_is_shown_first():
+    made, ibans = refund(**GATED), ["DE-1"]
+    made.normalize(lambda op: {"link": ibans[-1]})
+    with world(tools=[made]) as w:
+        call(w.client, "it", 500)
+        ibans.append("XX-2")
+        amend(w, cents=800)
+        assert (w.gate().steps[0].args["link"], paid(w)) == ("XX-2", [])
+
+
+def test_every_amended_secret_is_sent_as_given_and_stays_out_of_the_export():
+    @cf.tool(effect="irreversible", identity=["ref"], cosmetic=["pin"], gate="plan", residue="gone")
+    async def pay(op, ref: str, pin: Annotated[SecretStr, Field(alias="PIN")], link: Any):
+        return await op.deps.send("pay", op.key, pin=pin.get_secret_value(), link=link)
+
+    key = signing.new_key()
+    people = [cf.Approver(name=name, keys=signing.public_key(key)) for name in ("dana", "fay")]
+    with world(cf.Rule(name="two", tools=[pay], people=2), tools=[pay, tool("find")], approvers=people) as w:
+        w.run(plan("find", step("pay", PIN="secret-1", link=result_of("find.id"))))
+        for args in ({"pin": "secret-2"}, {"PIN": "secret-3"}):
+            w.approve(args=args, signing_key=key)
+        w.approve(by="fay", args=w.gate().steps[0].args, signing_key=key)
+        assert [each["pin"] for each in w.provider.made("pay")] == ["secret-3"]
+        assert "secret-" not in json.dumps(w.client.export("it", signing_key=key))
+
+
+def test_a_gate_that_is_decided_stays_as_its_people_saw_it():
+    with world(TWO) as w:
+        call(w.client, "it", 500)
+        w.advance(1)
+        amend(w, cents=900000)
+        amend(w, by="fay", cents=700)
+        gates = w.client.export("it", signing_key=signing.new_key())["record"]["gates"]
+        assert [(each["totals"]["USD"], each["steps"][0]["amended_by"]) for each in gates] == [
+            ("500", None),
+            ("9000", "sam"),
+            ("7", "fay"),
+        ]
+
+
+def test_a_step_that_takes_a_result_is_amended_within_its_budget_and_answers_its_repeat():
+    budgets = [cf.Budget(name="all", limit=600, currency="USD", tools="refund")]
+    with world(SUPPORT, tools=[refund(), tool("find")], budgets=budgets) as w:
+        steps = "find", step("refund", cents=50000, link=result_of("find.id"))
+        w.run(plan(*steps))
+        with refused("limit"):
+            amend(w, cents=90000)
+        amend(w, cents=8000)
+        w.run(plan(*steps, intent="again"))
+        assert (w.approve("again", by="sam").receipts[1].amended_by, paid(w)) == ("sam", [80])
+        for name in ("a", "b"):
+            assert (
+                w.run(plan(step("refund", id=name, cents=8000, link="find-1"), intent="80"))
+                .receipts[0]
+                .replayed
+            )
+
+
+def test_in_a_scope_each_item_that_was_sent_back_meets_a_gate_again():
+    with world(SUPPORT, tools=[refund(identity="transaction")]) as w:
+        box = Toolbox(w.async_client, w.client.tools(), "chat", None, 20)
+        written = {"steps": [step("refund", ref, id=ref, cents=6000) | {"optional": True} for ref in "ab"]}
+        for _ in range(2):
+            intent = w.wait(box.submit(written)).intent
+            w.client.send_back(w.settle(intent).gates[0].id, by="sam")
+            assert w.settle(intent).failed == 2
+        assert all(in_scope(w, "refund", each["args"]).gate for each in written["steps"])
+
+
+def test_an_amendment_is_of_the_step_itself_even_if_only_its_alternate_was_gated():
+    with world(tools=[refund(), tool("bill", **GATED)]) as w:
+        w.run(plan(step("refund", cents=50000, otherwise=[step("bill", cents=50000)])))
+        assert (amend(w, cents=8000).status, paid(w)) == ("committed", [80])

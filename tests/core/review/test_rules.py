@@ -7,6 +7,7 @@ import pytest
 import counterfoil as cf
 from counterfoil.engine.upgrades import adopt_rules
 from counterfoil.model import signing
+from tests.support.provider import LOST_REQUEST
 from tests.support.world import DAY, HOUR, World, plan, refused, result_of, step, tool, usd
 
 SUPPORT = cf.Rule(name="over 100", tools=["refund"], over=100, currency="USD", role="support")
@@ -279,3 +280,30 @@ def test_a_gate_asks_for_people_who_exist():
     with world(SUPPORT, FINANCE, approvers=people) as w:
         call(w.client, "it", 1500)
         assert needs(w.client.approve(w.gate().id, by="max")) == {"finance": 1, "support": 1}
+
+
+def test_a_gate_that_has_outwaited_a_rules_window_still_needs_its_people():
+    daily = cf.Rule(name="daily", tools=["refund"], over=1000, currency="USD", window=DAY, people=2)
+    with world(daily) as w:
+        w.run(plan(*(step("refund", ref, id=ref, cents=90000) for ref in "abc")))
+        w.advance(DAY + 2 * HOUR)
+        assert needs(w.client.approve(w.gate().id, by="dana", args={"memo": "x"}, step="a")) == {None: 1}
+        w.replace_worker(policy=cf.Policy(rules=[daily.model_copy(update={"people": 3})]))
+        assert (needs(w.gate()), paid(w)) == ({None: 3}, [])
+        w.replace_worker(policy=cf.Policy())
+        assert (
+            w.gate().rule == "dana amended refund; refund was stopped before a rule, or another step, changed"
+        )
+
+
+def test_a_corrective_tool_gets_round_no_rule():
+    with world(
+        SUPPORT, FINANCE, tools=[refund(), tool("pay", lookup=None, outcomes={"fixed": "refund"})]
+    ) as w:
+        w.provider.next("pay", LOST_REQUEST)
+        w.run(plan("pay"))
+        for by, dollars in (("max", 5000), ("dana", 500)):
+            with refused("not_allowed", "can't pass alone"):
+                w.resolve("fixed", by=by, result={"cents": dollars * 100})
+        w.resolve("fixed", by="sam", result={"cents": 50000})
+        assert paid(w) == [500]

@@ -10,10 +10,10 @@ from counterfoil.model.values import digest
 
 def inherited(f: Facts, op: Op, last: Op | None) -> Approval:
     """`last` is the newest operation with its identity. What was sent back never goes without a person."""
-    if last is None and (op.contract.gate or op.terms.tallies) and (question := _question(f, op)):
-        found = f.holder(f.shared.answer_to(question))
-        if last := found.op if found else None:
+    for question in _questions(f, op) if op.contract.gate or op.terms.tallies else ():
+        if last is None and (found := f.holder(f.shared.answer_to(question))):
             f.shared.keep_answer(question, "")
+            last = found.op
     if last is None or last.state not in GONE:
         return Approval()
     was = last.approval
@@ -22,11 +22,15 @@ def inherited(f: Facts, op: Op, last: Op | None) -> Approval:
 
 
 def remember_sent_back(f: Facts, op: Op) -> None:
-    if question := _question(f, op):
+    for question in _questions(f, op):
         f.shared.keep_answer(question, op.id)
 
 
-def _question(f: Facts, op: Op) -> str | None:
-    """A stored format. In a scope it is asked again under a new intent, so only a business key lasts."""
+def _questions(f: Facts, op: Op) -> list[str]:
+    """A stored format. In a scope it is asked again under a new intent, and only a business key would last.
+
+    The first is for the same request, and the second for the tool's next call, in whatever words.
+    """
     scope = None if isinstance(op.contract.identity, tuple) else scope_of(f.tx.intent)
-    return scope and digest("sent back", f.tx.tenant, scope, op.tool)
+    wordings = [op.as_asked(final=True).material, None] if scope else []
+    return [digest("sent back", f.tx.tenant, scope, op.tool, each) for each in wordings]

@@ -35,7 +35,7 @@ def count_from_now(f: Facts, op: Op) -> None:
     if all(each.slot_of(at) == each.slot_of(f.now) for each in bookings):
         return
     f.shared.guard([], [each.bucket for each in bookings])
-    lapsed = [each for each in bookings if each.slot_of(at) < each.first_slot(f.now)]
+    lapsed = [each for each in bookings if each.has_lapsed(at, f.now)]
     for charge in (each for each in lapsed if each in op.terms.charges):
         _afford(f, charge, charge.units)
     op = f.put(op, Binding(bound_at=f.now))

@@ -121,6 +121,8 @@ def _check_free(f: Facts, op: Op, holder: Holder) -> None:
     if case := earlier.review.blocked:
         message = f"A person closed {name} in {tx.intent!r} without settling it."
         raise Refused("busy", message, f"Don't ask again until someone resolves the case {case}.")
+    if tx.id == f.tx.id and earlier.place.excuse == "taken_back" and earlier.state not in AT_REST:
+        raise Refused("busy", f"{name} is still being undone.", "Ask again once its receipt says that it is.")
     if tx.id == f.tx.id or (earlier.state in AT_REST and tx.ended_at is not None):
         return
     # A write whose undoing waits for a person keeps no later one waiting: that undo never overwrites.
@@ -189,7 +191,10 @@ def rebind(f: Facts, op: Op, terms: Terms) -> None:
         message = f"{terms.business} is the step {other.step!r} already."
         raise Refused("conflict", message, "Amend that step, or send this one back.")
     op = f.put(unbind(f, op), terms=terms)
-    if terms.final and f.current(op.step).id == op.id and bind(f, op).binding.replays:
+    if not terms.final:
+        # It is bound at its turn, but what is sure to be refused then is refused now.
+        budgets.check(f, op, ())
+    elif bind(f, op).binding.replays:
         message = f"{terms.business} has been done already, so the amended step would send nothing."
         raise Refused("conflict", message, "Send the step back instead.")
 

@@ -65,7 +65,7 @@ def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
         steps += [each for each in unknown if any(_is_like(f, earlier, each) for earlier in last)]
         steps.sort(key=f.place_of)
         for start in range(max(len(last) - len(steps), 0), len(last)):
-            if all(_is_like(f, *pair) for pair in zip(last[start:], steps, strict=False)):
+            if _are_like(f, last[start:], steps):
                 return f.holder(last[start].id) or newest
     return newest
 
@@ -132,6 +132,20 @@ def _steps_awaiting_terms(f: Facts, op: Op) -> list[Op]:
         if each.contract.identity_name == op.contract.identity_name and f.place_of(each) > f.place_of(op)
         if each.state not in GONE and each is f.current(each.step)
     ]
+
+
+def _are_like(f: Facts, earlier: list[Op], steps: list[Op]) -> bool:
+    """Whether the first steps would have made these effects, had some optional ones among them failed."""
+    left = iter(steps)
+    for each in earlier:
+        for step in left:
+            if _is_like(f, each, step):
+                break
+            if step is steps[0] or not step.place.optional:
+                return False
+        else:
+            return False
+    return True
 
 
 def _is_like(f: Facts, earlier: Op, step: Op) -> bool:

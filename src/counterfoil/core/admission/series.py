@@ -10,6 +10,7 @@ from itertools import islice
 from counterfoil.authoring.terms import differences
 from counterfoil.core.facts import Facts
 from counterfoil.model.op_record import Op
+from counterfoil.model.plan import later_fields
 from counterfoil.model.states import State
 
 LAST_GENERATION = 2**31 - 1
@@ -38,9 +39,13 @@ def mismatch(f: Facts, earlier: Op, op: Op, *, or_as_asked: bool = True) -> list
     if earlier.tool != op.tool:
         return ["tool"]
     handler, asked = f.rules.catalog.get(op.tool), earlier.amendment.asked
-    if asked and or_as_asked and not differences(handler, asked, op.terms):
-        return []
-    return differences(handler, earlier.terms, op.terms)
+    fields = differences(handler, earlier.terms, op.terms)
+    if fields and asked and or_as_asked and handler:
+        # What it was to take by `$from` is as it turned out.
+        later = handler.signature.names_under([] if asked.final else later_fields(asked.args))
+        if all(name in later and name not in fields for name in differences(handler, asked, op.terms)):
+            return []
+    return fields
 
 
 def is_reserved(f: Facts, op: Op, holder: Op) -> bool:

@@ -3,7 +3,7 @@
 from counterfoil.authoring.policy import Person
 from counterfoil.core.facts import Facts, UndoOrder
 from counterfoil.core.lifecycle.forward import add_child
-from counterfoil.core.lifecycle.optional import is_optional
+from counterfoil.core.lifecycle.optional import is_optional, resting_on
 from counterfoil.core.lifecycle.outcomes import resume
 from counterfoil.core.review.cases import open_case, review
 from counterfoil.model.contract import part_key
@@ -68,6 +68,8 @@ def compensate(f: Facts, op: Op) -> None:
         f.move(op, S.COMPENSATED)
         return
     if not op.outcome.resume_state and any(each.is_unsettled for each in f.live_ops()):
+        return
+    if is_optional(f, op) and not op.outcome.resume_state and any(each.live for each in resting_on(f, op)):
         return
     target = op.outcome.surplus_effects[0] if op.outcome.resume_state else None
     tool = undo_tool(op) if target is None else part_key(op.tool, "compensation")

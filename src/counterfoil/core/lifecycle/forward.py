@@ -4,7 +4,7 @@ from counterfoil.core.admission.identity import child_key
 from counterfoil.core.agenda import Agenda
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.direction import fail
-from counterfoil.core.lifecycle.optional import excuse_if_failed, releases_alone, skips
+from counterfoil.core.lifecycle.optional import cannot_fail_yet, excuse_if_failed, releases_alone, skips
 from counterfoil.core.review.cases import open_case
 from counterfoil.model import limits
 from counterfoil.model.contract import part_key
@@ -25,9 +25,9 @@ def go_forward(f: Facts, agenda: Agenda) -> None:
         if _revisit(f, f.current(step)):
             del f.steps_to_revisit[step]
     for hold in [f.ops[each] for each in f.holds]:
-        if f.tx.forward and not f.stopped and _lapsed(f, hold, agenda):
+        if hold.id in f.holds and f.tx.forward and not f.stopped and _lapsed(f, hold, agenda):
             why = f"The hold made by {hold.name} lapsed before it was confirmed."
-            if not releases_alone(f, hold, why):
+            if not (cannot_fail_yet(f, hold) or releases_alone(f, f.ops[hold.id], why)):
                 open_case(f, "hold_lapsed", why, hold)
     if f.tx.forward and f.tx.sealed and not (f.unfinished or f.live or f.open_cases):
         confirm_next(f)

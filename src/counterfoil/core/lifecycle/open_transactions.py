@@ -48,10 +48,9 @@ def call(
     adding = f.tx.forward and not f.tx.sealed
     failed = []
     for op in _same_calls(f, handler, terms, another):
-        # A call that replayed one of this transaction's own is gone once that is taken back.
-        if adding and (
-            f.ops.get(op.binding.replays or "", op).state in GONE or op.state in GONE or op.outcome.failed
-        ):
+        if adding and f.ops.get(op.binding.replays or "", op).place.excuse == "taken_back":
+            continue
+        if adding and (op.state in GONE or op.outcome.failed):
             failed.append(op)
         elif adding and (op.is_read or identity.has_lapsed(f, op, handler.contract)):
             break
@@ -178,8 +177,7 @@ def _answers_for_setter(f: Facts, write: Op, terms: Terms) -> bool:
     if write.amendment.by and terms.final and write.terms.identity != terms.identity:
         return True
     later = (op for op in f.live_ops() if op.seq > write.seq)
-    is_under_way = write.live and write.place.excuse != "taken_back"
-    return is_under_way and not any(series.may_share_series(write, op) for op in later)
+    return write.live and not any(series.may_share_series(write, op) for op in later)
 
 
 def _same_calls(f: Facts, handler: Handler, terms: Terms, another: str | None) -> Iterator[Op]:

@@ -1,13 +1,15 @@
 """Optional steps. One that fails turns nothing back, and the steps that need it are skipped."""
 
 from counterfoil.core.facts import Facts
+from counterfoil.core.review.gates import close_gates_of
 from counterfoil.model.op_record import SKIPPED, Op, Outcome, Place
 from counterfoil.model.states import GONE, State as S
 
 
 def is_optional(f: Facts, op: Op) -> bool:
     """Whether it is, or belongs to, a step that the plan goes on without."""
-    return f.tx.forward and f.current(op.step).place.optional
+    place = f.current(op.step).place
+    return f.tx.forward and (place.optional or bool(place.needs and place.excuse))
 
 
 def skips(f: Facts, op: Op) -> bool:
@@ -24,15 +26,39 @@ def excuse_if_failed(f: Facts, op: Op) -> None:
         _go_without(f, op, "not needed")
 
 
+def resting_on(f: Facts, op: Op) -> list[Op]:
+    """The steps that have started, and need an optional one, directly or through others."""
+    found: dict[str, Op] = {}
+    for each in (needed := [op]):
+        later = (f.current(step) for step in f.followers.get(each.step, ()) if step not in found)
+        new = [one for one in later if each.step in one.place.needs and one.started]
+        found |= {one.step: one for one in new}
+        needed += new
+    return [*found.values()]
+
+
+def cannot_fail_yet(f: Facts, hold: Op) -> bool:
+    """What rests on an optional hold goes with it, and nothing is undone blindly."""
+    return is_optional(f, hold) and any(each.is_unsettled for each in resting_on(f, hold))
+
+
 def releases_alone(f: Facts, hold: Op, why: str) -> bool:
-    """Undo a hold that can't be confirmed, if it is optional and no step has gone ahead on its ground."""
-    later = map(f.current, f.followers.get(hold.step, ()))
-    is_relied_on = any(
-        hold.step in each.place.needs and each.started and each.state not in GONE for each in later
-    )
-    if is_alone := hold.place.optional and hold.is_hold and not is_relied_on:
-        f.move(hold, S.COMPENSATING, why, Outcome(failed=why))
-    return is_alone
+    """Undo an optional hold that can't be confirmed, with the steps that rest on it, if they can be."""
+    if not (hold.place.optional and hold.is_hold):
+        return False
+    later = [each for each in resting_on(f, hold) if each.state not in GONE]
+    if any(each.is_final or each.state in (S.MANUAL_REVIEW, S.CLOSED) for each in later):
+        return False
+    lost = f"it needs the step {hold.step!r}, whose hold couldn't be confirmed"
+    for each in later:
+        if each.state is S.NOT_EXECUTED:
+            f.move(each, S.REJECTED, lost)
+        elif each.state is S.COMMITTED and each.stands and each.undo:
+            f.move(each, S.COMPENSATING, lost, Outcome(failed=lost))
+        _go_without(f, each, f"{SKIPPED} {lost}")
+    close_gates_of(f, later)
+    f.move(hold, S.COMPENSATING, why, Outcome(failed=why))
+    return True
 
 
 def _go_without(f: Facts, op: Op, why: str) -> None:

@@ -153,7 +153,6 @@ def _replay(f: Facts, op: Op, first: Op) -> None:
         Outcome(confirmed_at=was.confirmed_at, method=was.method),
         Attempts(first_sent=first.attempts.first_sent),
         Approval(by=first.approval.by, rules=first.approval.rules),
-        first.amendment,
         Current(before=first.current.before),
         terms=op.terms.but(shown=first.terms.shown, secrets=secrets),
     )

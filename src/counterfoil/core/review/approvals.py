@@ -74,6 +74,9 @@ def asks_for(gate: GateRecord, op: Op) -> bool:
 
 def approvers_of(f: Facts, gate: GateRecord, op: Op) -> list[str]:
     """Everyone who passed an operation at a gate that was approved, or nobody if that no longer holds."""
-    approvals = counted(f, gate)
-    holds = asks_for(gate, op) and not any(lacking(f, gate, approvals))
-    return [each.by or "" for each in approvals] if holds else []
+    case = (gate.id, *((each.rule, each.role, each.people) for each in op.approval.rules))
+    if case not in f.passed or f.passed[case][0] is not f.rules.policy:
+        approvals = counted(f, gate)
+        holds = asks_for(gate, op) and not any(lacking(f, gate, approvals))
+        f.passed[case] = f.rules.policy, [each.by or "" for each in approvals] if holds else []
+    return f.passed[case][1]

@@ -86,9 +86,25 @@ def released_at(f: Facts, gate: GateRecord) -> list[Op]:
     return [f.ops[each] for each in gate.releases]
 
 
+def shown_at(f: Facts, gate: GateRecord) -> set[str]:
+    """The operations that an open gate has listed from the first, as they are now."""
+    own = set(gate.ops)
+    return {
+        op.id
+        for op in released_at(f, gate)
+        if op.approval.gate == gate.id or (op.id not in own and _was_shown(f, op))
+    }
+
+
 def close_gate(f: Facts, gate: GateRecord, decision: Decision) -> None:
     f.put_awaited(gate.but(decision=decision))
     f.note("gate_closed", f"{gate.id}: {decision}", f.ops[gate.ops[0]] if gate.step else None)
+
+
+def close_gates_of(f: Facts, withdrawn: Sequence[Op]) -> None:
+    for op in withdrawn:
+        if op.approval.gate in f.open_gates and op.approval.gate != f.tx.plan_gate:
+            close_gate(f, f.gates[op.approval.gate], Decision(choice="withdrawn", at=f.now))
 
 
 def replace_gate(f: Facts, gate: GateRecord, decision: Decision) -> GateRecord:

@@ -21,8 +21,11 @@ def reasons_for(f: Facts, op: Op, *, has_changed: bool = False) -> list[str]:
 
 def _by_contract(f: Facts, op: Op, has_changed: bool) -> str:
     level, amount = f.contract(op).gate, op.terms.amount
-    if level is None or (has_changed and standing_that_covers(f, op)):
-        return f"{op.name} is not as the last approval showed it"
+    if level is None or standing_that_covers(f, op):
+        if has_changed:
+            return f"{op.name} is not as the last approval showed it"
+        if op.approval.gate:
+            return f"{op.name} was stopped before a rule, or another step, changed"
     if level == "plan" and amount:
         limits = [each.up_to or 0 for each in in_force(f, op) if each.currency == amount.currency]
         if limits:

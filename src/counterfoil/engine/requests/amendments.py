@@ -1,7 +1,9 @@
 """From the arguments that an approver changed to the terms of the amended step."""
 
+from contextlib import suppress
+
 from counterfoil.authoring.catalog import Handler
-from counterfoil.authoring.sums import Who, under_rules
+from counterfoil.authoring.sums import Who, foreseen_charges, under_rules
 from counterfoil.authoring.terms import as_intended, masking, needs_hooks, provisional_terms
 from counterfoil.core.amending import Amended, step_to_amend
 from counterfoil.core.approving import check_decision
@@ -35,20 +37,22 @@ async def work_out(engine: Engine, find: Find, r: Decide, request_id: str) -> Am
         args = handler.signature.replacing(op.terms.args, _changes(handler, op.terms, r.input["args"]))
         later = [] if op.terms.final else later_fields(args)
         written = provisional_terms(handler, as_intended(handler, args, later), places if later else None)
-    if not (changed := _changed(op.terms, written, among=handler.signature.names_under(args))):
+    if not (changed := _changed(handler, op.terms, written)):
         return None
     if later or (needs_hooks(handler, policy, who) and not engine.serves(handler)):
         if op.terms.final:
             message = f"{op.name} checks its arguments on the queue {handler.queue}, so it can't be amended."
             raise Refused("prohibited", message, "Send it back, with a note that says what to change.")
+        written = written.but(charges=foreseen_charges(handler, written, policy, who))
         return Amended(op, under_rules(handler, written, policy, who), is_as_written=True)
     terms = await terms_of(engine, handler, op.step, written.args, who, op.terms.secrets)
-    if lost := [name for name in changed if name not in _changed(op.terms, terms, among=changed)]:
+    if lost := sorted(changed - (effective := _changed(handler, op.terms, terms))):
         message = f"The normalize hook of {op.name} sets {lost[0]!r} back to what it was."
         raise Refused(
             "invalid_args", message, "Leave that argument out, or send the step back.", field=lost[0]
         )
-    return Amended(op, terms.hiding(op.terms.secrets), is_as_written=terms.amount == written.amount)
+    is_as_written = terms.amount == written.amount and effective == changed
+    return Amended(op, terms.hiding(op.terms.secrets), is_as_written)
 
 
 def _changes(handler: Handler, terms: Terms, given: object) -> Message:
@@ -57,7 +61,9 @@ def _changes(handler: Handler, terms: Terms, given: object) -> Message:
         raise Refused("invalid_args", "'args' is not an object.", "Give the arguments by name.", field="args")
     names = {key: name for name, key in handler.signature.names_under(given).items()}
     shown = {name: spelled(value) for name, value in terms.shown.items()}
-    changes = {key: value for key, value in given.items() if spelled(value) != shown.get(names.get(key, ""))}
+    changes = {
+        key: value for key, value in given.items() if spelled(value) != shown.get(names.get(key) or key)
+    }
     for key, value in changes.items():
         if later_fields({key: value}) or (terms.secrets and MASK in spelled(value)):
             message = f"{clean(key, 100)!r} has a $from, or a secret that is hidden."
@@ -65,13 +71,18 @@ def _changes(handler: Handler, terms: Terms, given: object) -> Message:
     return changes
 
 
-def _changed(old: Terms, new: Terms, among: list[str] | dict[str, str]) -> list[str]:
-    def value(terms: Terms, name: str) -> object:
-        # A hash tells secrets apart, and a cosmetic argument has none.
-        return (
-            (terms.material[name], (terms.exact or {}).get(name))
-            if name in terms.material
-            else terms.shown.get(name)
-        )
+def _changed(handler: Handler, old: Terms, new: Terms) -> set[str]:
+    """The arguments for which the tool would be given another value."""
+    signature = handler.signature
 
-    return [name for name in among if value(old, name) != value(new, name)]
+    def values(terms: Terms) -> Message:
+        later = [] if terms.final else later_fields(terms.args)
+        found = {name: terms.args[key] for name, key in signature.names_under(later).items()}
+        with suppress(Refused):
+            found |= {name: (type(value), value) for name, value in signature.read(terms.args, later)}
+        return found
+
+    # Only those that are given: a default may be made afresh each time.
+    given = signature.names_under(old.args).keys() | signature.names_under(new.args).keys()
+    before, after = values(old), values(new)
+    return {name for name in given if after.get(name) != before.get(name)}

@@ -30,7 +30,12 @@ async def export(c: Context, r: verbs.Export) -> ExportPage:
 
     def work(unit: Unit) -> ExportPage:
         f = c.transaction(r.intent)(unit)
-        secrets = sorted({each for op in f.ops.values() for each in op.terms.secrets}, key=len, reverse=True)
+        every = (
+            terms
+            for op in f.ops.values()
+            for terms in (op.terms, *(each.terms for each in op.amendment.versions))
+        )
+        secrets = sorted({each for terms in every for each in terms.secrets}, key=len, reverse=True)
         head = {"ledger": c.engine.ledger.id, "version": f.version, "exported_at": moment(f.now)}
         head["transaction"] = receipts.summary(f.tx).model_dump() | {"residue": receipts.residue(f)}
         page = ExportPage(head=_hidden(to_jsonable_python(head), secrets), items=[])

@@ -64,8 +64,6 @@ class Instructions(Progress, total=False):
 
     v: int
     ledger: str
-    format: int
-    """2 once a worker of format 1 can't read the transaction."""
     now: float
     actions: list[Action]
     wake: Wake

@@ -88,24 +88,24 @@ class Agents:
         if tx is None:
             return
         calls, receipts = list[Call](), list[cf.Receipt]()
-        for _ in range(dice.randint(2, 6)):
+        # One that never waits goes on calling while a person thinks about its first gate.
+        waits = dice.choice(((0,), (PATIENCE,), (0, 2, PATIENCE)))
+        for _ in range(dice.randint(3, 6)):
             if receipts and world.chance(0.25):
                 await self._take_back(name, tx, dice.choice(receipts))
                 continue
-            is_sent_back = bool(receipts and receipts[-1].sent_back_by)
-            call = (
-                calls[-1]
-                if is_sent_back
-                else dice.choice(calls)
-                if calls and world.chance(0.35)
-                else self._call()
-            )
+            call = dice.choice(calls) if calls and world.chance(0.35) else self._call()
+            if receipts and receipts[-1].sent_back_by:
+                call = calls[-1]
+                # With the first call out of the sum, this one might pass with no person.
+                if len(receipts) > 1 and world.chance(0.7):
+                    await self._take_back(name, tx, receipts[0])
             calls.append(call)
-            calling = tx.call(call.tool, call.args, wait=dice.choice((0, 0, 2, PATIENCE)))
+            calling = tx.call(call.tool, call.args, wait=dice.choice(waits))
             if receipt := await heard(world, name, f"calls {call}", calling):
                 self._answers.receipt(call, receipt)
                 receipts.append(receipt)
-            await asyncio.sleep(world.pause(0, 2, 10))
+            await asyncio.sleep(world.pause(0, 2, 5))
         ending = world.draw({"abort": 0.1, "commit": 0.85})
         if ending == "abort":
             self._undoing.given_up.add(intent)

@@ -78,7 +78,7 @@ class People(Resolvers):
         world, name = self._world, said.person
         by = world.dice.choice((name.upper(), f" {name}", f"{name}\u200b")) if world.chance(0.3) else name
         message = {"gate": said.gate.id, "by": by, "note": self._memory.say(said)}
-        message |= {"step": said.step.step, "args": said.changes} if said.step else {}  # type: ignore[dict-item]
+        message |= {"step": said.step.step, "args": said.changes} if said.step else {}
         message |= {"preview": said.gate.preview or ""} if said.with_preview else {}
         if self._signs and world.chance(0.05):
             # In another's name, with a key of their own. No approval of theirs may count.

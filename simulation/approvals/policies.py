@@ -47,7 +47,7 @@ def draw(world: World) -> cf.Policy:
     standing = cf.Standing(by="dana", tools="bill", up_to=dice.choice((1, 3)), currency="USD")
     return cf.Policy(
         rules=[_rule(world, f"rule {number}") for number in range(dice.choice((0, 1, 1, 2, 2, 3)))],
-        budgets=[_budget(world)] if world.chance(0.35) else [],
+        budgets=[_budget(world)] if world.chance(0.4) else [],
         standing=[standing] if world.chance(0.5) else [],
         approvers=[] if listed == "on trust" else _approvers(listed == "signed"),
         gate_expires=GATE_EXPIRES,
@@ -68,7 +68,7 @@ def _rule(world: World, name: str) -> cf.Rule:
     if kind == "count":
         return cf.Rule(name=name, tools="restart", over=1, **fields)
     tools = dice.sample(PRICED, dice.choice((0, 0, 2, 3)))
-    return cf.Rule(name=name, tools=tools, over=dice.choice((0, 1, 2, 3, 5)), currency="USD", **fields)
+    return cf.Rule(name=name, tools=tools, over=dice.choice((0, 1, 2, 3, 3, 4)), currency="USD", **fields)
 
 
 def _budget(world: World) -> cf.Budget:

@@ -106,7 +106,7 @@ def _first_request() -> Patches:
     def forgetful(f: Facts, amended: amending.Amended, by: str) -> None:
         amend(f, amended, by)
         op = f.ops[amended.op.id]
-        f.put(op, Amendment(asked=op.terms))
+        f.put(op, Amendment(versions=tuple(each.but(terms=op.terms) for each in op.amendment.versions)))
 
     return {amend: forgetful}
 

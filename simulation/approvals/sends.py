@@ -98,7 +98,7 @@ class Sends:
             require(not is_twin, "one version", f"{spend.call} and {self.wanted(other)} are one request")
         for budget in self._policy.budgets:
             total = sum_with(budget, spend, map(self._spend, others))
-            require(not counts(budget, spend) or total <= budget.limit, "budgets", f"{total} are spent")  # type: ignore[operator]
+            require(not counts(budget, spend) or total <= budget.limit, "budgets", f"{total} are spent")
         # Of steps that race, any may be the one that is stopped. Those that weren't must be within the limit.
         for rule in self._policy.rules:
             free = [

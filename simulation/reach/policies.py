@@ -64,4 +64,5 @@ def is_exact(policy: cf.Policy) -> bool:
     limits: list[cf.Budget | cf.Rule] = [*policy.budgets, *policy.rules]
     sets = [set(each.tools) for each in limits if "tool" not in each.per]
     nest = all(a <= b or b <= a or not a & b for a, b in combinations(sets, 2))
-    return nest and all(DAY % (each.window or DAY) == 0 for each in limits)
+    window, *others = {each.window for each in limits}
+    return nest and all(each.currency for each in limits) and not others and DAY % (window or DAY) == 0

@@ -70,8 +70,8 @@ def test_a_seed_replays_the_same_timeline_in_another_process(capsys):
     assert there == here
 
 
-def test_a_range_of_seeds_runs_in_both_worlds(capsys):
+def test_a_range_of_seeds_runs_in_every_world(capsys):
     assert main(["--seeds", "2"]) == 0
     out = capsys.readouterr().out
-    assert "the world 'once'" in out
-    assert "the world 'shapes'" in out
+    for world in ("once", "shapes", "approvals", "reach"):
+        assert f"the world {world!r}" in out

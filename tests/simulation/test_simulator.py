@@ -15,16 +15,18 @@ ROOT = Path(__file__).parents[2]
 QUICK_RUN = 300
 # A feature that the quick run misses must turn up by then.
 SEARCH = 5000
+# A seed that reaches the rarest feature, a confirm that fails after another. It only saves time.
+RARE = 3890
 
 
 def test_a_quick_run_keeps_every_promise_and_reaches_every_feature():
     reached = Counter()
     with simulator() as run:
-        for seed in range(SEARCH):
+        for count, seed in enumerate([RARE, *range(SEARCH)]):
             result = run(seed)
             assert result.breach is None, f"python -m simulation --replay {seed}"
             reached += result.reached
-            if seed >= QUICK_RUN and reached.keys() >= set(FEATURES):
+            if count >= QUICK_RUN and reached.keys() >= set(FEATURES):
                 break
     assert set(FEATURES) - reached.keys() == set()
 
@@ -46,13 +48,15 @@ NOTICED_BY = {
     "preview": "P8",
     "surplus": "P8",
 }
+# Seeds to search from, where a search from 0 is long.
+FIRST = {"straggler": 493, "despite": 257, "lapse": 187, "preview": 541, "surplus": 115}
 
 
 @pytest.mark.parametrize("rule", [each for each in REMOVALS if world_of(each) == "once"])
 def test_the_simulator_notices_when_a_rule_is_removed(rule):
     with simulator() as run:
         with without(rule):
-            breached = (each for each in map(run, range(SEARCH)) if each.breach)
+            breached = (each for each in map(run, range(FIRST.get(rule, 0), SEARCH)) if each.breach)
             found = next(each for each in breached if each.breach.check == NOTICED_BY[rule])
         assert run(found.seed).breach is None
 

@@ -192,7 +192,9 @@ async def test_a_call_over_mcp_is_one_update_with_its_envelope(deployment, clien
         await mcp.list_tools()
         asked.clear()
         assert (await mcp.call_tool("ship", {"item": "a"})).structured_content["envelope"]["gate"]
-        assert asked == {"execute_multi_operation": 1}
+        # In a scope, a tool with a gate first reads whether this call has been sent back.
+        one_read = {"start_activity_execution": 1, "poll_activity_execution": 1}
+        assert asked == {"execute_multi_operation": 1} | one_read
 
 
 async def test_calls_at_once_go_past_the_limit_of_updates_and_the_end_of_a_run(

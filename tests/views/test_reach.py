@@ -1,4 +1,5 @@
-from datetime import UTC, datetime
+import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -122,3 +123,16 @@ def test_many_nested_budgets_give_the_exact_bound():
     budgets += [budget(25 if n % 2 else 35, f"p{n}", tools=tools[n::40]) for n in range(40)]
     with World(*tools, policy=cf.Policy(budgets=[*budgets, budget(5000)])) as w:
         assert [(each.per_day, each.irreversible) for each in w.client.reach()] == [(20 * 25 + 20 * 30, 10)]
+
+
+def test_the_advice_of_every_row_pasted_together_closes_the_gaps():
+    policy = {
+        "agents": {"a": "pay", "*": ["pay", "charge"]},
+        "standing": [standing("charge")],
+        "rules": [rule(100), cf.Rule(name="e", over=5, currency="EUR")],
+    }
+    advice = [re.search(r"cf\.Budget\(.*?\)\)", each.reason)[0] for each in reach(**policy)]
+    budgets = [
+        eval(each.replace("limit=...", "limit=50"), {"cf": cf, "timedelta": timedelta}) for each in advice
+    ]
+    assert [each.per_day for each in reach(**policy, budgets=budgets)] == [50] * 4

@@ -24,7 +24,7 @@ def _names(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Seconds = Annotated[float, BeforeValidator(seconds), Field(gt=0)]
-Currency = Annotated[str, BeforeValidator(lambda code: str(code).strip().upper())]
+Currency = Annotated[str, BeforeValidator(lambda code: code if code is ... else str(code).strip().upper())]
 
 # What the constructors take, for type checkers. Pydantic would tell them the types that are stored.
 Texts = str | Iterable[str]

@@ -6,7 +6,7 @@ from counterfoil.authoring.catalog import Catalog, Handler
 from counterfoil.authoring.policy import Approver, Budget, Policy, Rule, Standing
 from counterfoil.authoring.quorums import empty_seats, seats_of
 from counterfoil.model.errors import SetupError
-from counterfoil.model.identifiers import name_key
+from counterfoil.model.identifiers import name_key, same_name
 from counterfoil.model.records import Need
 from counterfoil.model.signing import read_public
 
@@ -15,8 +15,7 @@ def check_policy(policy: Policy, catalog: Catalog) -> None:
     _check_names(policy, catalog)
     _check_sums("budget", policy.budgets, catalog)
     _check_sums("rule", policy.rules, catalog)
-    for key in (key for approver in policy.approvers for key in approver.keys):
-        read_public(key)
+    _check_keys(policy)
     _check_roles(policy, catalog)
     _check_amounts(policy, catalog)
     for rule in policy.rules if policy.approvers else ():
@@ -45,6 +44,17 @@ def _check_sums(kind: str, sums: tuple[Budget | Rule, ...], catalog: Catalog) ->
             raise SetupError(
                 f"The {kind} {each.name!r} is per {part!r}. "
                 'Use "agent", "tool", or "args.NAME" with an argument that its tools have.'
+            )
+
+
+def _check_keys(policy: Policy) -> None:
+    holders: dict[bytes, str] = {}
+    for name, key in ((each.name, key) for each in policy.approvers for key in each.keys):
+        first = holders.setdefault(read_public(key).public_bytes_raw(), name)
+        if policy.rules and not same_name(first, name):
+            raise SetupError(
+                f"{first!r} and {name!r} have the same key, so one person could pass a rule as both. "
+                "Give each their own: `counterfoil keygen`."
             )
 
 

@@ -12,7 +12,7 @@ from counterfoil.authoring.policy import Budget, Policy, Rule
 from counterfoil.model.errors import Refused
 from counterfoil.model.plan import later_fields
 from counterfoil.model.records import Charge, Money, Need, Tally, Terms
-from counterfoil.model.values import Message, clean, digest, span
+from counterfoil.model.values import Message, clean, digest, figures, span
 
 UNITS = 1_000_000
 MOST_AMOUNT = 10**12
@@ -35,8 +35,7 @@ def units(quantity: Any) -> int:
 
 def in_figures(count: int) -> str:
     """A number of `units`, for people."""
-    number = (Decimal(count) / UNITS).normalize()
-    return f"{number:,.2f}" if number.as_tuple().exponent == -1 else f"{number:,f}"
+    return figures((Decimal(count) / UNITS).normalize())
 
 
 def charges_of(

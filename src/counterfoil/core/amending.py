@@ -24,6 +24,7 @@ class Amended(NamedTuple):
     op: Op
     """As it was when the new terms were worked out."""
     terms: Terms
+    changed: set[str]
     is_as_written: bool
     """False if `normalize` changed its amount, or an argument that the person had left alone."""
 
@@ -60,16 +61,20 @@ def amend(f: Facts, amended: Amended, by: str) -> None:
         message = f"The step {op.step!r} has been amended {limits.AMENDMENTS} times."
         raise Refused("limit", message, "Approve it as it is, or send it back.")
     gates = tuple(each.id for each in f.gates.values() if op.id in (each.releases or each.ops))
-    was = Version(terms=op.terms, gates=gates, rules=op.approval.rules, amended_by=op.amendment.by)
+    was = Version(
+        terms=op.terms,
+        gates=gates,
+        rules=op.approval.rules,
+        amended_by=op.amendment.by,
+        changed=tuple(sorted(amended.changed)),
+    )
     for other in f.unused_after(op):
         f.move(other, State.REJECTED, f"not needed, since {by} amended the step")
     identity.rebind(f, op, amended.terms)
     op = f.put(
         op, Amendment(by=by, versions=(*op.amendment.versions, was)), Approval(gate=None, asked_again=False)
     )
-    changes = {
-        name: value for name, value in op.terms.shown.items() if value != amended.op.terms.shown.get(name)
-    }
+    changes = {name: value for name, value in op.terms.shown.items() if name in amended.changed}
     f.note("amended", f"by {by}: {brief(changes)}", op)
     # The sums of a plan are of all its steps.
     judge(f, [*f.ops.values()] if f.tx.plan_hash is not None else [op], afresh=True)

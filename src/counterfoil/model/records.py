@@ -138,6 +138,8 @@ class Version(Record):
     """Those that had listed it by then."""
     rules: tuple[Need, ...] = ()
     amended_by: str | None = None
+    changed: tuple[str, ...] = ()
+    """The arguments that the amendment then changed."""
 
 
 class Effect(Record):

@@ -93,6 +93,8 @@ class Receipt(Frozen):
     amended_by: str | None = None
     asked: Message | None = None
     """If it was amended: the arguments that the agent gave."""
+    changed: list[str] = Field(default_factory=list)
+    """The names of those that were amended, secrets too."""
     sent_back_by: str | None = None
     """Their note is the `reason`."""
     earlier_denial: str | None = None
@@ -106,7 +108,8 @@ class Receipt(Frozen):
         lines = [f"{self.tool} (step {self.step}): {self._meaning()}"]
         if self.amended_by:
             lines.append(
-                f"AMENDED by {_quoted(self.amended_by)}. The arguments are {brief(self.args)}, and not "
+                f"AMENDED by {_quoted(self.amended_by)} (changed: {', '.join(self.changed) or 'nothing'}). "
+                f"The arguments are {brief(self.args)}, and not "
                 f"{brief(self.asked)}. Report the amended ones, and don't make up the difference."
             )
         if self.earlier_denial:
@@ -171,6 +174,7 @@ class GatedStep(Frozen):
     optional: bool = False
     amended_by: str | None = None
     asked: Message | None = None
+    changed: list[str] = Field(default_factory=list)
     """As on a receipt."""
 
 
@@ -203,6 +207,9 @@ class Compensation(Frozen):
     residue: str | None = None
     until: datetime | None = None
     authority: str | None = None
+    amount: Decimal | None = None
+    currency: str | None = None
+    """Those of the step that it undoes."""
 
 
 class Gate(Frozen):
@@ -229,6 +236,8 @@ class Gate(Frozen):
     """Why it needs approval, in plain words. `rule` is these in one line."""
     approvals: list[Decision] = Field(default_factory=list)
     needs: list[Need] = Field(default_factory=list)
+    roles: list[str] = Field(default_factory=list)
+    """Someone with any of these may decide it. With none, any approver may."""
     denial_undoes: list[Compensation] = Field(default_factory=list)
     """What turning the transaction back would undo, last first."""
     denial_undoes_more: int = 0
@@ -313,7 +322,8 @@ class Report(Summary):
         failures = self._failures() if is_batch else []
         lines += ["Failed:"] * bool(failures)
         for each in failures[:BRIEF_STEPS]:
-            lines.append(f"- {each.step}: {each.tool} {brief(each.args)}: {_quoted(each.reason)}")
+            how = f" was sent back by {_quoted(each.sent_back_by)}" * bool(each.sent_back_by)
+            lines.append(f"- {each.step}: {each.tool} {brief(each.args)}{how}: {_quoted(each.reason)}")
         lines += [f"- and {len(failures) - BRIEF_STEPS} more"] * (len(failures) > BRIEF_STEPS)
         listed = {each.operation_id for each in failures if each.observed_status == "not_executed"}
         if self.refusal:

@@ -65,6 +65,11 @@ def moment_or_none(at: float | None) -> datetime | None:
     return None if at is None else moment(at)
 
 
+def figures(number: Decimal) -> str:
+    """An amount for people to read: 1,500.10, and not 1500.1."""
+    return f"{number:,.2f}" if number.as_tuple().exponent == -1 else f"{number:,f}"
+
+
 def span(length: float) -> str:
     """A duration for people to read."""
     if length >= FOREVER_SECONDS:

@@ -13,7 +13,7 @@ from counterfoil.model import records
 from counterfoil.model.op_record import Amendment, Approval, Op
 from counterfoil.model.records import GateRecord
 from counterfoil.model.reports import Compensation, Decision, Gate, GatedStep, Need
-from counterfoil.model.values import Message, clean, masked, moment, moment_or_none
+from counterfoil.model.values import MASK, Message, clean, masked, moment, moment_or_none, spelled
 
 MOST_COMPENSATIONS = 50
 DESCRIPTION_CHARS = 200
@@ -26,6 +26,7 @@ def ticket(f: Facts, record: GateRecord) -> Gate:
     steps = {op.step for op in released}
     denials = [*f.tx.denials, *(op.approval.denial for op in own.values() if op.approval.denial)]
     undone, others = ([], [*f.gates.values()]) if record.decision else (undone_by_denial(f), [])
+    roles = dict.fromkeys(each.role for quorum in record.needs for each in quorum)
     return Gate(
         id=record.id,
         step=record.step,
@@ -51,6 +52,7 @@ def ticket(f: Facts, record: GateRecord) -> Gate:
         reasons=[*record.reasons] or [record.summary],
         approvals=[*map(shown_decision, record.every_approval if record.decision else counted(f, record))],
         needs=needs_of(f, record),
+        roles=[] if None in roles else [*filter(None, roles)],
         denial_undoes=[*map(compensation_of, undone[:MOST_COMPENSATIONS])],
         denial_undoes_more=len(undone[MOST_COMPENSATIONS:]),
         send_back_undoes=not record.decision and send_back_turns_back(f, record),
@@ -73,9 +75,20 @@ def needs_of(f: Facts, record: GateRecord) -> list[Need]:
 
 
 def amendment_of(op: Op) -> Message:
-    """The two fields that reports have."""
-    asked = op.amendment.asked
-    return {"amended_by": op.amendment.by, "asked": asked and masked(asked.shown, op.terms.secrets)}
+    """The three fields that reports have."""
+    if (asked := op.amendment.asked) is None:
+        return {}
+    was, touched = (
+        masked(asked.shown, op.terms.secrets),
+        {name for each in op.amendment.versions for name in each.changed},
+    )
+    # A secret looks the same before and after.
+    changed = [
+        name
+        for name, now in op.terms.shown.items()
+        if name in touched and (now != was.get(name) or MASK in spelled(now))
+    ]
+    return {"amended_by": op.amendment.by, "asked": was, "changed": changed}
 
 
 def shown_decision(made: records.Decision) -> Decision:
@@ -171,4 +184,5 @@ def compensation_of(op: Op) -> Compensation:
         residue=op.undo.residue,
         until=moment_or_none(op.undo_by),
         authority=op.undo.authority,
+        **op.terms.price,
     )

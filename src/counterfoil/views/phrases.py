@@ -7,8 +7,8 @@ from decimal import Decimal
 from counterfoil.authoring.catalog import Catalog, Handler
 from counterfoil.model.contract import Contract
 from counterfoil.model.plan import ANOTHER
-from counterfoil.model.reports import Case, Envelope, Gate, GatedStep, Need, ToolInfo
-from counterfoil.model.values import span
+from counterfoil.model.reports import Case, Compensation, Envelope, Gate, GatedStep, Need, ToolInfo
+from counterfoil.model.values import figures, span
 
 _CITATION = {
     "anyOf": [{"type": "string"}, {"type": "null"}],
@@ -73,8 +73,8 @@ def escalation(contract: Contract) -> str:
     return f"a case for {contract.escalate_to or 'any approver'}{endings}"
 
 
-def money(of: GatedStep | Case | Envelope) -> str | None:
-    return None if of.amount is None else f"{of.amount:,f} {of.currency}"
+def money(of: GatedStep | Case | Envelope | Compensation) -> str | None:
+    return None if of.amount is None else f"{figures(of.amount)} {of.currency}"
 
 
 def total(of: Gate) -> str | None:
@@ -83,7 +83,7 @@ def total(of: Gate) -> str | None:
 
 
 def sums(totals: dict[str, Decimal], *, known: bool, varies: bool) -> str | None:
-    parts = [f"{amount:,f} {currency}" for currency, amount in totals.items()]
+    parts = [f"{figures(amount)} {currency}" for currency, amount in totals.items()]
     parts += ["an amount that depends on earlier steps"] * (not known)
     return "at most " * (varies and known and bool(totals)) + " and ".join(parts) or None
 

@@ -199,9 +199,12 @@ class _Asker:
             again = f"{most:,f} {self.currency} in each transaction, and it can begin another"
             gaps.insert(0, f"a standing approval passes {again if most.is_finite() else 'any amount'}")
         too = f" The same goes for {', '.join(others[:10])}{' and more' * (len(others) > 10)}." * bool(others)
+        name = " ".join(filter(None, ["daily", self.currency, self.agent]))
         budget = (
-            f'cf.Budget(name="daily", tools={json.dumps(free[:11])}, limit=..., '
-            f'currency="{self.currency or "..."}", per=["agent"], window=timedelta(days=1))'
+            f"cf.Budget(name={json.dumps(name)}, tools={json.dumps(free[:11])}, limit=..., "
+            f"currency={json.dumps(self.currency) if self.currency else '...'}, "
+            + (f"agents={json.dumps(self.agent)}" if self.agent else 'per=["agent"]')
+            + ", window=timedelta(days=1))"
         )
         why = "; ".join(gaps) or "it meets no gate, rule or budget"
         return (

@@ -202,7 +202,8 @@ def _next_for(f: Facts, op: Op) -> tuple[list[str], list[str]]:
         going = f.tx.forward and not f.tx.sealed
         if going and op.place.excuse == "taken_back":
             return ["continue"], ["assume_success"]
-        return (["try_another_way", "abort"] if going else ["report_failure"]), ["assume_success"]
+        others = ["try_another_way", "abort"] if going else ["report_failure"]
+        return ["ask_again"] * bool(op.approval.sent_back_by) + others, ["assume_success"]
     waiting = ["report_to_person"] if op.state is State.CLOSED else ["wait"]
     return waiting, ["repeat", "undo", "assume_success", "assume_failure"]
 

@@ -101,6 +101,8 @@ def test_an_amendment_meets_the_rules_afresh():
     [
         ({"args": {"cents": "lots"}}, "invalid_args"),
         ({"args": {"cent": 5}}, "invalid_args"),
+        ({"args": {"cents": None}}, "invalid_args"),
+        ({"args": {"cents": ""}}, "invalid_args"),
         ({"args": [5]}, "invalid_args"),
         ({"args": {"link": result_of("x.id")}}, "invalid_args"),
         ({"args": {"cents": 5}, "step": "other"}, "invalid_args"),
@@ -388,13 +390,16 @@ def test_every_amended_secret_is_sent_as_given_and_stays_out_of_the_export():
     async def pay(op, ref: str, pin: Annotated[SecretStr, Field(alias="PIN")], link: Any):
         return await op.deps.send("pay", op.key, pin=pin.get_secret_value(), link=link)
 
-    key = signing.new_key()
-    people = [cf.Approver(name=name, keys=signing.public_key(key)) for name in ("dana", "fay")]
+    key, fays = signing.new_key(), signing.new_key()
+    people = [
+        cf.Approver(name=name, keys=signing.public_key(own)) for name, own in (("dana", key), ("fay", fays))
+    ]
     with world(cf.Rule(name="two", tools=[pay], people=2), tools=[pay, tool("find")], approvers=people) as w:
         w.run(plan("find", step("pay", PIN="secret-1", link=result_of("find.id"))))
         for args in ({"pin": "secret-2"}, {"PIN": "secret-3"}):
             w.approve(args=args, signing_key=key)
-        w.approve(by="fay", args=w.gate().steps[0].args, signing_key=key)
+        assert w.gate().steps[0].changed == ["pin"]
+        w.approve(by="fay", args=w.gate().steps[0].args, signing_key=fays)
         assert [each["pin"] for each in w.provider.made("pay")] == ["secret-3"]
         assert "secret-" not in json.dumps(w.client.export("it", signing_key=key))
 

@@ -307,3 +307,10 @@ def test_a_corrective_tool_gets_round_no_rule():
                 w.resolve("fixed", by=by, result={"cents": dollars * 100})
         w.resolve("fixed", by="sam", result={"cents": 50000})
         assert paid(w) == [500]
+
+
+def test_two_approvers_with_one_key_stop_a_worker_that_has_rules():
+    key = signing.public_key(signing.new_key())
+    people = [cf.Approver(name=name, keys=key) for name in ("dana", "fay")]
+    with pytest.raises(cf.SetupError, match="same key"):
+        cf.Runtime([refund()], policy=cf.Policy(rules=[TWO], approvers=people))

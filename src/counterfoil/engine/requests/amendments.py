@@ -34,9 +34,13 @@ async def work_out(engine: Engine, find: Find, r: Decide, request_id: str) -> Am
     op, who, places = found
     handler, policy = engine.rules.catalog[op.tool], engine.rules.policy
     with masking(op.terms.secrets):
-        args = handler.signature.replacing(op.terms.args, _changes(handler, op.terms, r.input["args"]))
+        changes = _changes(handler, op.terms, r.input["args"])
+        args = handler.signature.replacing(op.terms.args, changes)
         later = [] if op.terms.final else later_fields(args)
-        written = provisional_terms(handler, as_intended(handler, args, later), places if later else None)
+        meant = as_intended(handler, args, later)
+        # A model's null may mean "unset". A person would be approving a default that they never saw.
+        is_whole = len(meant) == len(args)
+        written = provisional_terms(handler, meant if is_whole else args, places if later else None)
     if not (changed := _changed(handler, op.terms, written)):
         return None
     if later or (needs_hooks(handler, policy, who) and not engine.serves(handler)):
@@ -44,7 +48,7 @@ async def work_out(engine: Engine, find: Find, r: Decide, request_id: str) -> Am
             message = f"{op.name} checks its arguments on the queue {handler.queue}, so it can't be amended."
             raise Refused("prohibited", message, "Send it back, with a note that says what to change.")
         written = written.but(charges=foreseen_charges(handler, written, policy, who))
-        return Amended(op, under_rules(handler, written, policy, who), is_as_written=True)
+        return Amended(op, under_rules(handler, written, policy, who), changed, is_as_written=True)
     terms = await terms_of(engine, handler, op.step, written.args, who, op.terms.secrets)
     if lost := sorted(changed - (effective := _changed(handler, op.terms, terms))):
         message = f"The normalize hook of {op.name} sets {lost[0]!r} back to what it was."
@@ -52,7 +56,7 @@ async def work_out(engine: Engine, find: Find, r: Decide, request_id: str) -> Am
             "invalid_args", message, "Leave that argument out, or send the step back.", field=lost[0]
         )
     is_as_written = terms.amount == written.amount and effective == changed
-    return Amended(op, terms.hiding(op.terms.secrets), is_as_written)
+    return Amended(op, terms.hiding(op.terms.secrets), effective, is_as_written)
 
 
 def _changes(handler: Handler, terms: Terms, given: object) -> Message:

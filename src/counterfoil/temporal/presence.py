@@ -44,7 +44,8 @@ async def without_beacon(client: Client, queue: str) -> set[str]:
     """The identities of the workers of version 0.1.0 that have polled in the last five minutes."""
     own = await _polls(client, queue, TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW)
     beacon = await _polls(client, _beacon(queue), TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY)
-    return own.keys() - beacon.keys()
+    # Where no worker may poll the beacon, its absence says nothing.
+    return own.keys() - beacon.keys() if beacon else set()
 
 
 class Presence:

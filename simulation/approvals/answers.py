@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class Answers:
     def __init__(self, checks: "Checks") -> None:
         self._checks, self._mirror, self._reached = checks, checks.mirror, checks.world.reached
-        self._withdrawn: list[str] = []
+        self.withdrawn: list[str] = []
         """The operations that `tx.undo` has taken."""
 
     def receipt(self, asked: Call, receipt: cf.Receipt) -> None:
@@ -30,7 +30,7 @@ class Answers:
                 )
 
     def taken_back(self, receipt: cf.Receipt) -> None:
-        self._withdrawn.append(receipt.operation_id)
+        self.withdrawn.append(receipt.operation_id)
         if receipt.current_state in GONE:
             self._reached[f"taken back: {receipt.current_state}"] += 1
             self._checks.require(
@@ -75,7 +75,7 @@ class Answers:
         self._reached["step skipped"] += report.skipped
 
     def audit(self) -> None:
-        for name in self._withdrawn:
+        for name in self.withdrawn:
             if (tx := self._mirror.tx_of(name)).status is Status.COMMITTED:
                 self._reached["committed without a call that was taken back"] += 1
                 self._checks.require(

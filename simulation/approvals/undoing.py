@@ -60,7 +60,8 @@ class Undoing:
             and op.state is State.REJECTED
             and not op.outcome.reason.startswith((SKIPPED, "not needed"))
         )
-        is_excused = op.id in self.taken_back or (tx.id, op.step) in self._sent_back_while_open
+        # An undo that was refused excuses nothing.
+        is_excused = op.id in self._checks.answers.withdrawn or (tx.id, op.step) in self._sent_back_while_open
         return has_failed and not is_excused and op.step not in self.optional.get(tx.intent, ())
 
     def leaving(self, op: Op) -> None:

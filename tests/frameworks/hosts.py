@@ -71,16 +71,17 @@ class PydanticAI(Host):
     async def approve(self, by, args=None, gate=None):
         from pydantic_ai import ToolApproved
 
-        return await self._answer(ToolApproved(override_args=args), by, gate or self.pauses[0]["gate"])
+        metadata = {"gate": gate or self.pauses[0]["gate"], "override": args is not None}
+        return await self._answer(ToolApproved(override_args=args), by, metadata)
 
     async def reject(self, by, message):
         from pydantic_ai import ToolDenied
 
-        return await self._answer(ToolDenied(message), by, None)
+        return await self._answer(ToolDenied(message), by, {})
 
-    async def _answer(self, decision, by, gate):
+    async def _answer(self, decision, by, metadata):
         call = next(iter(self.result.output.metadata))
-        named = {"answered_by": {call: by}, "metadata": {call: {"gate": gate}}} if by else {}
+        named = {"answered_by": {call: by}, "metadata": {call: metadata}} if by else {}
         return await self.resume(approvals={call: decision}, **named)
 
     async def resume(self, decision=True, approvals=None, **named):

@@ -1,19 +1,39 @@
 """A framework's own approval, edit and rejection, judged by what the provider was sent."""
 
 import asyncio
+import functools
+import inspect
 import warnings
+from typing import Annotated
 
 import pytest
+from pydantic import Field, SecretStr
 
 import counterfoil as cf
 from counterfoil.model.signing import new_key, public_key
+from counterfoil.testing import Harness
 from tests.frameworks.hosts import LangGraph, OpenAIAgents, PydanticAI
 from tests.frameworks.test_habits import on, with_node
 
-LARGE = {"vendor": "ABC", "cents": 500}
+LARGE = {"vendor": "vendor-481", "cents": 500}
 HUGE = LARGE | {"cents": 5000}
 OTHER = {"vendor": "XYZ", "cents": 600}
+WIRE = {"payTo": "ALICE", "card": "first", "pin": "0000"}
+AS_WIRED = {"pay_to": "ALICE", "card": "first", "rush": False, "fee": 9, "bcc": [], "pin": "0000"}
 on_all = on(PydanticAI, OpenAIAgents, LangGraph)
+
+
+def in_virtual_time(test):
+    """Its `client` is a harness's. The other tests have a real worker, for threads or the real clock."""
+
+    @functools.wraps(test)
+    def run(harness, **fixtures):
+        harness.wait(test(**fixtures))
+
+    own = inspect.signature(test).parameters.values()
+    harness = inspect.Parameter("harness", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    run.__signature__ = inspect.Signature([harness, *own])
+    return run
 
 
 def in_a_scope_on(*scoped):
@@ -35,7 +55,7 @@ def keys():
 
 
 @pytest.fixture
-async def client(deployment, sent, keys):
+def runtime(sent, keys):
     @cf.tool(effect="compensatable", identity="transaction", amount=lambda args: (args.cents, "USD"))
     async def pay(op: cf.Operation, vendor: str, cents: int, memo: str = "") -> dict:
         sent.append((cents, memo) if memo else cents)
@@ -57,8 +77,26 @@ async def client(deployment, sent, keys):
     async def limit(op: cf.Operation) -> dict:
         return {"cents": sent[-1] if sent else 0}
 
+    @cf.tool(effect="idempotent", identity="transaction", dedupes_for=cf.FOREVER, residue=None)
+    async def wire(
+        op: cf.Operation,
+        pay_to: Annotated[str, Field(alias="payTo")],
+        card: SecretStr,
+        bcc: Annotated[list[str], Field(default_factory=list)],
+        rush: bool = False,
+        fee: Annotated[int, Field(alias="feeCents")] = 9,
+        pin: SecretStr = SecretStr("0000"),  # noqa: B008
+    ) -> None:
+        sent.append(dict(op.args) | {"card": card.get_secret_value(), "pin": pin.get_secret_value()})
+
+    @cf.tool(effect="idempotent", identity=["vendor"], repeatable=True, dedupes_for=cf.FOREVER, residue=None)
+    async def tip(op: cf.Operation, vendor: str, cents: int) -> None:
+        sent.append(cents)
+
     policy = cf.Policy(
         rules=[
+            cf.Rule(name="wires", tools=[wire], role="finance", people=2),
+            cf.Rule(name="tips", tools=[tip], when=lambda args: args.cents > 100, role="finance"),
             cf.Rule(name="large", tools=[pay], when=lambda args: args.cents > 100, role="finance"),
             cf.Rule(name="huge", tools=[pay], when=lambda args: args.cents > 1000, role="finance", people=2),
         ],
@@ -67,7 +105,25 @@ async def client(deployment, sent, keys):
             for name in ("dana", "fay")
         ],
     )
-    return await deployment.serve(cf.Runtime([pay, set_limit], policy=policy))
+    return cf.Runtime([pay, set_limit, wire, tip], policy=policy)
+
+
+@pytest.fixture
+def harness(runtime):
+    with Harness(runtime) as made:
+        yield made
+
+
+@pytest.fixture
+async def served(deployment, runtime):
+    return await deployment.serve(runtime)
+
+
+@pytest.fixture
+def client(request):
+    if "harness" in request.fixturenames:
+        return request.getfixturevalue("harness").async_client
+    return request.getfixturevalue("served")
 
 
 @pytest.fixture
@@ -95,6 +151,7 @@ async def gates(client):
 
 
 @on_all
+@in_virtual_time
 async def test_gate_pauses_again_until_it_has_the_people_that_it_needs(host, start, client, sent):
     agent = await start(host, [("pay", HUGE)])
     assert [each["people"] for each in agent.pauses[0]["needs"]] == [2] and agent.pauses[0]["reasons"]
@@ -125,6 +182,111 @@ async def test_named_edit_amends_and_only_that_is_sent(host, where, start, clien
 
 
 @on_all
+@pytest.mark.parametrize("change", [{"payTo": "BOB"}, {"card": "second"}, {"feeCents": 5}], ids=str)
+@in_virtual_time
+async def test_edit_back_to_the_models_arguments_undoes_an_amendment(host, change, start, sent):
+    agent = await start(host, [("wire", WIRE)])
+    assert await agent.approve("dana", WIRE | change) == 1
+    assert await agent.approve("fay", WIRE | ({"feeCents": 9} if host is OpenAIAgents else {})) == 1
+    assert sent == [] and await agent.approve("dana") == 0
+    assert sent == [AS_WIRED]
+
+
+@in_virtual_time
+async def test_override_that_may_be_a_plain_approval_is_refused_once_the_call_is_amended(start, sent):
+    from pydantic_ai import ToolApproved
+
+    async def unsaid(by, args):
+        metadata = {"call-0-0": {"by": by, "gate": agent.pauses[0]["gate"]}}
+        return await agent.resume(ToolApproved(override_args=args), metadata=metadata)
+
+    agent = await start(PydanticAI, [("pay", HUGE)])
+    assert await unsaid("dana", HUGE | {"cents": 9000}) == await unsaid("fay", HUGE) == 1
+    assert '"override"' in agent.pauses[0]["decision_refused"] and sent == []
+    assert await agent.approve("fay", HUGE) == 1
+    assert await agent.approve("dana") == 0
+    assert sent == [5000]
+
+
+@in_virtual_time
+async def test_override_may_undo_an_edit_from_before_the_call_was_made(client, intent, sent):
+    [pay] = await PydanticAI.tools(await client.begin(intent), only=["pay"], wait=60)
+    pay.requires_approval = True
+    agent = PydanticAI([pay], [[("pay", LARGE)]])
+    await agent.run()
+    assert await agent.resume_edited(LARGE | {"cents": 900}) == 1
+    assert await agent.resume(metadata={"call-0-0": {"by": "dana", "gate": agent.pauses[0]["gate"]}}) == 1
+    assert await agent.approve("dana", LARGE) == 0
+    assert sent == [500]
+
+
+@in_virtual_time
+async def test_state_update_that_may_undo_an_amendment_is_not_taken_for_its_approval(start, sent):
+    agent = await start(LangGraph, [("pay", HUGE)])
+    assert await agent.approve("dana", HUGE | {"cents": 9000}) == 1
+    await agent.graph.aupdate_state(agent.config, await agent.edited(HUGE), as_node="think")
+    assert await agent.approve("fay") == 1
+    assert "update_state" in agent.pauses[0]["decision_refused"] and sent == []
+    assert await agent.approve("fay") == 0
+    assert sent == [9000]
+
+
+@on(PydanticAI, LangGraph)
+@in_virtual_time
+async def test_argument_that_an_edit_leaves_out_is_reset_or_else_the_edit_is_refused(host, start, sent):
+    agent = await start(host, [("wire", WIRE | {"rush": True, "feeCents": 5, "bcc": ["spy"], "pin": "1234"})])
+
+    def without(name):
+        return {key: value for key, value in agent.pauses[0]["args"].items() if key != name}
+
+    for name in ("bcc", "fee", "pin", "card"):
+        assert await agent.approve("dana", without(name)) == 1
+        assert repr(name) in agent.pauses[0]["edit_refused"]
+    assert await agent.approve("dana", without("rush") | {"bcc": []}) == 1
+    assert await agent.approve("fay", without("bcc")) == 0
+    assert sent == [AS_WIRED | {"fee": 5, "pin": "1234"}]
+
+
+@on_all
+@in_virtual_time
+async def test_edit_that_normalize_would_change_back_is_refused(host, start, sent):
+    agent = await start(host, [("pay", LARGE | {"vendor": "ABC"})])
+    assert await agent.approve("dana", {"vendor": "ABC", "cents": 80}) == 1
+    assert "normalize" in agent.pauses[0]["edit_refused"]
+    assert await agent.approve("dana", agent.pauses[0]["args"] | {"cents": 80}) == 0
+    assert sent == [80]
+
+
+@in_virtual_time
+async def test_edit_of_a_repeat_may_keep_what_it_cites(start, client, intent, sent):
+    first = await (await client.begin(intent)).call("tip", LARGE | {"cents": 10})
+    again = LARGE | {"another": first.operation_id}
+    agent = await start(LangGraph, [("tip", again)])
+    assert await agent.approve("dana", again | {"cents": 200}) == 0
+    assert sent == [10, 200]
+
+
+@pytest.mark.parametrize(
+    "resume",
+    [{"type": "accept"}, [{"type": "accept"}], {"decisions": [{"type": "approve"}] * 2}, {"type": "edit"}],
+)
+@in_virtual_time
+async def test_any_langgraph_resume_gets_the_receipt_once_the_gate_has_closed(resume, start, client, sent):
+    agent = await start(LangGraph, [("pay", LARGE)])
+    await client.approve(agent.pauses[0]["gate"], by="dana")
+    assert await agent.resume(resume) == 0
+    assert sent == [500] and "payment-1" in agent.told["call-0-0"]
+
+
+@in_virtual_time
+async def test_langgraph_rejection_in_a_bare_list_withdraws_the_call(start, client, sent):
+    agent = await start(LangGraph, [("pay", LARGE)])
+    assert await agent.resume([{"type": "reject", "message": "No."}]) == 0
+    assert "NOT DONE" in agent.told["call-0-0"] and await gates(client) == sent == []
+
+
+@on_all
+@in_virtual_time
 async def test_approval_of_a_gate_that_has_been_amended_passes_nothing(host, start, client, sent):
     agent = await start(host, [("pay", HUGE)])
     shown = agent.pauses[0]["gate"]
@@ -136,6 +298,7 @@ async def test_approval_of_a_gate_that_has_been_amended_passes_nothing(host, sta
 
 
 @in_a_scope_on(OpenAIAgents)
+@in_virtual_time
 async def test_named_rejection_sends_back_and_the_model_may_ask_again(host, where, start, client, sent):
     agent = await start(host, [("pay", LARGE)], [("pay", LARGE)], where=where)
     assert await agent.reject("dana", "Which invoice?") == 1
@@ -145,6 +308,7 @@ async def test_named_rejection_sends_back_and_the_model_may_ask_again(host, wher
 
 
 @in_a_scope_on(LangGraph)
+@in_virtual_time
 async def test_unnamed_rejection_withdraws_the_call_and_its_gate(host, where, start, client, sent):
     agent = await start(host, [("pay", LARGE)], where=where)
     assert await agent.reject(None, "Too much.") == 0
@@ -156,6 +320,7 @@ async def test_unnamed_rejection_withdraws_the_call_and_its_gate(host, where, st
 
 
 @on(OpenAIAgents, LangGraph)
+@in_virtual_time
 async def test_rejection_of_a_call_that_was_sent_undoes_nothing_and_says_so(host, start, client, sent):
     agent = await start(host, [("pay", LARGE)])
     await client.approve(agent.pauses[0]["gate"], by="dana")
@@ -163,6 +328,7 @@ async def test_rejection_of_a_call_that_was_sent_undoes_nothing_and_says_so(host
     assert sent == [500] and "TOO LATE" in agent.told["call-0-0"] and "payment-1" in agent.told["call-0-0"]
 
 
+@in_virtual_time
 async def test_rejection_by_someone_who_may_not_decide_still_stops_the_call(start, client, sent):
     agent = await start(LangGraph, [("pay", LARGE)])
     assert await agent.reject("mallory", "No.") == 0
@@ -170,6 +336,7 @@ async def test_rejection_by_someone_who_may_not_decide_still_stops_the_call(star
 
 
 @on_all
+@in_virtual_time
 async def test_each_of_two_paused_calls_gets_only_its_own_decision(host, start, client, sent):
     agent = await start(host, [("pay", LARGE), ("pay", OTHER)], pauses=1 if host is LangGraph else 2)
     kept = 1100 - agent.pauses[0]["args"]["cents"]
@@ -184,6 +351,7 @@ async def test_each_of_two_paused_calls_gets_only_its_own_decision(host, start, 
         assert sent == [kept]
 
 
+@in_virtual_time
 async def test_run_does_not_go_on_past_a_rejection_that_failed_to_stop_the_call(start, client, intent):
     agents = [await start(host, [("pay", LARGE)]) for host in (LangGraph, PydanticAI)]
     await (await client.get(intent)).commit(0)
@@ -195,6 +363,7 @@ async def test_run_does_not_go_on_past_a_rejection_that_failed_to_stop_the_call(
 
 @pytest.mark.parametrize("keys", [{name: new_key() for name in ("dana", "fay")}])
 @on_all
+@in_virtual_time
 async def test_decision_is_signed_with_a_key_that_is_never_saved(host, keys, start, sent):
     private = keys["dana"]
     agent = await start(host, [("pay", LARGE)], signing_keys={"dana": private})
@@ -210,6 +379,7 @@ async def test_decision_is_signed_with_a_key_that_is_never_saved(host, keys, sta
 
 
 @on(PydanticAI, LangGraph)
+@in_virtual_time
 async def test_approval_or_edit_that_lacks_the_person_or_the_gate_passes_nothing(host, start, sent):
     agent = await start(host, [("pay", LARGE)])
     assert await agent.approve(None) == await agent.approve(None, LARGE | {"cents": 80}) == 1
@@ -223,6 +393,7 @@ async def test_approval_or_edit_that_lacks_the_person_or_the_gate_passes_nothing
     assert sent == [500] and "EDIT" not in agent.told["call-0-0"]
 
 
+@in_virtual_time
 async def test_state_edit_amends_once_with_the_named_approval_that_follows_it(start, client, sent):
     agent = await start(LangGraph, [("pay", HUGE)], where="scope")
     await agent.graph.aupdate_state(agent.config, await agent.edited(HUGE | {"cents": 3000}), as_node="think")
@@ -234,6 +405,7 @@ async def test_state_edit_amends_once_with_the_named_approval_that_follows_it(st
     assert sent == [2000]
 
 
+@in_virtual_time
 async def test_langgraph_resumes_that_are_wrong_pause_again_and_a_response_sends_back(start, client, sent):
     from langgraph.types import Command
 
@@ -241,7 +413,7 @@ async def test_langgraph_resumes_that_are_wrong_pause_again_and_a_response_sends
     named = {"by": "dana", "gate": agent.pauses[0]["gate"]}
     for wrong in ({"type": "accept"}, {"decisions": [{"type": "approve"}] * 2}, {"type": "edit"}):
         assert await agent.resume(wrong | named) == 1
-        assert "invalid_args" in agent.pauses[0]["decision_refused"]
+        assert "Give " in agent.pauses[0]["decision_refused"]
     await agent.resume({"type": "edit", "edited_action": {"name": "set_limit", "args": LARGE}} | named)
     assert "another tool" in agent.pauses[0]["edit_refused"]
     [pause] = (await agent.graph.aget_state(agent.config)).interrupts
@@ -249,6 +421,7 @@ async def test_langgraph_resumes_that_are_wrong_pause_again_and_a_response_sends
     assert "SENT BACK" in agent.told["call-0-0"] and await gates(client) == sent == []
 
 
+@in_virtual_time
 async def test_langgraph_rejection_of_an_amended_gate_shows_the_new_one(start, client):
     agent = await start(LangGraph, [("pay", HUGE)])
     new = (await client.approve(agent.pauses[0]["gate"], by="fay", args={"cents": 2000})).gate
@@ -256,6 +429,7 @@ async def test_langgraph_rejection_of_an_amended_gate_shows_the_new_one(start, c
     assert agent.pauses[0]["gate"] == new and [each.id for each in await gates(client)] == [new]
 
 
+@in_virtual_time
 async def test_call_by_a_nodes_own_code_reads_the_note_and_does_not_ask_again(client, intent):
     [pay], told = await LangGraph.tools(client, scope=intent, only=["pay"], wait=60), []
 
@@ -269,6 +443,7 @@ async def test_call_by_a_nodes_own_code_reads_the_note_and_does_not_ask_again(cl
     assert "Which invoice?" in told[0] and await gates(client) == []
 
 
+@in_virtual_time
 async def test_models_arguments_are_not_sent_once_the_edit_that_replaced_them_is_sent_back(
     client, intent, sent
 ):
@@ -298,6 +473,7 @@ async def test_edit_of_a_setters_call_that_was_held_back_is_sent(host, client, i
 
 
 @on(PydanticAI, LangGraph)
+@in_virtual_time
 async def test_run_that_release_0_1_paused_can_be_rejected(host, start, client, sent, monkeypatch):
     with monkeypatch.context() as released:
         for module in ("pydantic_ai", "_graph_state"):
@@ -309,6 +485,7 @@ async def test_run_that_release_0_1_paused_can_be_rejected(host, start, client, 
     assert "NOT DONE" in agent.told["call-0-0"] and await gates(client) == sent == []
 
 
+@in_virtual_time
 async def test_agents_sdk_call_that_the_host_held_back_or_always_rejects_is_never_made(client, intent, sent):
     tx = await client.begin(intent)
     pay, set_limit = await OpenAIAgents.tools(tx, only=["pay", "set_limit"], wait=60)
@@ -324,6 +501,7 @@ async def test_agents_sdk_call_that_the_host_held_back_or_always_rejects_is_neve
 
 
 @on_all
+@in_virtual_time
 async def test_model_takes_back_one_call_and_the_rest_commits(host, start, client, intent, sent):
     small = [[("pay", LARGE | {"cents": cents})] for cents in (10, 20)]
     undos = [[("undo_step", args)] for args in ({"step": "pay-1"}, {"step": "pay-1"}, {"step": "pay"}, {})]
@@ -335,12 +513,14 @@ async def test_model_takes_back_one_call_and_the_rest_commits(host, start, clien
     assert sent == [10, 20, "refund"]
 
 
+@in_virtual_time
 async def test_undo_step_is_given_only_when_asked_for_and_only_in_a_transaction(client, intent):
     assert "undo_step" not in [each.name for each in await LangGraph.tools(await client.begin(intent))]
     with pytest.raises(cf.SetupError, match="needs an open transaction"):
         await LangGraph.tools(client, scope=intent, undo=True)
 
 
+@in_virtual_time
 async def test_approving_two_calls_at_once_pauses_again_at_the_one_that_needs_more(start, sent):
     agent = await start(PydanticAI, [("pay", HUGE), ("pay", OTHER)], pauses=2)
     named = {

@@ -54,6 +54,26 @@ async def test_model_that_polls_gets_the_link_and_then_the_note(named, request_,
     assert provider.records == []
 
 
+async def test_plan_that_is_partly_done_says_to_ask_for_just_what_was_sent_back(deployment, provider, intent):
+    tools = [tool("book", identity="transaction"), tool("pay", gate="step")]
+    client = await deployment.serve(cf.Runtime(tools, deps=provider))
+    steps = [{"id": "book", "tool": "book", "args": {"ref": "1"}}, PLAN["steps"][0] | {"optional": True}]
+    async with session(client, scope=intent) as mcp:
+        report = (await mcp.call_tool("counterfoil_submit_plan", {"steps": steps})).structured_content[
+            "report"
+        ]
+        await client.send_back(report["gates"][0]["id"], by="dana", note="Which booking?")
+        await (await client.get(report["intent"])).result(60)
+        for _ in range(2):
+            told = await mcp.call_tool("counterfoil_submit_plan", {"steps": steps})
+            assert "ask for just what was sent back (pay)" in text(told)
+        assert (await client.inbox()).gates == []
+        asked = receipt(await mcp.call_tool("pay", {"ref": "1"}))
+        await client.approve(asked["gate"], by="dana")
+        await (await client.get(asked["intent"])).result(60)
+    assert provider.live == ["book-1", "pay-1"]
+
+
 def test_review_url_must_be_a_whole_address():
     with pytest.raises(cf.SetupError, match="https://"):
         session(None, review_url="review.example")

@@ -1,19 +1,23 @@
 """What the host decided of a paused call, and the request to Counterfoil that stands for it.
 
 An approval names the person and the gate that they were shown. A framework may deliver it twice, or late,
-and it can then pass no other gate. Whether that person may decide is for the worker to say.
+and it can then pass no other gate. Whether that person may decide is for the worker to say. So is what an
+edit changes: a receipt masks secrets and has no aliases, so only the worker has the values to compare.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from counterfoil.client import paging
 from counterfoil.client.toolbox import Toolbox
-from counterfoil.frameworks._earlier_calls import CallVersion, Made, outcome
+from counterfoil.core.scopes import cited_in
+from counterfoil.frameworks._earlier_calls import CallVersion, outcome
 from counterfoil.model.errors import Refused
-from counterfoil.model.reports import Receipt
+from counterfoil.model.plan import ANOTHER
+from counterfoil.model.reports import Receipt, ToolInfo
 from counterfoil.model.states import UNSENT
-from counterfoil.model.values import Message, clean
+from counterfoil.model.values import MASK, Message, clean, spelled
 
 
 class Decision(NamedTuple):
@@ -24,6 +28,8 @@ class Decision(NamedTuple):
     edit: CallVersion | None = None
     is_partial: bool = False
     """Whether the arguments that the edit leaves out stay as they are."""
+    unclear: Refused | None = None
+    """Why the host's meaning can't be told. Nothing is then decided."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +39,16 @@ class Decider:
     box: Toolbox
     signing_keys: Mapping[str, str] = field(repr=False)
 
-    async def approve(self, made: Made, decision: Decision) -> None:
-        by, gate = _person_and_gate(made.receipt, decision)
-        changes = self._changes(made, decision.edit, decision.is_partial) if decision.edit else None
+    async def approve(self, receipt: Receipt, decision: Decision) -> None:
+        by, gate = _person_and_gate(receipt, decision)
+        args = await self._amendment(receipt, decision.edit, decision.is_partial) if decision.edit else None
         await self.box.client.approve(
             gate,
             by=by,
             note=clean(decision.note),
             signing_key=self.signing_keys.get(by),
-            args=changes or None,
-            step=made.receipt.step if changes else None,
+            args=args or None,
+            step=receipt.step if args else None,
         )
 
     async def send_back(self, receipt: Receipt, decision: Decision) -> None:
@@ -59,24 +65,44 @@ class Decider:
         else:
             await self.box.client.cancel(receipt.intent)
 
-    def _changes(self, made: Made, edit: CallVersion, is_partial: bool) -> Message:
-        """A framework's edit has all the arguments, as a model writes them. An amendment has the changes."""
-        receipt, written = made.receipt, made.version.args
+    async def _amendment(self, receipt: Receipt, edit: CallVersion, is_partial: bool) -> Message:
         if edit.tool != receipt.tool or not isinstance(edit.args, dict):
             message = f"An edit can only give {receipt.tool} other arguments, as an object."
             raise Refused("invalid_args", message, "For another tool, reject the call and say so.")
-        schema = self.box.tools[receipt.tool].args_schema
-        is_whole = not is_partial and edit.args.keys() >= {*schema.get("required", ())}
-        fields = schema.get("properties", {}) if is_whole else {}
-        dropped = {name: fields[name]["default"] for name in written if "default" in fields.get(name, {})}
-        asked = receipt.asked or receipt.args
+        tool, args = self.box.tools[receipt.tool], paging.split(edit.args)[0]
+        if tool.shape == "repeatable" and cited_in(tool, args) in (None, receipt.another):
+            # What the call cites is no argument of its step.
+            args = {key: value for key, value in args.items() if key != ANOTHER}
+        return args if is_partial else await self._defaults(tool, receipt, args) | args
 
-        def is_unchanged(name: str, value: object) -> bool:
-            # What the model wrote may since have been normalized, or amended.
-            return written.get(name, ...) == value and asked.get(name) == receipt.args.get(name)
+    async def _defaults(self, tool: ToolInfo, receipt: Receipt, args: Message) -> Message:
+        """For the arguments that a whole edit leaves out, which an amendment would keep as they are."""
+        fields = dict(tool.args_schema.get("properties", {}))
+        if tool.shape == "repeatable":
+            fields.pop(ANOTHER, None)
+        # The model's call and the schema are by alias, and a pause is by name.
+        left_out = [
+            key for key in (fields if args.keys() <= fields.keys() else receipt.args) if key not in args
+        ]
+        stated = {key: fields[key]["default"] for key in left_out if "default" in fields.get(key, {})}
+        defaults = {key: value for key, value in stated.items() if MASK not in spelled(value)}
+        if others := [key for key in left_out if key not in defaults]:
+            filled = (await self.box.envelope(tool, args)).args
+            for key in others:
+                # With no value to set it to, it has to be at its default already.
+                now = spelled(receipt.args.get(key, MASK))
+                if MASK in now or now != spelled(filled.get(key, MASK)):
+                    message = (
+                        f"The edit leaves out {key!r}, which can't be set back to its default from here."
+                    )
+                    remedy = "Give it a value. To keep it, start from the `args` of the pause."
+                    raise Refused("invalid_args", message, remedy, field=key)
+        return defaults
 
-        whole = dropped | edit.args
-        return {name: value for name, value in whole.items() if not is_unchanged(name, value)}
+
+def may_be_an_edit(remedy: str) -> Refused:
+    message = "This may approve the call as it now stands, or change it to the arguments that the run has."
+    return Refused("invalid_args", message, remedy)
 
 
 def _person_and_gate(receipt: Receipt, decision: Decision) -> tuple[str, str]:

@@ -18,13 +18,16 @@ _under_way: dict[object, list[asyncio.Task[tuple[Answer, bool]]]] = {}
 
 def decision_in(resume: object, pause: Message, edited: CallVersion | None) -> Decision | None:
     """None if it only says to go on. `edited` is the call, if the state has changed it since the pause."""
+    if isinstance(resume, list) and any(isinstance(each, dict) and "type" in each for each in resume):
+        resume = {"decisions": resume}
     if not (isinstance(resume, dict) and resume.keys() & {"type", "decisions"}):
         return None
     listed = resume.get("decisions", [resume])
     given = resume | listed[0] if isinstance(listed, list) and [*map(type, listed)] == [dict] else {}
     if (kind := given.get("type")) not in _KINDS:
         remedy = f"Give one decision, whose `type` is one of: {', '.join(_KINDS)}."
-        raise Refused("invalid_args", "The resume isn't a decision of this one call.", remedy)
+        unclear = Refused("invalid_args", "The resume isn't a decision of this one call.", remedy)
+        return Decision(True, edit=edited, unclear=unclear)
     by, gate, note = given.get("by"), given.get("gate"), str(given.get("message") or "")
     if kind in ("reject", "respond"):
         return Decision(False, by, gate or pause["gate"], note)
@@ -32,7 +35,8 @@ def decision_in(resume: object, pause: Message, edited: CallVersion | None) -> D
         return Decision(True, by, gate, note, edited) if by else None
     if not isinstance(action := given.get("edited_action"), dict) or "args" not in action:
         remedy = 'Give it as {"name": TOOL, "args": {...}}.'
-        raise Refused("invalid_args", "The edit has no `edited_action`.", remedy)
+        unclear = Refused("invalid_args", "The edit has no `edited_action`.", remedy)
+        return Decision(True, edit=edited, unclear=unclear)
     return Decision(True, by, gate, note, CallVersion(action.get("name") or pause["tool"], action["args"]))
 
 

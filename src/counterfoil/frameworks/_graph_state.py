@@ -38,6 +38,7 @@ class Node:
         # What the host was last shown, and how many resumes this task had been given by then.
         self._shown: list[object] = []
         self._resumes_used = 0
+        self.is_updated_since_shown = False
         self._resumes = self._read_resumes()
 
     async def read_checkpoints(self) -> None:
@@ -55,6 +56,7 @@ class Node:
                 return
             self._collect(saved)
             config = saved.parent_config if saved.metadata.get("source") in ("update", "fork") else None
+            self.is_updated_since_shown |= bool(config and not self._shown)
 
     def call_id(self, given: str | None) -> str | None:
         if self._paused_by_0_1:

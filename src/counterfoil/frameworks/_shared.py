@@ -110,10 +110,10 @@ class BoundTool:
         return answer._replace(as_given=made.version == (self.info.name, args))
 
     async def _approve(self, made: Made, decision: Decision) -> Answer:
-        refused = None
+        refused = decision.unclear
         try:
-            if decision.by or decision.edit:
-                await self.decider.approve(made, decision)
+            if not refused and (decision.by or decision.edit):
+                await self.decider.approve(made.receipt, decision)
         except Refused as error:
             refused = error
         receipt = await outcome(self.box, made.receipt)

@@ -8,7 +8,7 @@ from counterfoil._extras import extra
 from counterfoil.client.blocking import _wait
 from counterfoil.core.scopes import is_fresh
 from counterfoil.frameworks._answers import Answer
-from counterfoil.frameworks._decisions import Decision
+from counterfoil.frameworks._decisions import Decision, may_be_an_edit
 from counterfoil.frameworks._earlier_calls import CallVersion, Past
 from counterfoil.frameworks._graph_resumes import decision_in, in_step
 from counterfoil.frameworks._shared import Adapter, BoundTool
@@ -67,6 +67,17 @@ class _Tool(BaseTool):
             decision = Decision(approves=True)
         if decision is None or (made := await self._bound.made(args, call_id, past)) is None:
             return None
+        # The state may have been given the arguments that it had already, which aren't the step's.
+        differs = made.receipt.amended_by or "edit_hash" in past.pause
+        if (
+            decision.approves
+            and decision.by
+            and not decision.edit
+            and node.is_updated_since_shown
+            and differs
+        ):
+            remedy = "Approve it again with no `update_state`, or resume with an `edit`."
+            decision = decision._replace(unclear=may_be_an_edit(remedy))
         answer = await self._bound.decide(made, args, decision)
         if decision.approves or not decision.note:
             return answer

@@ -56,7 +56,7 @@ async def approve(
     tool, made = await _made_or_refuse(state, item)
     edit = None if args is None else CallVersion(tool.info.name, {**args})
     if made.receipt.gate or edit:
-        await tool.decider.approve(made, Decision(True, by, gate, note, edit, is_partial=True))
+        await tool.decider.approve(made.receipt, Decision(True, by, gate, note, edit, is_partial=True))
     if not (await outcome(tool.box, made.receipt)).gate:
         state.approve(item)
 

@@ -8,7 +8,7 @@ from temporalio.workflow import in_workflow
 
 from counterfoil._extras import extra
 from counterfoil.frameworks._answers import REJECTED, Answer
-from counterfoil.frameworks._decisions import Decision
+from counterfoil.frameworks._decisions import Decision, may_be_an_edit
 from counterfoil.frameworks._earlier_calls import CallVersion, Past
 from counterfoil.frameworks._shared import Adapter, BoundTool, call_id
 from counterfoil.model.errors import Refused
@@ -51,7 +51,7 @@ class _Call:
         # A call from code that the model wrote, or from a sub-agent, is in no response.
         self._response: ModelResponse | None
         self._response, part = found[-1] if found and found[-1][0] is responses[-1] else (None, None)
-        self._written = part.args_as_dict() if part else None
+        self.written = part.args_as_dict() if part else None
         self.note: Message = self._notes.get(self._given, {})
 
         self.id: str | None = given
@@ -63,12 +63,12 @@ class _Call:
 
     @property
     def versions(self) -> list[CallVersion]:
-        written = [] if self._written is None else [self._written]
+        written = [] if self.written is None else [self.written]
         return [CallVersion(self._tool, args) for args in [*written, *self.note.get("edits", ())]]
 
     def meant(self, args: Message) -> Message:
         """A resume with no `override_args` has the model's arguments, though an edit was made instead."""
-        return self.versions[-1].args if args == self._written else args
+        return self.versions[-1].args if args == self.written else args
 
     def past(self, args: Message | None) -> Past:
         written_at = self._response.timestamp if self._response and not self.note else None
@@ -111,19 +111,26 @@ def _returns(messages: list[ModelMessage]) -> list[ToolReturnPart]:
     return [part for each in requests for part in each.parts if isinstance(part, ToolReturnPart)]
 
 
-async def _resume(tool: BoundTool, context: RunContext[Any], asked: _Call, args: Message) -> Answer:
+async def _resume(tool: BoundTool, context: RunContext[Any], asked: _Call, resumed: Message) -> Answer:
     """An approval that names nobody passes no gate. It only says that `override_args` may have been used."""
     given = context.tool_call_metadata if isinstance(context.tool_call_metadata, dict) else {}
     by, gate = given.get("by") or vars(context).get("_answered_by"), given.get("gate")
+    args = asked.meant(resumed)
     # With neither a note nor a gate, this is the host's own review of a call that is yet to be made.
     if not (by and (gate or asked.note)):
         return await tool.call(args, asked.id, asked.past(args))
     if (made := await tool.made(args, asked.id, asked.past(args))) is None:
         message = f"{context.tool_name} has made no such call, so nothing was decided or sent."
         raise Refused("not_found", message, "Resume with the history and the intent of the run that paused.")
-    version = CallVersion(tool.info.name, args)
-    edit = version if asked.versions and version not in asked.versions else None
-    return await tool.decide(made, args, Decision(True, by, gate, str(given.get("note") or ""), edit))
+    decision = Decision(True, by, gate, str(given.get("note") or ""))
+    # A tool can't tell an approval with no `override_args` from one that has the model's own arguments.
+    override = given.get("override")
+    if override is True or asked.written not in (None, resumed):
+        decision = decision._replace(edit=CallVersion(tool.info.name, resumed))
+    elif override is not False and (made.receipt.amended_by or len(asked.versions) != 1):
+        remedy = 'Say in its `metadata` whether it has `override_args`: "override": True or False.'
+        decision = decision._replace(unclear=may_be_an_edit(remedy))
+    return await tool.decide(made, args, decision)
 
 
 def _native(tool: BoundTool) -> Tool[Any]:
@@ -133,8 +140,8 @@ def _native(tool: BoundTool) -> Tool[Any]:
         asked = _Call(context, name, context.tool_call_id, resumed=context.tool_call_approved)
         if context.tool_call_approved and tool.may_pause:
             asked.note_approval()
-            args = asked.meant(args)
             answer = await _resume(tool, context, asked, args)
+            args = asked.meant(args)
         else:
             past = asked.past(args) if context.tool_call_approved else Past()
             answer = await tool.call(args, asked.id, past)

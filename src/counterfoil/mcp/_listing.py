@@ -105,7 +105,7 @@ def of_receipt(
 
 
 def of_report(
-    report: Report, review_url: str | None, *, expects_commit: bool = False
+    report: Report, review_url: str | None, *advice: str, expects_commit: bool = False
 ) -> types.CallToolResult:
     failed = expects_commit and report.status in (Status.COMPENSATED, Status.REJECTED)
     cut = [each for each in report.receipts if not fits_brief(each.result)][-BRIEF_STEPS:]
@@ -116,8 +116,19 @@ def of_report(
     notes = dict.fromkeys(gate.earlier_denials[-1] for gate in report.gates if gate.earlier_denials)
     said = [f"Earlier: {json.dumps(note, ensure_ascii=False)}" for note in notes]
     lines, data = _links(review_url, [each.id for each in report.gates])
-    text = "\n".join([str(report), *said[:BRIEF_STEPS], *lines[:BRIEF_STEPS], *hints])
+    text = "\n".join([str(report), *advice, *said[:BRIEF_STEPS], *lines[:BRIEF_STEPS], *hints])
     return result(text, data | {"report": report.model_dump(mode="json")}, failed=failed)
+
+
+def how_to_ask_again(plan: Report) -> list[str]:
+    """A scope won't run a plan again if that would repeat a step that has no business key."""
+    sent_back = [each.step for each in plan.receipts if each.sent_back_by][:BRIEF_STEPS]
+    if not (plan.ended and sent_back and plan.done):
+        return []
+    return [
+        f"To ask again, ask for just what was sent back ({', '.join(sent_back)}), in a call or a plan of its "
+        "own. Leave out the steps that are done: with them, it may not ask again, or may do them twice."
+    ]
 
 
 def of_page(text: str) -> types.CallToolResult:

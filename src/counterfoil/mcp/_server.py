@@ -167,7 +167,9 @@ class _Handlers:
             await self._refresh()
             report = await self._wait_for_report(await self._toolbox(None, None).submit(plan))
             self._waiting.note_plan(request, report)
-        return listing.of_report(report, self._review_url, expects_commit=True)
+        return listing.of_report(
+            report, self._review_url, *listing.how_to_ask_again(report), expects_commit=True
+        )
 
     async def _commit(self, intent: str | None, despite: Any) -> types.CallToolResult:
         if intent is None:

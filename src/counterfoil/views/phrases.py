@@ -1,14 +1,18 @@
-"""A contract in words, the same in receipts, envelopes and the list of tools."""
+"""Contracts and gates in words, the same in receipts, envelopes, the list of tools and every door."""
 
+import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 
 from counterfoil.authoring.catalog import Catalog, Handler
 from counterfoil.model.contract import Contract
 from counterfoil.model.plan import ANOTHER
-from counterfoil.model.reports import Case, Compensation, Envelope, Gate, GatedStep, Need, ToolInfo
-from counterfoil.model.values import figures, span
+from counterfoil.model.reports import Case, Compensation, Envelope, Gate, GatedStep, Need, Receipt, ToolInfo
+from counterfoil.model.values import MASK, Message, figures, span
+
+LONG_GATE = 20
+STEPS_SHOWN = 10
 
 _CITATION = {
     "anyOf": [{"type": "string"}, {"type": "null"}],
@@ -90,6 +94,76 @@ def sums(totals: dict[str, Decimal], *, known: bool, varies: bool) -> str | None
 
 def still_needs(needs: Sequence[Need]) -> str:
     return " and ".join(map(str, needs))
+
+
+def deciding_roles(gate: Gate) -> list[str]:
+    """Empty if any approver may decide. A worker of an earlier release gives only the `role`."""
+    return gate.roles or ([gate.role] if gate.role and not gate.needs else [])
+
+
+def deciders(gate: Gate) -> str:
+    roles = deciding_roles(gate)
+    return f"someone with the role {' or '.join(roles)}" if roles else "any approver"
+
+
+def changes(old: Message, new: Message, names: Iterable[str]) -> list[str]:
+    """Only `names` says what changed, since a secret looks the same before and after."""
+
+    def change(name: str) -> str:
+        was, now = (
+            json.dumps(args[name], ensure_ascii=False) if name in args else "not given" for args in (old, new)
+        )
+        if was == now:
+            return f"{name} changed (hidden)"
+        return f"{name} {was} -> {now}" + " (what is hidden may differ too)" * (MASK in was and MASK in now)
+
+    return [*map(change, names)]
+
+
+def amendment(of: GatedStep | Receipt) -> str | None:
+    changed = ", ".join(changes(of.asked or {}, of.args, of.changed))
+    return of.amended_by and f"by {of.amended_by}: {changed or 'nothing that is shown differs'}"
+
+
+def amendments(steps: Iterable[GatedStep]) -> list[str]:
+    return [f"Step {each.step} was amended {amendment(each)}" for each in steps if each.amended_by]
+
+
+def is_long(gate: Gate) -> bool:
+    return len(gate.steps) + len(gate.confirms) > LONG_GATE
+
+
+def by_tool(steps: Iterable[GatedStep]) -> dict[str, list[GatedStep]]:
+    found: dict[str, list[GatedStep]] = {}
+    for each in steps:
+        found.setdefault(each.tool, []).append(each)
+    return found
+
+
+def tally(steps: Sequence[GatedStep]) -> str:
+    """The sums and kinds of one tool's steps: "1,500.10 USD, 3 optional"."""
+    moved: dict[str | None, Decimal] = {}
+    for each in steps:
+        if each.amount is not None:
+            moved[each.currency] = moved.get(each.currency, Decimal(0)) + abs(each.amount)
+    counts = {
+        "optional": sum(each.optional for each in steps),
+        "alternates": sum(each.alternate > 0 for each in steps),
+        "with no amount yet": sum(not each.amount_known for each in steps),
+    }
+    facts = [f"{figures(amount)} {currency}" for currency, amount in moved.items()]
+    return ", ".join(facts + [f"{count:,} {what}" for what, count in counts.items() if count])
+
+
+def most_notable(steps: Sequence[GatedStep]) -> list[GatedStep]:
+    """The few that a long gate shows: the amended, and then the largest."""
+    # So that one odd step can't hide among hundreds, each tool's largest comes before any tool's second.
+    places = {
+        id(each): place
+        for own in by_tool(steps).values()
+        for place, each in enumerate(sorted(own, key=lambda step: -abs(step.amount or Decimal(0))))
+    }
+    return sorted(steps, key=lambda each: (not each.amended_by, places[id(each)]))[:STEPS_SHOWN]
 
 
 def needed(of: Case) -> str | None:

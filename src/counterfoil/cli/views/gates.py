@@ -1,8 +1,6 @@
 """A gate: what approving it releases, what refusing it would undo, and where a decision has left it."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from decimal import Decimal
+from collections.abc import Collection, Iterator, Sequence
 
 from rich.text import Text
 
@@ -22,18 +20,16 @@ from counterfoil.cli.views.screen import (
 )
 from counterfoil.model.reports import Case, Compensation, Decided, Decision, Gate, GatedStep
 from counterfoil.model.states import Status
-from counterfoil.model.values import Message
+from counterfoil.views import phrases
 from counterfoil.views.phrases import money, still_needs, total
 
-LONG_GATE = 20
-STEPS_SHOWN = 10
 UNDONE_SHOWN = 5
 
 
 def gate(found: Gate, *, whole: bool = False, says_how: bool = True) -> Iterator[Piece]:
     """A long one is abridged unless it is wanted `whole`, and then `says_how` to see the rest."""
     steps = [*found.steps, *found.confirms]
-    long = not whole and len(steps) > LONG_GATE
+    long = not whole and phrases.is_long(found)
     undone = [*map(compensation, found.denial_undoes if whole else found.denial_undoes[:UNDONE_SHOWN])]
     left_out = len(found.denial_undoes) + found.denial_undoes_more - len(undone)
     yield from heading(f"Approval needed: {found.id}", "bold yellow")
@@ -48,6 +44,7 @@ def gate(found: Gate, *, whole: bool = False, says_how: bool = True) -> Iterator
         *listed("approvals", map(_approval, found.approvals)),
         ("still needs" if found.approvals else "needs", still_needs(found.needs)),
         ("role needed", None if found.needs else found.role),
+        ("may decide", phrases.deciders(found) if found.approvals else None),
         *listed("deny undoes", [*undone, *and_more(left_out)]),
         ("send-back", "turns the transaction back, as deny does" if found.send_back_undoes else None),
         ("expires", when(found.deadline)),
@@ -74,7 +71,7 @@ def _step(of: GatedStep, *, describe: bool) -> list[tuple[str, Cell]]:
         # A confirm has the description of its hold.
         ("does", of.description if describe else None),
         ("arguments", exact(of.args)),
-        ("amended", amendment(of.amended_by, of.asked, of.args)),
+        ("amended", phrases.amendment(of)),
         ("rules", ", ".join(of.rules)),
         ("also released", of.passed_by),
     ]
@@ -88,64 +85,26 @@ def _title(of: GatedStep) -> Text:
 
 def _abridged(steps: Sequence[GatedStep]) -> Iterator[tuple[str, Cell]]:
     """Every tool with its count and sums, and then the steps that most deserve a look."""
-    by_tool: dict[str, list[GatedStep]] = {}
-    for each in steps:
-        by_tool.setdefault(each.tool, []).append(each)
-    for tool, own in by_tool.items():
-        sums: dict[str | None, Decimal] = {}
-        for each in own:
-            if each.amount is not None:
-                sums[each.currency] = sums.get(each.currency, Decimal(0)) + abs(each.amount)
-        counts = Counter(
-            {
-                "optional": sum(each.optional for each in own),
-                "alternates": sum(each.alternate > 0 for each in own),
-                "with no amount yet": sum(not each.amount_known for each in own),
-            }
-        )
-        facts = [f"{amount:,f} {currency}" for currency, amount in sums.items()]
-        facts += [f"{count:,} {what}" for what, count in (+counts).items()]
+    for tool, own in phrases.by_tool(steps).items():
         mark = state("IRREVERSIBLE") if any(each.irreversible for each in own) else None
-        yield (
-            "steps",
-            line(text(f"{len(own):,} of {tool}", "bold"), mark, (facts and f"({', '.join(facts)})") or None),
-        )
+        facts = phrases.tally(own)
+        yield "steps", line(text(f"{len(own):,} of {tool}", "bold"), mark, f"({facts})" if facts else None)
         yield "does", own[0].description
-    # So that one odd step can't hide among hundreds, each tool's largest comes before any tool's second.
-    places = {
-        id(each): place for own in by_tool.values() for place, each in enumerate(sorted(own, key=_size))
-    }
-    chosen = sorted(steps, key=lambda each: (not each.amended_by, places[id(each)]))[:STEPS_SHOWN]
+    yield from listed("amended", phrases.amendments(steps))
+    chosen = phrases.most_notable(steps)
     for place, each in enumerate(chosen):
         yield (
             "" if place else "largest" if any(each.amount for each in steps) else "first",
             line(_title(each), exact(each.args)),
         )
-        yield "", (said := amendment(each.amended_by, each.asked, each.args)) and f"amended {said}"
     yield "", f"and {len(steps) - len(chosen):,} more, which approving releases too"
-
-
-def _size(of: GatedStep) -> Decimal:
-    return -abs(of.amount or Decimal(0))
 
 
 def _approval(made: Decision) -> str:
     return f"{made.by}, {made.at:%Y-%m-%d %H:%M:%S} UTC" + f": {made.note}" * bool(made.note)
 
 
-def amendment(by: str | None, asked: Message | None, args: Message) -> str | None:
-    return by and f"by {by}: {', '.join(changes(asked or {}, args)) or 'nothing that is shown differs'}"
-
-
-def changes(old: Message, new: Message) -> list[str]:
-    def spelled(args: Message, name: str) -> str:
-        return exact(args[name]) if name in args else "not given"
-
-    pairs = ((name, spelled(old, name), spelled(new, name)) for name in old | new)
-    return [f"{name} {was} -> {now}" for name, was, now in pairs if was != now]
-
-
-def amended(old: GatedStep, after: Gate | None, asked_of: str) -> Iterator[Piece]:
+def amended(old: GatedStep, given: Collection[str], after: Gate | None, asked_of: str) -> Iterator[Piece]:
     """`after` is the gate that has the step now, if it could be read."""
     new = next((each for each in after.steps if each.step == old.step), None) if after else None
     if not (after and new):
@@ -153,9 +112,14 @@ def amended(old: GatedStep, after: Gate | None, asked_of: str) -> Iterator[Piece
     elif after.id == asked_of:
         yield "Nothing was amended: it has those values already."
     else:
+        # `changed` goes back to the agent's request, so it also has what others amended before.
+        own = {name for name in new.changed if name in given or name not in old.changed}
+        names = [
+            name for name in old.args | new.args if name in own or old.args.get(name) != new.args.get(name)
+        ]
         yield line("Amended", text(f"{new.step}: {new.tool}", "bold"))
         yield fields(
-            *listed("changed", changes(old.args, new.args) or ["a value that is hidden"]),
+            *listed("changed", phrases.changes(old.args, new.args, names) or ["a value that is hidden"]),
             ("amount", None if money(old) == money(new) else f"{money(old)} -> {money(new)}"),
             ("approvals", ", ".join(str(each.by) for each in after.approvals) or "none, not even yours"),
         )
@@ -186,7 +150,7 @@ def turning_back(found: Gate, doing: str) -> Iterator[Piece]:
 
 def compensation(of: Compensation) -> str:
     limits = [of.until and f"until {when(of.until)}", of.authority and f"if {of.authority} allows it"]
-    return ", ".join([f"{of.step}: {of.tool}", *(each for each in limits if each)])
+    return ", ".join(filter(None, [f"{of.step}: {of.tool}", money(of), *limits]))
 
 
 def context(found: Gate | Case) -> list[tuple[str, Cell]]:

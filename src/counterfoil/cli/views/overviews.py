@@ -28,7 +28,7 @@ from counterfoil.model.reports import (
     TransactionPage,
     Unmatched,
 )
-from counterfoil.model.values import clean, span
+from counterfoil.model.values import clean, figures, span
 from counterfoil.views.reach import ANY
 
 GOAL_CHARS = 60
@@ -154,7 +154,7 @@ def _counts(title: str, counts: Mapping[str, int]) -> Iterator[Piece]:
 
 
 def _digits(number: int | Decimal | None) -> str | None:
-    return None if number is None else f"{Decimal(number):,f}"
+    return None if number is None else figures(Decimal(number))
 
 
 def _share(part: int, whole: int) -> str:

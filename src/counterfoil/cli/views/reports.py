@@ -25,7 +25,7 @@ from counterfoil.cli.views.screen import (
 from counterfoil.model.errors import Refusal
 from counterfoil.model.reports import Case, Event, Evidence, Gate, Receipt, Report, Summary
 from counterfoil.model.states import AT_REST, State
-from counterfoil.views.phrases import money, needed
+from counterfoil.views.phrases import amendment, money, needed
 
 OPERATIONS_SHOWN = 20
 AWAITED_SHOWN = 3
@@ -134,7 +134,7 @@ def receipts(found: Sequence[Receipt]) -> Columns:
 def _note(of: Receipt) -> str:
     approved = f"approved by {', '.join(of.approvers)}" if of.approvers else None
     under = f" under the rule{'s' * (len(of.rules) > 1)} {', '.join(map(exact, of.rules))}" * bool(of.rules)
-    amended = gates.amendment(of.amended_by, of.asked, of.args)
+    amended = amendment(of)
     return "; ".join(
         filter(None, [_outcome(of), amended and f"amended {amended}", approved and approved + under])
     )
@@ -166,7 +166,7 @@ def _operations(found: Sequence[Receipt]) -> Iterator[Piece]:
             ("identity", each.business_intent),
             ("key", each.key),
             ("optional", "yes" * each.optional),
-            ("amended", gates.amendment(each.amended_by, each.asked, each.args)),
+            ("amended", amendment(each)),
             ("rules", ", ".join(each.rules)),
             ("approval", ", ".join(each.approvers) or each.approved_by),
             ("sent back", each.sent_back_by and f"by {each.sent_back_by}: {each.reason}"),

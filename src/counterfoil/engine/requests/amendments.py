@@ -12,6 +12,7 @@ from counterfoil.core.lifecycle.preparation import who_of
 from counterfoil.engine.engine import Engine, Find
 from counterfoil.engine.hooks import terms_of
 from counterfoil.model.errors import Refused
+from counterfoil.model.identifiers import same_name
 from counterfoil.model.op_record import Op
 from counterfoil.model.plan import later_fields
 from counterfoil.model.protocol.verbs import Decide
@@ -50,13 +51,19 @@ async def work_out(engine: Engine, find: Find, r: Decide, request_id: str) -> Am
         written = written.but(charges=foreseen_charges(handler, written, policy, who))
         return Amended(op, under_rules(handler, written, policy, who), changed, is_as_written=True)
     terms = await terms_of(engine, handler, op.step, written.args, who, op.terms.secrets)
-    if lost := sorted(changed - (effective := _changed(handler, op.terms, terms))):
+    effective = _changed(handler, op.terms, terms)
+    # A framework's edit has the model's own spelling of what it leaves alone.
+    changed -= {name for name in changed - effective if _is_respelled(written.shown[name], terms.shown[name])}
+    if lost := sorted(changed - effective):
         message = f"The normalize hook of {op.name} sets {lost[0]!r} back to what it was."
-        raise Refused(
-            "invalid_args", message, "Leave that argument out, or send the step back.", field=lost[0]
-        )
+        remedy = "Leave that argument out, or send the step back."
+        raise Refused("invalid_args", message, remedy, field=lost[0])
     is_as_written = terms.amount == written.amount and effective == changed
-    return Amended(op, terms.hiding(op.terms.secrets), effective, is_as_written)
+    return Amended(op, terms.hiding(op.terms.secrets), effective, is_as_written) if effective else None
+
+
+def _is_respelled(given: object, normalized: object) -> bool:
+    return isinstance(given, str) and MASK not in given and same_name(given, str(normalized))
 
 
 def _changes(handler: Handler, terms: Terms, given: object) -> Message:

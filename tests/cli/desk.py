@@ -32,5 +32,7 @@ def desk(sent, keys=None):
         sent.append("mail")
 
     rule = cf.Rule(name="large refunds", tools=[refund], over=100, currency="USD", role="finance", people=2)
-    people = [cf.Approver(name=name, roles=["finance"], keys=keys or []) for name in ("dana", "fay")]
+    people = [
+        cf.Approver(name=name, roles=["finance"], keys=(keys or {}).get(name, [])) for name in ("dana", "fay")
+    ]
     return cf.Runtime([refund, mail], policy=cf.Policy(rules=[rule], approvers=people))

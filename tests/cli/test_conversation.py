@@ -8,11 +8,12 @@ from typing import Any, Literal
 from unittest.mock import patch
 
 import pytest
-from pydantic import create_model
+from pydantic import Field, SecretStr, create_model
 
 import counterfoil as cf
 from counterfoil.cli import amendments, deciding
 from counterfoil.client.client import Client
+from counterfoil.model.signing import new_key, public_key
 from tests.cli.commands import Terminal, finished, printed_command
 from tests.cli.desk import desk
 from tests.stories.plans import plan_of
@@ -87,6 +88,45 @@ def test_a_value_that_has_no_meaning_is_refused(flag, said):
         read(flag, list[int])
 
 
+def read_aliased(flag, alias, kind, shown):
+    schema = create_model("tool", pay_to=(kind, Field(alias=alias))).model_json_schema()
+    [value] = amendments.arguments(amendments.split([flag]), schema, {"pay_to": shown}).values()
+    return value
+
+
+@pytest.mark.parametrize(
+    ("flag", "alias", "kind", "shown", "meant"),
+    [
+        ("pay_to=null", "payTo", str, "x", "null"),
+        ("pay_to=null", "pay-to", str | None, None, None),
+        ("pay_to=true", "payTo", bool | None, None, True),
+        ("payTo=12", "payTo", str | int, "7", "12"),
+        ("pay_to=007", "payee", str, "x", "007"),
+        ("pay_to=1.10", "payee", str, "x", "1.10"),
+        ("pay_to=12", "payee", int, 7, 12),
+        ("pay_to=null", "payee", int | None, 7, None),
+        ("pay_to=[1]", "payee", list[int], [], [1]),
+    ],
+)
+def test_an_argument_with_an_alias_is_read_as_its_type(flag, alias, kind, shown, meant):
+    value = read_aliased(flag, alias, kind, shown)
+    assert (value, type(value)) == (meant, type(meant))
+
+
+@pytest.mark.parametrize(
+    ("flag", "alias", "kind", "shown", "said"),
+    [
+        ("pay_to=", "payTo", int, 7, "can't be empty"),
+        ("pay_to=null", "payTo", int, 7, "can't be null"),
+        ("pay_to=", "payee", int, 7, "can't be empty"),
+        ("pay_to=null", "payee", str, "x", "two meanings"),
+    ],
+)
+def test_an_argument_with_an_alias_is_refused_a_value_with_no_meaning(flag, alias, kind, shown, said):
+    with pytest.raises(cf.Refused, match=said):
+        read_aliased(flag, alias, kind, shown)
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [
@@ -116,7 +156,7 @@ async def test_an_amended_step_is_sent_as_typed_once_it_has_everyone(cli, client
     said = (await cli("approve", gate, "--by", "fay", *flags)).out
     assert "cents 50000 -> 20000" in said and "500 USD -> 200 USD" in said and "Approved" not in said
     inbox = (await cli("inbox")).out
-    for row in ("why +.*large refunds", "does +Refund an order", "amended +by fay: cents 50000 -> 20000"):
+    for row in ("why +.*large refunds", "does +Refund an order", "amended +by fay: .*cents 50000 -> 20000"):
         assert re.search(row, inbox)
     assert re.search("approvals +fay.*\n +still needs +1 person with the role finance", inbox) and sent == []
 
@@ -127,12 +167,32 @@ async def test_an_amended_step_is_sent_as_typed_once_it_has_everyone(cli, client
     assert re.search("amended +by fay.*\n +rules +large refunds\n +approval +fay, dana", shown)
 
 
+async def test_an_amended_secret_is_named_but_never_shown(cli, deployment, sent):
+    @cf.tool(effect="irreversible", identity=["to"])
+    async def wire(op, to: str, card: SecretStr, memo: str = ""):
+        sent.append(card.get_secret_value())
+
+    policy = cf.Policy(rules=[cf.Rule(name="wires", tools=[wire], people=2)])
+    client = await deployment.serve(cf.Runtime([wire], policy=policy))
+    tx, gate = await at_gate(client, ("wire", {"to": "ada", "card": "4242-old"}))
+    said = (await cli("approve", gate, "--by=dana", "--arg=card=5555-new")).out
+    inbox = (await cli("inbox")).out
+    assert re.search("may decide +any approver", inbox)
+    again = (await cli(*printed_command(said, "approve"), "--arg=memo=x")).out
+    assert 'memo "" -> "x"' in again and "hidden" not in again
+    await client.approve((await tx.report()).gates[0].id, by="ivan")
+    await until(tx, "committed")
+    for shown in (said, inbox, (await cli("show", tx.intent)).out):
+        assert "card changed (hidden)" in shown and "5555-new" not in shown and "4242-old" not in shown
+    assert sent == ["5555-new"]
+
+
 async def test_printed_signals_amend_and_send_back_with_a_signature(
     cli, deployment, temporal_cli, tmp_path, sent
 ):
     key = tmp_path / "key"
     public = (await cli("keygen", "dana", "--out", key, "--json")).json["public_key"]
-    client = await deployment.serve(desk(sent, [public]))
+    client = await deployment.serve(desk(sent, {"dana": [public], "fay": [public_key(new_key())]}))
 
     async def signal(tx, *argv):
         flags = ["--by", "dana", "--signing-key", key, "--print-signal", "--intent", tx.intent, "--json"]
@@ -169,7 +229,7 @@ async def test_send_back_undoes_nothing_of_an_open_transaction_and_its_note_stay
 async def test_a_script_is_shown_what_it_undoes_and_is_not_asked(cli, client, sent, verb):
     tx, gate = await at_gate(client, SMALL, MAIL)
     assert "has changed" in (await cli(verb, gate, "--by", "dana", "--preview", "undo_old", code=2)).err
-    assert re.search("will undo +s0: recharge", (await cli(verb, gate, "--by", "dana")).out)
+    assert re.search("will undo +s0: recharge, 10 USD", (await cli(verb, gate, "--by", "dana")).out)
     await until(tx, "compensated")
     assert sent[1:] == ["recharge"]
 

@@ -1,5 +1,9 @@
 """A support desk whose larger refunds need several people, and those people as reviewers."""
 
+from typing import Annotated
+
+from pydantic import Field, SecretStr
+
 import counterfoil as cf
 from counterfoil.model.signing import new_key, public_key
 from tests.support.provider import Provider
@@ -22,7 +26,18 @@ async def recharge(op: cf.Operation):
     return await op.deps.send("recharge", op.key, of=op.undoes.reference)
 
 
+@cf.tool(effect="irreversible", identity=["pay_to"])
+async def wire(
+    op: cf.Operation,
+    pay_to: Annotated[str, Field(alias="payTo")],
+    card: SecretStr,
+    fee_cents: Annotated[int, Field(alias="fee")] = 999,
+):
+    return await op.deps.send("wire", op.key, to=pay_to, card=card.get_secret_value(), fee=fee_cents)
+
+
 RULES = [
+    cf.Rule(name="wires", tools=[wire], role="finance", people=2),
     cf.Rule(name="refunds over 100", tools=[refund], over=100, currency="USD", role="support"),
     cf.Rule(name="refunds over 1,000", tools=[refund], over=1000, currency="USD", role="finance", people=2),
 ]
@@ -37,7 +52,7 @@ class Desk(Provider):
             for name, key in KEYS.items()
         ]
         policy = cf.Policy(rules=RULES, approvers=approvers)
-        tools = [refund, tool("book"), tool("fax", gate="step")]
+        tools = [refund, wire, tool("book"), tool("fax", gate="step")]
         self.runtime = cf.Runtime(tools, deps=self, policy=policy, notify=notify)
         self.client = await deployment.serve(self.runtime)
         return self
@@ -48,6 +63,12 @@ class Desk(Provider):
         for ref in after:
             await tx.call("book", {"ref": ref})
         await tx.call("refund", {"order": unique("order"), "cents": cents, "memo": memo}, stop_at_gate=True)
+        [gate] = (await tx.report()).gates
+        return tx, gate
+
+    async def asks_to_wire(self):
+        tx = await self.client.begin(unique("wire"))
+        await tx.call("wire", {"payTo": unique("ada"), "card": "4242-old"}, stop_at_gate=True)
         [gate] = (await tx.report()).gates
         return tx, gate
 

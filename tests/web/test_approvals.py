@@ -1,6 +1,7 @@
 """Amending, sending back and gates for several people, over the API and on the page."""
 
 import json
+import re
 
 import pytest
 
@@ -49,6 +50,84 @@ async def test_mistyped_amendment_never_approves_the_old_arguments(desk, door):
     await eventually(lambda: desk.refunded == [20_000])
 
 
+async def test_decision_takes_the_queries_and_bodies_that_the_first_release_took(desk, door):
+    _, gate = await desk.asks(50_000)
+    for verb in ("approve", "deny", "send-back"):
+        for query in ("arg=1", "args[cents]=1", "step=", "tenant=acme&preview=x", "note=No"):
+            refused = await door.post("sam", f"/v1/gates/{gate.id}/{verb}?{query}")
+            assert refusal(refused) == (422, "invalid_args"), query
+    headers = bearer("sam") | {"content-type": "application/json"}
+    for verb in ("approve", "deny"):
+        for body in ("", "null", "{}", '{"note": ""}', '{"note": "Fine"}'):
+            _, gate = await desk.asks(50_000)
+            path = f"/v1/gates/{gate.id}/{verb}?tenant=acme&notes_id=1"
+            assert (await door.http.post(path, content=body, headers=headers)).status_code == 200, body
+
+
+async def test_form_amends_aliased_arguments_and_the_next_approver_learns_of_a_new_secret(desk, door):
+    tx, gate = await desk.asks_to_wire()
+    csrf = await door.sign_in("dana")
+
+    async def amend(**changes):
+        form = {"csrf": csrf, "args": json.dumps(gate.steps[0].args | changes)}
+        return await door.http.post(f"/gates/{gate.id}/amend?step={gate.step}", data=form)
+
+    for nothing in ("", None):
+        assert (await amend(fee_cents=nothing)).status_code == 422
+    assert (await amend(pay_to="007", fee_cents=5, card="5555-new")).status_code == 303
+    [new] = (await tx.report()).gates
+    await door.sign_in("fay")
+    for path in (f"/gates/{new.id}", f"/transaction?intent={tx.intent}"):
+        page = (await door.http.get(path)).text
+        assert f"Step {gate.step} was amended by dana" in page and "card changed (hidden)" in page
+        assert "5555-new" not in page and "4242-old" not in page
+    await desk.decide("approve", new.id, "fay")
+    [sent] = await eventually(lambda: desk.asked("wire"))
+    assert (sent["to"], sent["fee"], sent["card"]) == ("007", 5, "5555-new")
+
+
+async def test_only_the_gates_roles_are_offered_a_decision_after_an_approval(desk, door):
+    _, gate = await desk.asks(200_000)
+    await desk.decide("approve", gate.id, "sam")
+    for name, may in (("ivan", False), ("sam", True), ("dana", True)):
+        await door.sign_in(name)
+        page, inbox = [(await door.http.get(each)).text for each in (f"/gates/{gate.id}", "/")]
+        assert [each in page for each in ('value="deny"', 'value="send_back"', "Amend…")] == [may] * 3
+        assert ("support or finance" in page, "Not yours to decide" in inbox) == (not may, not may)
+
+
+async def test_long_gate_leads_with_its_total_and_decision_and_abridges_its_steps(desk, door):
+    items = [
+        {"id": f"o{n}", "tool": "refund", "args": {"order": unique("order"), "cents": 1000 + n}}
+        for n in range(25)
+    ]
+    _, old = await at_gate(desk.client, plan(*items, intent=unique("batch")))
+    gate = (await desk.decide("approve", old.id, "sam", args={"cents": 90_013}, step="o3")).gate
+    await door.sign_in("dana")
+
+    async def shown(path):
+        page = (await door.http.get(f"/gates/{gate}{path}")).text
+        return page, re.findall(r'<span class="muted">step (o\d+)', page)
+
+    page, steps = await shown("")
+    assert steps == ["o3", *(f"o{n}" for n in range(24, 15, -1))]
+    order = ["1,143.10 USD", "25 of", "Step o3 was amended", 'value="approve"', 'id="steps"', "?steps=all"]
+    assert sorted(order, key=page.index) == order
+    page, steps = await shown("?steps=all")
+    assert len(steps) == 25 and page.index('value="approve"') < page.index('id="steps"')
+    assert (await shown("/amend?step=o1"))[1] == ["o1"]
+
+
+async def test_page_gives_the_amount_that_a_denial_would_undo(desk, door):
+    tx, gate = await desk.asks(50_000)
+    await desk.decide("approve", gate.id, "sam", args={"cents": 50_010})
+    await eventually(lambda: desk.refunded)
+    waiting = await tx.call("fax", {"ref": "a"}, stop_at_gate=True)
+    form = {"csrf": await door.sign_in("sam"), "confirm": "deny"}
+    page = (await door.http.post(f"/gates/{waiting.gate}", data=form)).text
+    assert "500.10 USD" in page.partition('id="undoes"')[2]
+
+
 async def test_turning_a_gate_down_over_http_undoes_only_what_was_shown(desk, door):
     tx, gate = await desk.asks(50_000, after=["a"])
     await tx.call("book", {"ref": "b"})
@@ -83,7 +162,7 @@ async def test_page_follows_a_gate_through_an_amendment_and_three_people(desk, d
     tx, gate = await desk.asks(200_000, memo=MARKUP)
     await desk.decide("approve", gate.id, "fay")
     page = await browse(door, "sam")
-    await expect(page.locator(f"#{gate.id} .badge.idle")).to_have_text(["support", "finance", "1 so far"])
+    await expect(page.locator(f"#{gate.id} .badge.idle")).to_have_text(["finance", "support", "1 so far"])
     await page.locator(f"#{gate.id}").click()
     for text in (*gate.reasons, "Refund an order to the customer's card.", "Approvals so far"):
         await expect(page.locator("main")).to_contain_text(text)
@@ -100,7 +179,7 @@ async def test_page_follows_a_gate_through_an_amendment_and_three_people(desk, d
     await page.get_by_label("Note").fill("Only the lamp")
     await page.get_by_role("button", name="Amend and approve").click()
     await expect(page.locator("#so-far")).to_contain_text("It still needs 2 people with the role finance")
-    await expect(page.locator("#steps")).to_contain_text("Amended by sam")
+    await expect(page.locator("#steps")).to_contain_text(f"Step {gate.step} was amended by sam")
     await expect(page.locator("#total")).to_contain_text("1,500")
     await expect(page.locator("#decision button")).to_have_text(["Send back", "Deny"])
     assert "Approved" not in await page.locator("main").inner_text()

@@ -104,7 +104,7 @@ async def test_slack_says_why_a_gate_stopped_and_who_it_needs(deployment, receiv
     [(_, body)] = await eventually(lambda: receiver.requests)
     shown = text_of(json.loads(body))
     assert len(gate.reasons) == 2 and all(each in shown for each in gate.reasons)
-    assert "It needs 1 person with the role support and 2 people with the role finance." in shown
+    assert "It needs 2 people with the role finance and 1 person with the role support." in shown
 
 
 async def test_signed_notification_survives_a_change_of_worker(deployment, receiver, notifiers):

@@ -86,10 +86,13 @@ async def test_message_follows_its_gate_through_every_door_and_nobody_counts_twi
     await slack.told("FAY", "was amended by sam")
 
     message = await slack.message(new)
-    assert '"cents": 150000' in text_of(message) and "Amended by sam" in text_of(message)
+    assert '"cents": 150000' in text_of(message) and "by sam: cents 200000 -> 150000" in text_of(message)
     await slack.press("DANA", message, "Approve")
     await slack.told("DANA", "still needs 1 person with the role finance")
     await eventually(lambda: "Approvals so far: sam, dana" in text_of(message))
+    assert "It is for someone with the role support or finance to decide." in text_of(message)
+    await slack.press("IVAN", message, "Send back")
+    assert "submit" not in await slack.modal("IVAN", "Only someone with the role support or finance")
     for user, team, why in [
         ("DANA", stand_in.TEAM, "nobody counts twice"),
         ("IVAN", stand_in.TEAM, "lacks the role"),
@@ -203,6 +206,25 @@ async def test_gate_that_cannot_be_shown_whole_has_no_approve_button(slack, noti
     message = await slack.message(gate.id)
     assert ([*buttons(message)], len(slack.calls)) == (["Send back"], 1)
     assert f"<{PAGE}/gates/{gate.id}|" in text_of(message)
+
+
+@pytest.mark.parametrize("others", [0, 300], ids=["whole", "abridged"])
+async def test_message_names_the_step_whose_secret_was_amended(slack, notifier, others):
+    hidden = {"card": "**********"}
+    amended = {"args": hidden, "asked": hidden, "amended_by": "sam", "changed": ["card"]}
+    await notifier(gate := gate_of(*[{}] * others, amended))
+    said = text_of(await slack.message(gate.id))
+    assert f"Step s{others} was amended by sam: card changed (hidden)" in said
+
+
+def test_form_gives_the_amount_that_sending_back_would_undo():
+    from counterfoil.web._slack_modals import send_back_form
+    from counterfoil.web._slack_payloads import Origin
+
+    undo = {"step": "pay-1", "tool": "unpay", "undoes": "op", "amount": "1500.1", "currency": "USD"}
+    gate = gate_of(denial_undoes=[undo], send_back_undoes=True)
+    form = send_back_form(gate, Origin(channel="C1", response_url=None))
+    assert "unpay undoes step pay-1 (1,500.10 USD)." in text_of(form)
 
 
 async def test_message_that_slack_finds_too_long_is_sent_as_a_link(slack, notifier):

@@ -1,5 +1,6 @@
 """From `--arg NAME=VALUE` to the arguments that the person means. A shell gives only text, with no types."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -52,24 +53,39 @@ def step_of(gate: Gate, name: str | None) -> GatedStep | None:
 
 def arguments(given: Sequence[Typed], schema: Message, shown: Message) -> Message:
     """`schema` is the tool's, and `shown` has the arguments at the gate. Either may be empty."""
+    listed = schema.get("properties", {})
+    keys = _aliases(shown, listed)
+    names = {key: name for name, key in keys.items()}
     values = {}
     for each in given:
+        was = shown.get(names.get(each.name, each.name))
         if each.is_json:
             values[each.name] = json_option(f"--arg {clean(each.name, 100)}", each.text)
-        elif (part := schema.get("properties", {}).get(each.name)) is not None:
-            values[each.name] = _value(each, {*_kinds(part, schema)}, shown.get(each.name))
-        elif shown.get(each.name) is not None:
-            values[each.name] = _value(each, {_ANY}, shown[each.name])
-        else:
+        elif (part := listed.get(keys.get(each.name, each.name))) is not None:
+            values[each.name] = _value(each, {*_kinds(part, schema)}, was)
+        elif was is None or (isinstance(was, str) and each.text == "null"):
             values[each.name] = _untyped(each)
+        else:
+            # Only the worker knows whether it may be null.
+            values[each.name] = _value(each, {_KINDS[type(was)], "null"}, was)
     return values
+
+
+def _aliases(shown: Message, listed: Message) -> dict[str, str]:
+    """A gate has the function's names, and a schema their aliases. This pairs `pay_to` with `payTo`."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"[\W_]", "", name).casefold()
+
+    spare = listed.keys() - shown.keys()
+    alike = {name: [key for key in spare if letters(key) == letters(name)] for name in shown.keys() - listed}
+    return {name: keys[0] for name, keys in alike.items() if len(keys) == 1}
 
 
 def _value(given: Typed, kinds: set[str], was: Any) -> Any:
     """Where text and another type both fit, a number or a boolean is read like the value that it replaces."""
     name, text = given.name, given.text
     if not kinds & {"string", _ANY}:
-        # The worker would take either for "leave it out", and send the argument's default.
         if not text.strip() or (text.strip() == "null" and "null" not in kinds):
             remedy = "Give a value" + (", or null." if "null" in kinds else ".")
             raise _wrong(name, f"can't be {text.strip() or 'empty'}", remedy)

@@ -55,7 +55,7 @@ def approve(options: Options) -> None:
     if options.json:
         print_json(decided)
     else:
-        amendment = gates.amended(old, after, options.id) if old else []
+        amendment = gates.amended(old, args or {}, after, options.id) if old else []
         show([*amendment, *gates.approved(decided, options.id)])
 
 

@@ -13,7 +13,7 @@ from counterfoil.cli.views.screen import output
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import checked_name
 from counterfoil.model.reports import Reach
-from counterfoil.model.values import clean
+from counterfoil.model.values import clean, figures
 from counterfoil.temporal.loading import DEFAULT as WORKER, load_runtime
 from counterfoil.views.reach import reach
 
@@ -43,12 +43,12 @@ def _breach(row: Reach, most: Mapping[str, Decimal]) -> str | None:
     who, currency = overviews.agent_of(row), overviews.currency_of(row)
     if row.per_day is None:
         return f"Fails --max: {who} has no bound in {currency}."
-    moves = f"Fails --max: {who} can move {row.per_day:,f} a day in {currency}"
+    moves = f"Fails --max: {who} can move {figures(row.per_day)} a day in {currency}"
     if row.currency is None or row.currency not in most:
         remedy = "for which no --max was given" if row.currency else "which no --max can cover"
         return f"{moves}, {remedy}." if row.per_day else None
     limit = most[row.currency]
-    return f"{moves}, which is over {limit:,f}." if row.per_day > limit else None
+    return f"{moves}, which is over {figures(limit)}." if row.per_day > limit else None
 
 
 def _limits(given: Sequence[str]) -> dict[str, Decimal]:

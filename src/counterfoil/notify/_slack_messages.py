@@ -8,7 +8,7 @@ from counterfoil.model.reports import Case, Gate, GatedStep
 from counterfoil.model.values import Message, clean
 from counterfoil.notify._addresses import link
 from counterfoil.notify._slack_blocks import escaped, in_full, plain, section
-from counterfoil.views.phrases import money, still_needs, total
+from counterfoil.views.phrases import amendments, deciders, money, still_needs, total
 
 APPROVE, SEND_BACK = "counterfoil_approve", "counterfoil_send_back"
 
@@ -66,8 +66,10 @@ def _brief(item: Gate | Case) -> list[str]:
         return [_title(item), item.summary or item.kind, _call(item.tool, item.args, money(item)), asked]
     if item.replaced_by:
         return _whole(item)
-    calls = [_call(each.tool, each.args, money(each)) for each in (*item.steps, *item.confirms)]
-    listed = [*_first(_reasons(item), "reasons"), *_first(calls, "steps"), *_total(item)]
+    steps = [*item.steps, *item.confirms]
+    calls = [_call(each.tool, each.args, money(each)) for each in steps]
+    amended = _first(amendments(steps), "amendments")
+    listed = [*_first(_reasons(item), "reasons"), *amended, *_first(calls, "steps"), *_total(item)]
     return [_title(item), *_closing_note(item), *listed, _people(item)]
 
 
@@ -80,9 +82,7 @@ def _whole(gate: Gate) -> list[str]:
     lines += _reasons(gate)
     lines += [f"Earlier: {clean(each, NOTE_CHARS)}" for each in gate.earlier_denials]
     for step in (*gate.steps, *gate.confirms):
-        lines += [_about(step), _call(step.tool, step.args, money(step))]
-        if step.amended_by:
-            lines.append(f"Amended by {step.amended_by}. The agent asked for {_exact(step.asked)}")
+        lines += [_about(step), _call(step.tool, step.args, money(step)), *amendments([step])]
     lines += _total(gate)
     lines += [f"Stays even if it is undone: {each}" for each in gate.residue]
     noted = (each for each in gate.approvals if each.note and each != gate.decision)
@@ -121,6 +121,7 @@ def _people(gate: Gate) -> str:
         said.append(f"It {'still ' * bool(gate.approvals)}needs {still_needs(gate.needs)}.")
     if gate.approvals and not gate.decision:
         said.append(f"Approvals so far: {', '.join(each.by or '' for each in gate.approvals)}.")
+        said.append(f"It is for {deciders(gate)} to decide.")
     return " ".join(said)
 
 
@@ -130,11 +131,7 @@ def _first(lines: list[str], what: str) -> list[str]:
 
 
 def _call(tool: str, args: Message, amount: str | None) -> str:
-    return f"{tool}{f', {amount}' if amount else ''}: {_exact(args)}"
-
-
-def _exact(args: Message | None) -> str:
-    return json.dumps(args, ensure_ascii=False)
+    return f"{tool}{f', {amount}' if amount else ''}: {json.dumps(args, ensure_ascii=False)}"
 
 
 def _cut(lines: list[str]) -> list[Message]:

@@ -1,5 +1,6 @@
 """The HTTP API. The token says who is asking. No request body can."""
 
+import re
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
@@ -22,6 +23,7 @@ from counterfoil.web._problems import MEDIA_TYPE
 from counterfoil.web._reviewing import ReviewerClient
 
 LONGEST_WAIT = 60
+_BODY_FIELD = re.compile(r"(args?|step|preview|note)(?=$|[.\[])", re.IGNORECASE)
 
 Wait = Annotated[
     float,
@@ -154,10 +156,12 @@ async def _reviewer(request: Request) -> ReviewerClient:
     return ReviewerClient(context(request).client, caller)
 
 
-async def _no_query(request: Request) -> None:
-    """If `args` or `preview` were ignored there, the decision would do more than was meant."""
-    if request.url.query:
-        raise Refused("invalid_args", "A decision takes no query.", "Put its fields in the JSON body.")
+async def _no_fields_in_query(request: Request) -> None:
+    """If these were ignored, the decision wouldn't be the one meant. Released programs send other queries."""
+    for name in request.query_params:
+        if found := _BODY_FIELD.match(name):
+            message = f"A decision doesn't take {found[0]!r} in its query."
+            raise Refused("invalid_args", message, "Put its fields in the JSON body.")
 
 
 AsAgent = Annotated[Client, Depends(_agent)]
@@ -279,7 +283,7 @@ async def reach(reviewer: AsReviewer, tenant: str | None = None) -> list[reports
     return await reviewer.reach(tenant)
 
 
-@router.post("/gates/{gate}/approve", tags=["reviewers"], dependencies=[Depends(_no_query)])
+@router.post("/gates/{gate}/approve", tags=["reviewers"], dependencies=[Depends(_no_fields_in_query)])
 async def approve(reviewer: AsReviewer, gate: str, body: Approve | None = None) -> reports.Decided:
     """Approve exactly what the gate shows, or amend a step. If the answer has a `gate`, it needs more."""
     body = body or Approve()
@@ -289,14 +293,14 @@ async def approve(reviewer: AsReviewer, gate: str, body: Approve | None = None) 
     return await reviewer.approve(gate, body.note, body.args or None, body.step)
 
 
-@router.post("/gates/{gate}/send-back", tags=["reviewers"], dependencies=[Depends(_no_query)])
+@router.post("/gates/{gate}/send-back", tags=["reviewers"], dependencies=[Depends(_no_fields_in_query)])
 async def send_back(reviewer: AsReviewer, gate: str, body: TurnDown | None = None) -> reports.Decided:
     """Fail just the gate's steps, with the note as their reason. The agent may ask again."""
     body = body or TurnDown()
     return await reviewer.send_back(gate, body.note, body.preview)
 
 
-@router.post("/gates/{gate}/deny", tags=["reviewers"], dependencies=[Depends(_no_query)])
+@router.post("/gates/{gate}/deny", tags=["reviewers"], dependencies=[Depends(_no_fields_in_query)])
 async def deny(reviewer: AsReviewer, gate: str, body: TurnDown | None = None) -> reports.Decided:
     """Refuse what the gate shows, and turn the transaction back."""
     body = body or TurnDown()

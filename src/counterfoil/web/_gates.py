@@ -4,6 +4,7 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import same_name
 from counterfoil.model.reports import Gate, GatedStep, Need
 from counterfoil.model.values import Message, clean
+from counterfoil.views.phrases import deciding_roles
 from counterfoil.web import _bodies
 from counterfoil.web._callers import Reviewer
 
@@ -14,9 +15,8 @@ def needs_of(gate: Gate) -> list[Need]:
 
 
 def may_decide(reviewer: Reviewer, gate: Gate) -> bool:
-    """After an approval, `needs` no longer lists every role that has a say."""
-    is_needed = any(reviewer._holds(each.role) for each in needs_of(gate))
-    return gate.decision is None and (is_needed or bool(gate.approvals))
+    roles = deciding_roles(gate)
+    return gate.decision is None and (not roles or any(map(reviewer._holds, roles)))
 
 
 def has_approved(reviewer: Reviewer, gate: Gate) -> bool:

@@ -58,8 +58,8 @@ async def transaction(here: Here, intent: str, tenant: str | None = None) -> Res
 
 
 @router.get("/gates/{name}")
-async def gate(here: Here, name: str) -> Response:
-    return await _decision_page(here, "gate", name, None, {})
+async def gate(here: Here, name: str, steps: str = "") -> Response:
+    return await _decision_page(here, "gate", name, None, {}, all_steps=steps == "all")
 
 
 @router.post("/gates/{name}")

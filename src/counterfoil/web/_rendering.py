@@ -12,7 +12,8 @@ from counterfoil._spelling import safe
 from counterfoil.model import limits
 from counterfoil.model.identifiers import temporal_id, workflow_id
 from counterfoil.model.protocol import names
-from counterfoil.model.values import clean
+from counterfoil.model.values import clean, figures
+from counterfoil.views import phrases
 from counterfoil.views.phrases import money, needed, still_needs, total
 from counterfoil.web import _gates, _picture, _words
 
@@ -54,7 +55,8 @@ templates = Environment(
 templates.filters |= {
     "exact": _exact,
     "time": _time,
-    "digits": "{:,f}".format,
+    "digits": figures,
+    "thousands": "{:,}".format,
     "cut": clean,
     "need_tag": _words.need_tag,
     "segment": lambda text: quote(text, safe=""),
@@ -65,6 +67,7 @@ templates.globals |= {
     "needed": needed,
     "still_needs": still_needs,
     "total": total,
+    "phrases": phrases,
     "gates": _gates,
     "words": _words,
     "drawing": _picture,

@@ -20,8 +20,9 @@ from counterfoil.model.values import Message
 from counterfoil.notify._slack_api import SlackApi
 from counterfoil.notify._slack_blocks import SECTION_CHARS, section
 from counterfoil.notify._slack_messages import APPROVE, SEND_BACK
-from counterfoil.views.phrases import still_needs
-from counterfoil.web import _bodies, _slack_modals, _slack_payloads, _words
+from counterfoil.views.phrases import deciders, still_needs
+from counterfoil.web import _bodies, _gates, _slack_modals, _slack_payloads, _words
+from counterfoil.web._callers import Reviewer
 from counterfoil.web._context import Context, context
 from counterfoil.web._reviewing import ReviewerClient
 from counterfoil.web._slack_payloads import Press, Submission
@@ -66,7 +67,7 @@ class _Interaction:
         elif (action := payload.actions[0]).action_id == APPROVE:
             await self._decide(reviewing.approve(action.value, ""), "You approved it")
         else:
-            await self._ask_for_note(reviewing, action.value, payload)
+            await self._ask_for_note(reviewing, reviewer, action.value, payload)
 
     async def _decide(self, deciding: Awaitable[Decided], done: str, note: str = "") -> None:
         async with asyncio.TaskGroup() as group:
@@ -75,12 +76,15 @@ class _Interaction:
                 await self._tell("There is no answer yet, so it isn't known whether your decision counts.")
         await self._tell(*outcome.result())
 
-    async def _ask_for_note(self, reviewing: ReviewerClient, gate: str, press: Press) -> None:
+    async def _ask_for_note(
+        self, reviewing: ReviewerClient, reviewer: Reviewer, gate: str, press: Press
+    ) -> None:
         try:
             # The trigger lapses in 3 seconds, so the modal opens before the gate is read.
             waiting = {"trigger_id": press.trigger_id, "view": _slack_modals.saying("Reading the gate…")}
             opened = await self.api.call("views.open", waiting)
-            filled = {"view_id": opened["view"]["id"], "view": await _form(reviewing, gate, press)}
+            form = await _form(reviewing, reviewer, gate, press)
+            filled = {"view_id": opened["view"]["id"], "view": form}
             await self.api.call("views.update", filled, patience=PATIENCE)
         except ConnectionError as error:
             logger.warning("The form for sending %s back wasn't shown: %s", gate, error)
@@ -122,7 +126,7 @@ async def _outcome(deciding: Awaitable[Decided], done: str, note: str) -> list[s
     return [said, f"Your note: {note}"] if note else [said]
 
 
-async def _form(reviewing: ReviewerClient, name: str, press: Press) -> Message:
+async def _form(reviewing: ReviewerClient, reviewer: Reviewer, name: str, press: Press) -> Message:
     try:
         gate = cast(Gate, (await reviewing.gate_or_case("gate", name)).item)
     except Refused as refused:
@@ -133,4 +137,6 @@ async def _form(reviewing: ReviewerClient, name: str, press: Press) -> Message:
         by = f" by {gate.decision.by}" if gate.decision.by else ""
         ending = _words.label(_words.ENDINGS, gate.decision.choice).text.lower()
         return _slack_modals.saying(f"This gate is closed already: {ending}{by}.")
+    if not _gates.may_decide(reviewer, gate):
+        return _slack_modals.saying(f"Only {deciders(gate)} can decide this.")
     return _slack_modals.send_back_form(gate, press.origin)

@@ -4,6 +4,7 @@ from counterfoil.model import limits
 from counterfoil.model.reports import Compensation, Gate
 from counterfoil.model.values import Message
 from counterfoil.notify._slack_blocks import SECTION_CHARS, in_full, plain, section
+from counterfoil.views.phrases import money
 from counterfoil.web._slack_payloads import NOTE, SEND_BACK_FORM, Origin, Shown
 
 
@@ -44,4 +45,5 @@ def _effect(gate: Gate) -> str:
 def _undo(each: Compensation) -> str:
     leaves = f" It leaves: {each.residue}." if each.residue else ""
     needs = f" It needs the role {each.authority}." if each.authority else ""
-    return f"{each.tool} undoes step {each.step}.{leaves}{needs}"
+    amount = f" ({money(each)})" if money(each) else ""
+    return f"{each.tool} undoes step {each.step}{amount}.{leaves}{needs}"

@@ -149,8 +149,12 @@ def turning_back(found: Gate, doing: str) -> Iterator[Piece]:
 
 
 def compensation(of: Compensation) -> str:
-    limits = [of.until and f"until {when(of.until)}", of.authority and f"if {of.authority} allows it"]
-    return ", ".join(filter(None, [f"{of.step}: {of.tool}", money(of), *limits]))
+    facts = [
+        money(of),
+        of.until and f"until {when(of.until)}",
+        of.authority and f"if {of.authority} allows it",
+    ]
+    return ", ".join([f"{of.step}: {of.tool}", *(each for each in facts if each)])
 
 
 def context(found: Gate | Case) -> list[tuple[str, Cell]]:

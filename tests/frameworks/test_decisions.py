@@ -249,9 +249,11 @@ async def test_argument_that_an_edit_leaves_out_is_reset_or_else_the_edit_is_ref
 
 @on_all
 @in_virtual_time
-async def test_edit_may_keep_the_models_spelling_of_what_normalize_respells(host, start, sent):
+async def test_edit_that_normalize_would_change_back_is_refused(host, start, sent):
     agent = await start(host, [("pay", LARGE | {"vendor": "ABC"})])
-    assert await agent.approve("dana", {"vendor": "ABC", "cents": 80}) == 0
+    assert await agent.approve("dana", {"vendor": "ABC", "cents": 80}) == 1
+    assert "normalize" in agent.pauses[0]["edit_refused"]
+    assert await agent.approve("dana", agent.pauses[0]["args"] | {"cents": 80}) == 0
     assert sent == [80]
 
 

@@ -451,3 +451,15 @@ def test_an_amendment_is_of_the_step_itself_even_if_only_its_alternate_was_gated
     with world(tools=[refund(), tool("bill", **GATED)]) as w:
         w.run(plan(step("refund", cents=50000, otherwise=[step("bill", cents=50000)])))
         assert (amend(w, cents=8000).status, paid(w)) == ("committed", [80])
+
+
+@pytest.mark.parametrize(("cents", "amended_by"), [(800, "sam"), (50000, None)])
+def test_an_amendment_may_keep_the_agents_spelling_of_what_it_leaves_alone(cents, amended_by):
+    made = refund(**GATED)
+    made.normalize(lambda op: {"ref": op.args.ref.upper()})
+    with world(tools=[made]) as w:
+        call(w.client, "it", 500)
+        assert (amend(w, ref="it", cents=cents).receipts[0].amended_by, paid(w)) == (
+            amended_by,
+            [cents // 100],
+        )

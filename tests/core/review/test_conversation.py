@@ -356,11 +356,16 @@ def test_an_amended_step_that_fails_never_falls_back_on_the_old_amount():
         assert (amend(w, cents=8000).status, w.provider.records) == ("compensated", [])
 
 
-def test_an_amend_signal_with_its_arguments_misnamed_approves_nothing():
+def test_an_amend_signal_that_lacks_its_arguments_or_its_gate_approves_nothing():
     with world(SUPPORT) as w:
         call(w.client, "it", 500)
         w.signal("amend", {"gate": w.gate().id, "by": "sam", "arguments": {"cents": 5}})
-        assert (w.client.get("it").journal()[-1].kind, paid(w)) == ("ignored", [])
+        w.signal("amend", {"by": "sam", "args": {"cents": 5}})
+        said = [each.text for each in w.client.get("it").journal() if each.kind == "ignored"]
+        assert (said, paid(w)) == (
+            ["amend by sam: It has no 'args'.", "amend by sam: There is no gate '' here."],
+            [],
+        )
 
 
 def test_an_amender_approves_no_step_that_the_gate_did_not_list():

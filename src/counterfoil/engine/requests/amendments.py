@@ -24,7 +24,7 @@ async def work_out(engine: Engine, find: Find, r: Decide, request_id: str) -> Am
     """None if nothing is changed. Hooks run here, outside the transaction's lock."""
 
     def target(f: Facts) -> tuple[Op, Who, dict[str, int]] | None:
-        gate = f.gates.get(r.input["gate"])
+        gate = f.gates.get(r.input.get("gate") or "")
         if gate is None or check_decision(f, gate, r, request_id) is None:
             return None
         op = step_to_amend(f, gate, r.input.get("step"))

@@ -1,20 +1,16 @@
 """The simulator's worlds of approvals and of reach."""
 
-import os
-import subprocess
-import sys
-from collections import Counter
-from pathlib import Path
-
 import pytest
 
-from simulation.__main__ import main
 from simulation.approvals import features as approvals
 from simulation.reach import features as reach
-from simulation.removals import REMOVALS, without, world_of
-from simulation.schedule import simulator
+from simulation.removals import REMOVALS, world_of
+from tests.simulation.runs import (
+    check_quick_run,
+    check_removal_is_noticed,
+    replayed_here_and_in_another_process,
+)
 
-SEARCH = 5000
 # A seed that reaches each world's rarest feature. It only saves time.
 RARE = {"approvals": 143, "reach": 163}
 
@@ -52,40 +48,18 @@ NOTICED_BY = {
     [("approvals", approvals.FEATURES, 100), ("reach", reach.FEATURES, 50)],
 )
 def test_a_quick_run_keeps_every_promise_and_reaches_every_feature(world, features, quick_run):
-    reached = Counter()
-    with simulator(world) as run:
-        for count, seed in enumerate([RARE[world], *range(SEARCH)]):
-            result = run(seed)
-            assert result.breach is None, f"python -m simulation --replay {seed} --world {world}"
-            reached += result.reached
-            if count >= quick_run and reached.keys() >= set(features):
-                break
-    assert set(features) - reached.keys() == set()
+    check_quick_run(world, features, quick_run, [RARE[world]])
 
 
 @pytest.mark.parametrize("rule", [each for each in REMOVALS if world_of(each) in ("approvals", "reach")])
 def test_the_simulator_notices_when_a_rule_is_removed(rule):
-    check, first = NOTICED_BY[rule]
-    with simulator(world_of(rule)) as run:
-        with without(rule):
-            breached = (each for each in map(run, range(first, SEARCH)) if each.breach)
-            found = next(each for each in breached if each.breach.check == check)
-        assert run(found.seed).breach is None
+    check_removal_is_noticed(world_of(rule), rule, *NOTICED_BY[rule])
 
 
 def test_a_seed_replays_the_same_timeline_in_another_process(capsys):
     commands = [
         ["--replay", str(seed), "--world", world] for world in ("approvals", "reach") for seed in range(4)
     ]
-    for command in commands:
-        main(command)
-    here = capsys.readouterr().out
-    code = f"from simulation.__main__ import main\nfor command in {commands}: main(command)"
-    there = subprocess.check_output(
-        [sys.executable, "-c", code],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"PYTHONHASHSEED": "1"},
-        text=True,
-    )
+    here, there = replayed_here_and_in_another_process(commands, capsys)
     assert "gate_closed" in here
     assert there == here

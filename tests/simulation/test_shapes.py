@@ -1,21 +1,17 @@
 """The simulator's world of setters and repeatable tools."""
 
-import os
-import subprocess
-import sys
-from collections import Counter
-from pathlib import Path
-
 import pytest
 
 from simulation.__main__ import main
-from simulation.removals import without
-from simulation.schedule import simulator
 from simulation.shapes.features import FEATURES
 from simulation.shapes.removals import REMOVALS
+from tests.simulation.runs import (
+    check_quick_run,
+    check_removal_is_noticed,
+    replayed_here_and_in_another_process,
+)
 
 QUICK_RUN = 150
-SEARCH = 5000
 
 # The check, and the seed to search from. That seed only saves time: any later one will do.
 NOTICED_BY = {
@@ -33,39 +29,17 @@ NOTICED_BY = {
 
 
 def test_a_quick_run_keeps_every_promise_and_reaches_every_feature():
-    reached = Counter()
-    with simulator("shapes") as run:
-        for seed in range(SEARCH):
-            result = run(seed)
-            assert result.breach is None, f"python -m simulation --replay {seed} --world shapes"
-            reached += result.reached
-            if seed >= QUICK_RUN and reached.keys() >= set(FEATURES):
-                break
-    assert set(FEATURES) - reached.keys() == set()
+    check_quick_run("shapes", FEATURES, QUICK_RUN)
 
 
 @pytest.mark.parametrize("rule", REMOVALS)
 def test_the_simulator_notices_when_a_rule_is_removed(rule):
-    check, first = NOTICED_BY[rule]
-    with simulator("shapes") as run:
-        with without(rule):
-            breached = (each for each in map(run, range(first, SEARCH)) if each.breach)
-            found = next(each for each in breached if each.breach.check == check)
-        assert run(found.seed).breach is None
+    check_removal_is_noticed("shapes", rule, *NOTICED_BY[rule])
 
 
 def test_a_seed_replays_the_same_timeline_in_another_process(capsys):
     commands = [["--replay", str(seed), "--world", "shapes"] for seed in range(8)]
-    for command in commands:
-        main(command)
-    here = capsys.readouterr().out
-    code = f"from simulation.__main__ import main\nfor command in {commands}: main(command)"
-    there = subprocess.check_output(
-        [sys.executable, "-c", code],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"PYTHONHASHSEED": "1"},
-        text=True,
-    )
+    here, there = replayed_here_and_in_another_process(commands, capsys)
     assert "DISPATCHED" in here
     assert there == here
 

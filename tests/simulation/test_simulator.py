@@ -1,34 +1,21 @@
-import os
-import subprocess
-import sys
-from collections import Counter
-from pathlib import Path
-
 import pytest
 
 from simulation.__main__ import main
 from simulation.features import FEATURES
-from simulation.removals import REMOVALS, without, world_of
-from simulation.schedule import simulator
+from simulation.removals import REMOVALS, world_of
+from tests.simulation.runs import (
+    check_quick_run,
+    check_removal_is_noticed,
+    replayed_here_and_in_another_process,
+)
 
-ROOT = Path(__file__).parents[2]
 QUICK_RUN = 300
-# A feature that the quick run misses must turn up by then.
-SEARCH = 5000
 # A seed that reaches the rarest feature, a confirm that fails after another. It only saves time.
 RARE = 3890
 
 
 def test_a_quick_run_keeps_every_promise_and_reaches_every_feature():
-    reached = Counter()
-    with simulator() as run:
-        for count, seed in enumerate([RARE, *range(SEARCH)]):
-            result = run(seed)
-            assert result.breach is None, f"python -m simulation --replay {seed}"
-            reached += result.reached
-            if count >= QUICK_RUN and reached.keys() >= set(FEATURES):
-                break
-    assert set(FEATURES) - reached.keys() == set()
+    check_quick_run("once", FEATURES, QUICK_RUN, [RARE])
 
 
 NOTICED_BY = {
@@ -54,23 +41,12 @@ FIRST = {"straggler": 493, "despite": 257, "lapse": 187, "preview": 541, "surplu
 
 @pytest.mark.parametrize("rule", [each for each in REMOVALS if world_of(each) == "once"])
 def test_the_simulator_notices_when_a_rule_is_removed(rule):
-    with simulator() as run:
-        with without(rule):
-            breached = (each for each in map(run, range(FIRST.get(rule, 0), SEARCH)) if each.breach)
-            found = next(each for each in breached if each.breach.check == NOTICED_BY[rule])
-        assert run(found.seed).breach is None
+    check_removal_is_noticed("once", rule, NOTICED_BY[rule], FIRST.get(rule, 0))
 
 
 def test_a_seed_replays_the_same_timeline_in_another_process(capsys):
-    seeds = range(12)
-    for seed in reversed(seeds):
-        main(["--replay", str(seed)])
-    here = capsys.readouterr().out
-    code = (
-        f"from simulation.__main__ import main\nfor seed in reversed({seeds}): main(['--replay', str(seed)])"
-    )
-    environment = os.environ | {"PYTHONHASHSEED": "1"}
-    there = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment, text=True)
+    commands = [["--replay", str(seed)] for seed in reversed(range(12))]
+    here, there = replayed_here_and_in_another_process(commands, capsys)
     assert "DISPATCHED" in here
     assert there == here
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from decimal import ROUND_CEILING, Decimal
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -95,10 +96,11 @@ def under_rules(handler: Handler, terms: Terms, policy: Policy, who: Who) -> Ter
     if rules := [each for each in policy.rules if each._covers(handler, who.agent, who.tenant)]:
         later = [] if terms.final else later_fields(terms.args)
         currencies = {each.currency for each in rules}
+        read = cache(partial(handler.signature.read, terms.args, later))
         for rule in rules:
             need = Need(rule=rule.name, role=rule.role, people=rule.people)
             try:
-                model = handler.signature.read(terms.args, later)
+                model = read()
                 if rule.when is None or rule.when(model):
                     tallies += _tally(handler, terms, rule, need, who, model, currencies)
             except Exception as error:

@@ -126,7 +126,6 @@ class Facts:
         """The steps that have never been sent, by the rules under which their terms were worked out."""
         self.tallied: Counter[str] = Counter()
         """This transaction's own part of each rule's sum."""
-        self.needs_format_2 = False
         self.live: dict[str, None] = {}
         self.holds: dict[str, None] = {}
         self.past_undoing: dict[str, None] = {}
@@ -186,6 +185,10 @@ class Facts:
 
     def root_tool(self, op: Op) -> str:
         return self.root_of(op).tool
+
+    def own_original(self, op: Op) -> Op:
+        """The operation of this transaction whose receipt it replays, or else itself."""
+        return self.ops.get(op.binding.replays or "", op)
 
     def holder(self, op_id: str | None) -> Holder | None:
         """An operation of this transaction or of any other."""
@@ -312,7 +315,6 @@ class Facts:
                 self.series[each.terms.identity].mark(each, self.place_of(each), present)
             if each and each.role == "step":
                 self._tally(each, present)
-        self.needs_format_2 = self.needs_format_2 or op.needs_format_2
         if op.place.request:
             self.requests.setdefault(op.place.request, op.id)
         _mark(self.provisional, op.id, not op.terms.final)

@@ -39,7 +39,7 @@ def _named(f: Facts, step: str) -> Op:
         remedy = f"Name the step as its receipt does: {', '.join(list(f.steps)[-40:]) or 'there are none'}."
         raise Refused("invalid_args", f"There is no step {clean(step, 64)!r}.", remedy, field="step")
     # A repeat of one of its own calls stands for that call.
-    return f.ops.get(op.binding.replays or "", op) if op.state is S.COMMITTED else op
+    return f.own_original(op) if op.state is S.COMMITTED else op
 
 
 def _check_nothing_rests_on(f: Facts, op: Op) -> None:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import ConfigDict, Field, TypeAdapter
 from pydantic_core import from_json
 
-from counterfoil.model.contract import Contract, Undo, part_key
+from counterfoil.model.contract import Contract, GateLevel, Undo, part_key
 from counterfoil.model.errors import Refusal
 from counterfoil.model.records import Effect, Finding, Need, Proof, Reading, Terms, Version
 from counterfoil.model.states import AT_REST, GONE, UNSENT, State
@@ -380,6 +380,19 @@ class Op(Frozen):
         if self.undo is None or self.undo.within is None or self.attempts.sent_at is None:
             return None
         return self.attempts.sent_at + self.undo.within
+
+    @property
+    def lapses_at(self) -> float | None:
+        """When its hold lapses, unless a person has chosen to confirm it all the same."""
+        confirm = self.contract.confirm
+        if confirm is None or confirm.within is None or self.review.lapse_accepted:
+            return None
+        return (self.attempts.sent_at or 0) + confirm.within
+
+    @property
+    def gate_level(self) -> GateLevel | None:
+        """As it was admitted. A step that only a rule stops meets the plan's gate."""
+        return self.contract.gate or ("plan" if self.approval.needs_person else None)
 
     @property
     def is_final(self) -> bool:

@@ -76,7 +76,6 @@ def _brief(item: Gate | Case) -> list[str]:
 def _whole(gate: Gate) -> list[str]:
     lines = [_title(gate), *_closing_note(gate)]
     if gate.replaced_by:
-        # Its steps have the new arguments by now, which those who approved it never saw.
         return [*lines, "A new gate has taken its place. Approvals of this one don't count there."]
     lines += [f"Goal: {clean(gate.goal, NOTE_CHARS)}"] if gate.goal else []
     lines += _reasons(gate)

@@ -138,7 +138,7 @@ def _forecast(op: Op, trial: Trial, refused: Refused | None) -> tuple[str, str]:
 
 
 def _gate(f: Facts, op: Op, used: dict[str, Decimal]) -> tuple[str | None, str]:
-    level = op.contract.gate or ("plan" if op.approval.needs_person else None)
+    level = op.gate_level
     if level is None or op.binding.replays:
         return None, "none needed"
     person = op.terms.authority or ("any approver" if op.terms.priced else "an approver")

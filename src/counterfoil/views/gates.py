@@ -106,14 +106,8 @@ def _as_shown_at(record: GateRecord, op: Op) -> Op:
 
 def _deadline(f: Facts, record: GateRecord) -> float:
     """Once a hold has lapsed, an approval no longer releases anything."""
-    holds = (
-        []
-        if record.decision
-        else [op for op in map(f.ops.__getitem__, f.holds) if not op.review.lapse_accepted]
-    )
-    within = ((op, op.contract.confirm and op.contract.confirm.within) for op in holds)
-    lapses = ((op.attempts.sent_at or 0) + seconds for op, seconds in within if seconds)
-    return min([f.deadline(record), *(at for at in lapses if at > f.now)])
+    lapses = [] if record.decision else [f.ops[each].lapses_at for each in f.holds]
+    return min([f.deadline(record), *(at for at in lapses if at is not None and at > f.now)])
 
 
 def holds_behind(f: Facts, record: GateRecord) -> list[Op]:

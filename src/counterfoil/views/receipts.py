@@ -157,10 +157,7 @@ def _counts(f: Facts) -> Message:
     steps = [*map(f.current, f.steps)]
     return {
         "total": len(steps),
-        "done": sum(
-            op.state is State.COMMITTED and f.ops.get(op.binding.replays or "", op).state not in GONE
-            for op in steps
-        ),
+        "done": sum(op.state is State.COMMITTED and f.own_original(op).state not in GONE for op in steps),
         "failed": sum(op.has_failed for op in steps),
         "skipped": sum(op.was_skipped for op in steps),
     }

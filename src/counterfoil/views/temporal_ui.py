@@ -44,9 +44,10 @@ def _gate(f: Facts, gate: GateRecord) -> list[str]:
     lines = [
         f"### Approval needed{role}",
         f"{as_text(gate.summary)}. It expires {_time(f.deadline(gate))}.",
-        *[f"It still needs {as_text(phrases.still_needs(gates.needs_of(f, gate)))}."] * bool(gate.quorums),
-        "```",
     ]
+    if gate.quorums:
+        lines.append(f"It still needs {as_text(phrases.still_needs(gates.needs_of(f, gate)))}.")
+    lines.append("```")
     ops = [*released_at(f, gate), *gates.holds_behind(f, gate)]
     for op in ops[:5]:
         args = json.dumps(op.terms.shown)

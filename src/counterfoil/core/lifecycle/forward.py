@@ -121,9 +121,8 @@ def _may_be_done_elsewhere(op: Op) -> bool:
 
 
 def _lapsed(f: Facts, hold: Op, agenda: Agenda) -> bool:
-    confirm = hold.contract.confirm
-    if confirm is None or confirm.within is None or hold.review.lapse_accepted:
+    if (at := hold.lapses_at) is None:
         return False
     if any(each.live and each.attempts.count for each in f.children_of(hold, "confirm")):
         return False
-    return agenda.reached((hold.attempts.sent_at or 0) + confirm.within, f"The hold of {hold.step} lapses")
+    return agenda.reached(at, f"The hold of {hold.step} lapses")

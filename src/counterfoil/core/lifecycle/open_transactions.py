@@ -48,7 +48,7 @@ def call(
     adding = f.tx.forward and not f.tx.sealed
     failed = []
     for op in _same_calls(f, handler, terms, another):
-        if adding and f.ops.get(op.binding.replays or "", op).place.excuse == "taken_back":
+        if adding and f.own_original(op).place.excuse == "taken_back":
             continue
         if adding and (op.state in GONE or op.outcome.failed):
             failed.append(op)

@@ -31,10 +31,8 @@ def _for_plan_gate(f: Facts) -> list[Op]:
     used: dict[str, Decimal] = {}
     listed: list[Op] = []
     for op in f.ops.values():
-        level = op.contract.gate or ("plan" if op.approval.needs_person else None)
-        if level != "plan" or op.state is not State.PREPARED or op.binding.replays or not op.terms.priced:
-            continue
-        if not take_standing(f, op, used):
+        is_to_send = op.state is State.PREPARED and not op.binding.replays
+        if op.gate_level == "plan" and is_to_send and op.terms.priced and not take_standing(f, op, used):
             listed.append(op)
     # A step whose contract needs a second role gets a gate of its own.
     role = next((op.terms.authority for op in listed if op.terms.authority), None)

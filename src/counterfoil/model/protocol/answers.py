@@ -7,6 +7,7 @@ from pydantic import PlainSerializer
 
 from counterfoil.model.reports import (
     Case,
+    Decision,
     Discrepancy,
     Envelope,
     Event,
@@ -66,10 +67,7 @@ class ExportPage(Frozen):
     next: int | None = None
 
 
-class ShownDecision(Frozen):
-    choice: str
-    by: str | None
-    note: str
+class ShownDecision(Decision):
     at: Annotated[datetime, PlainSerializer(lambda at: at.timestamp())]
 
 

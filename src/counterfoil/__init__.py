@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from counterfoil.authoring.policy import Approver, Budget, Policy, Rule, Standing
     from counterfoil.authoring.tools import Tool, tool
-    from counterfoil.client.blocking import SyncClient, SyncTransaction, connect_sync
+    from counterfoil.client.blocking import SyncClient, SyncRecall, SyncTransaction, connect_sync
     from counterfoil.client.client import Client, connect
+    from counterfoil.client.recall import Recall
     from counterfoil.client.transaction import Transaction
     from counterfoil.model.errors import (
         NotExecuted,
@@ -37,6 +38,7 @@ __all__ = [
     "Pending",
     "Plan",
     "Policy",
+    "Recall",
     "Receipt",
     "Refused",
     "Rejected",
@@ -46,6 +48,7 @@ __all__ = [
     "SetupError",
     "Standing",
     "SyncClient",
+    "SyncRecall",
     "SyncTransaction",
     "Tool",
     "Transaction",
@@ -57,8 +60,9 @@ __all__ = [
 
 # Names load on first use: `--help` needs none of them, and an agent's process needs no ledger.
 _HOMES = {
-    "client.blocking": ["SyncClient", "SyncTransaction", "connect_sync"],
+    "client.blocking": ["SyncClient", "SyncRecall", "SyncTransaction", "connect_sync"],
     "client.client": ["Client", "connect"],
+    "client.recall": ["Recall"],
     "client.transaction": ["Transaction"],
     "model.errors": [
         "NotExecuted",

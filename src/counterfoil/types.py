@@ -1,6 +1,15 @@
 """The types that a client's methods give and that a plan is made of, for annotations."""
 
 from counterfoil.model.errors import Refusal
+from counterfoil.model.incident_reports import (
+    Affected,
+    Halt,
+    OperationPage,
+    RecallPage,
+    RecallPreview,
+    RecallReport,
+    RecallSummary,
+)
 from counterfoil.model.plan import Alternate, Step
 from counterfoil.model.reports import (
     Audit,
@@ -32,6 +41,7 @@ from counterfoil.model.reports import (
 from counterfoil.model.states import State, Status
 
 __all__ = [
+    "Affected",
     "Alternate",
     "Audit",
     "Balance",
@@ -47,11 +57,17 @@ __all__ = [
     "Exposure",
     "Filed",
     "GatedStep",
+    "Halt",
     "Inbox",
     "Need",
     "Obstacle",
+    "OperationPage",
     "Preview",
     "Reach",
+    "RecallPage",
+    "RecallPreview",
+    "RecallReport",
+    "RecallSummary",
     "Refusal",
     "State",
     "Stats",

@@ -42,6 +42,7 @@ async def run_plan(
     task_queue: str = "counterfoil",
     again: bool = False,
     detach: bool = False,
+    labels: Mapping[str, str | int] | None = None,
 ) -> Report:
     """Run a plan to its end, or wait for the transaction that has its intent. Raises `Refused`.
 
@@ -49,7 +50,7 @@ async def run_plan(
     it carries on. A plan commits even if optional steps fail: the report counts them as `failed`.
     """
     with _failing_the_workflow():
-        client = _client(agent, tenant, task_queue, detach)
+        client = _client(agent, tenant, task_queue, detach, labels)
         return await (await client.submit(plan, intent=intent, again=again)).report()
 
 
@@ -64,15 +65,18 @@ async def run_call(
     again: bool = False,
     detach: bool = False,
     another: str | None = None,
+    labels: Mapping[str, str | int] | None = None,
 ) -> Receipt:
     """`run_plan` for one step. The receipt is final."""
     with _failing_the_workflow():
-        client = _client(agent, tenant, task_queue, detach)
+        client = _client(agent, tenant, task_queue, detach, labels)
         return await client.call(tool, args, intent=intent, again=again, another=another)
 
 
-def _client(agent: str, tenant: str | None, queue: str, detach: bool) -> Client:
-    return Client(cast(Transport, _Children(queue, detach)), agent, tenant)
+def _client(
+    agent: str, tenant: str | None, queue: str, detach: bool, labels: Mapping[str, str | int] | None
+) -> Client:
+    return Client(cast(Transport, _Children(queue, detach)), agent, tenant, labels)
 
 
 class _Children:

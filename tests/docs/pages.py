@@ -4,7 +4,17 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-WITH_EXAMPLES = ["promises", "tools", "shapes", "plans", "approvals", "client", "policy", "architecture"]
+WITH_EXAMPLES = [
+    "promises",
+    "tools",
+    "shapes",
+    "plans",
+    "approvals",
+    "incidents",
+    "client",
+    "policy",
+    "architecture",
+]
 
 
 def page(name):

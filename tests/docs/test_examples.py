@@ -1,4 +1,4 @@
-"""Runs the examples of tools.md, shapes.md, plans.md, approvals.md, client.md and policy.md."""
+"""Runs the examples of the pages that pages.py lists."""
 
 import asyncio
 import importlib
@@ -289,3 +289,14 @@ def test_documented_batch_goes_on_past_a_failure(desk, load):
     desk.provider.next("refunds", None, DECLINED)
     orders = [{"order": str(each), "customer": "ada", "cents": 100} for each in range(3)]
     assert desk.wait(load("batch").refund_all(desk.async_client, orders)) == (2, 1, [("order-1", "declined")])
+
+
+def test_documented_incident_undoes_one_prompts_refunds_and_stops_its_agent(load):
+    with World(load("desk").refund) as w:
+        for version in ("v41", "v42"):
+            bot = w.client.acting_as("support-bot", labels={"prompt": version})
+            bot.call("refund", {"order": version, "customer": "c", "cents": 100}, intent=version)
+        report = w.wait(load("incident").contain(w.async_client))
+        assert (report.status, w.provider.live) == ("completed", ["refunds-1"])
+        with refused("not_allowed"):
+            bot.begin("more")

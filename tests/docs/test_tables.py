@@ -27,7 +27,7 @@ def parameters(function):
 
 
 def methods(kind):
-    return {name for name, value in vars(kind).items() if callable(value) and not name.startswith("_")}
+    return {name for name, _ in inspect.getmembers(kind, inspect.isfunction) if not name.startswith("_")}
 
 
 def test_state_table_is_the_one_that_the_ledger_enforces():
@@ -55,6 +55,8 @@ def test_stated_limits_are_the_enforced_ones():
         "Locks of a step": limits.LOCKS_PER_STEP,
         "People that a rule asks for": limits.PEOPLE_PER_RULE,
         "Amendments of a step": limits.AMENDMENTS,
+        "Labels of a client": limits.LABELS,
+        "Operations in a recall": limits.RECALL_OPERATIONS,
         "Steps of a plan under way at once": limits.STEPS_AT_ONCE,
         "Lines of evidence on a receipt": limits.EVIDENCE_PER_RECEIPT,
         "Rows in a page": limits.PAGE_ROWS,
@@ -91,6 +93,7 @@ def test_table_lists_all_that_exists_and_nothing_else(name, heading, real):
         ("tools", "Hook", cf.Tool),
         ("client", "`client.`", cf.Client),
         ("client", "`tx.`", cf.Transaction),
+        ("incidents", "`recall.`", cf.Recall),
         ("testing", "`sandbox.`", Sandbox),
     ],
 )

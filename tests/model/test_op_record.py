@@ -95,8 +95,8 @@ def test_a_worker_keeps_what_a_newer_one_stored(world):
     db = w._cluster.ledger.database.connection
     # `outcome` is also the name of one of an operation's parts.
     added = {
-        "operations": ["$.labels", "$.outcome", "$.terms.before", "$.contract.sets"],
-        "transactions": ["$.labels"],
+        "operations": ["$.from_the_future", "$.outcome", "$.terms.before", "$.contract.sets"],
+        "transactions": ["$.from_the_future"],
         "gates": ["$.quorum"],
     }
     places = [(f"counterfoil_{table}", path) for table, paths in added.items() for path in paths]

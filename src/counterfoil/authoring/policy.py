@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -25,6 +25,8 @@ def _names(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Seconds = Annotated[float, BeforeValidator(seconds), Field(gt=0)]
 Currency = Annotated[str, BeforeValidator(lambda code: code if code is ... else str(code).strip().upper())]
+
+Control = Literal["pause", "resume", "cancel"]
 
 # What the constructors take, for type checkers. Pydantic would tell them the types that are stored.
 Texts = str | Iterable[str]
@@ -219,6 +221,8 @@ class Policy(_Setting):
     approvers: tuple[Approver, ...] = ()
     gate_expires: Seconds = 72 * 3600.0
     rules: tuple[Rule, ...] = ()
+    signed: Annotated[tuple[Control, ...], BeforeValidator(_names)] = ()
+    """Those of `pause`, `resume` and `cancel` that only a signed approver may ask for."""
 
     if TYPE_CHECKING:
 
@@ -232,6 +236,7 @@ class Policy(_Setting):
             approvers: Iterable[Approver] = (),
             gate_expires: Duration = ...,
             rules: Iterable[Rule] = (),
+            signed: Control | Iterable[Control] = (),
         ) -> None: ...
 
     @cached_property

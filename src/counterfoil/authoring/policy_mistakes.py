@@ -48,6 +48,11 @@ def _check_sums(kind: str, sums: tuple[Budget | Rule, ...], catalog: Catalog) ->
 
 
 def _check_keys(policy: Policy) -> None:
+    if policy.signed and not policy._needs_signatures:
+        raise SetupError(
+            f"The policy wants {policy.signed[0]} signed, but no approver has a key. "
+            "List one: `counterfoil keygen`."
+        )
     holders: dict[bytes, str] = {}
     for name, key in ((each.name, key) for each in policy.approvers for key in each.keys):
         first = holders.setdefault(read_public(key).public_bytes_raw(), name)

@@ -1,13 +1,10 @@
 """Every verb and flag. It imports nothing slow, so that `--help` is quick."""
 
-import re
 from argparse import Action, ArgumentParser, ArgumentTypeError
 
 from counterfoil.cli.common import AGENT, HOST, MCP_PORT, SERVE_PORT
 from counterfoil.temporal.flags import add_flags
 from counterfoil.temporal.loading import DEFAULT as WORKER
-
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def build() -> ArgumentParser:
@@ -281,9 +278,11 @@ def _add_decision(parser: ArgumentParser, *, has_signal: bool = True) -> None:
 def _period(text: str) -> float:
     if (plain := text.strip().lower()) == "all":
         return float("inf")
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", plain)):
+    from counterfoil.model.moments import period
+
+    if (length := period(plain)) is None:
         raise ArgumentTypeError(f"{text!r} is not a period. Write it as 90s, 30m, 24h, 7d or all.")
-    return float(found[1]) * _UNITS[found[2]]
+    return length
 
 
 class _Version(Action):

@@ -10,10 +10,13 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import temporalio.client
 
 from counterfoil.client.client import Client, connect
+from counterfoil.client.incidents import Labels
+from counterfoil.client.recall import Recall
 from counterfoil.client.transaction import Transaction
 
 P = ParamSpec("P")
 T = TypeVar("T")
+H = TypeVar("H")
 Method = Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]
 
 
@@ -41,10 +44,10 @@ def _blocking(method: Method[P, T]) -> Callable[Concatenate[Any, P], T]:
     return call
 
 
-def _opening(method: Method[P, Transaction]) -> Callable[Concatenate[Any, P], "SyncTransaction"]:
+def _opening(method: Method[P, T], handle: Callable[[T, Any], H]) -> Callable[Concatenate[Any, P], H]:
     @wraps(method)
-    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> "SyncTransaction":
-        return SyncTransaction(self._wait(method(self._inner, *args, **kwargs)), self._wait)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> H:
+        return handle(self._wait(method(self._inner, *args, **kwargs)), self._wait)
 
     return call
 
@@ -64,6 +67,18 @@ class SyncTransaction:
     abort = _blocking(Transaction.abort)
 
 
+class SyncRecall:
+    def __init__(self, inner: Recall, wait: Callable[[Any], Any]) -> None:
+        self._inner = inner
+        self._wait = wait
+        self.id = inner.id
+
+    progress = _blocking(Recall.progress)
+    report = _blocking(Recall.report)
+    result = _blocking(Recall.result)
+    cancel = _blocking(Recall.cancel)
+
+
 class SyncClient:
     def __init__(self, inner: Client, wait: Callable[[Any], Any] = _wait) -> None:
         self._inner = inner
@@ -71,13 +86,19 @@ class SyncClient:
         self.agent = inner.agent
         self.tenant = inner.tenant
 
-    def acting_as(self, agent: str, tenant: str | None = None) -> "SyncClient":
-        return SyncClient(self._inner.acting_as(agent, tenant), self._wait)
+    @property
+    def labels(self) -> dict[str, str]:
+        return self._inner.labels
 
-    submit = _opening(Client.submit)
-    begin = _opening(Client.begin)
-    get = _opening(Client.get)
-    undo = _opening(Client.undo)
+    def acting_as(
+        self, agent: str, tenant: str | None = None, *, labels: Labels | None = None
+    ) -> "SyncClient":
+        return SyncClient(self._inner.acting_as(agent, tenant, labels=labels), self._wait)
+
+    submit = _opening(Client.submit, SyncTransaction)
+    begin = _opening(Client.begin, SyncTransaction)
+    get = _opening(Client.get, SyncTransaction)
+    undo = _opening(Client.undo, SyncTransaction)
     call = _blocking(Client.call)
     check = _blocking(Client.check)
     dry_run = _blocking(Client.dry_run)
@@ -100,6 +121,14 @@ class SyncClient:
     stats = _blocking(Client.stats)
     audit = _blocking(Client.audit)
     export = _blocking(Client.export)
+    find = _blocking(Client.find)
+    halt = _blocking(Client.halt)
+    release = _blocking(Client.release)
+    halts = _blocking(Client.halts)
+    preview_recall = _blocking(Client.preview_recall)
+    recalls = _blocking(Client.recalls)
+    recall = _opening(Client.recall, SyncRecall)
+    get_recall = _opening(Client.get_recall, SyncRecall)
 
 
 def connect_sync(
@@ -108,6 +137,7 @@ def connect_sync(
     *,
     temporal: temporalio.client.Client | None = None,
     task_queue: str | None = None,
+    labels: Labels | None = None,
 ) -> SyncClient:
     """`connect`, giving a client with the same methods, none of them async."""
-    return SyncClient(_wait(connect(agent, tenant, temporal=temporal, task_queue=task_queue)))
+    return SyncClient(_wait(connect(agent, tenant, temporal=temporal, task_queue=task_queue, labels=labels)))

@@ -12,12 +12,13 @@ import temporalio.client
 from counterfoil import telemetry
 from counterfoil.authoring.tools import Tool, name_of
 from counterfoil.client import audit
-from counterfoil.client.sender import Sender, arguments, decision, duration, plain
+from counterfoil.client.incidents import Incidents, Labels
+from counterfoil.client.sender import Sender, arguments, control, decision, duration, plain
 from counterfoil.client.transaction import Answered, Transaction
 from counterfoil.client.transport import TemporalTransport, Transport
 from counterfoil.model import limits, reports
 from counterfoil.model.errors import Refused, Unavailable
-from counterfoil.model.identifiers import checked_name
+from counterfoil.model.identifiers import checked_labels, checked_name
 from counterfoil.model.plan import Plan, as_message
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import Started
@@ -36,11 +37,15 @@ async def connect(
     *,
     temporal: temporalio.client.Client | None = None,
     task_queue: str | None = None,
+    labels: Labels | None = None,
 ) -> "Client":
-    """Connect to the Temporal that the environment names, or else to this folder's dev server."""
+    """Connect to the Temporal that the environment names, or else to this folder's dev server.
+
+    `labels`, such as a prompt's version, are kept on each operation that the client asks for.
+    """
     temporal = temporal or await settings.connect(settings.configured() or await _embedded())
     transport = TemporalTransport(telemetry.traced(temporal), settings.task_queue(task_queue))
-    return Client(transport, agent, tenant)
+    return Client(transport, agent, tenant, labels)
 
 
 async def _embedded() -> dict[str, Any]:
@@ -56,20 +61,33 @@ async def _embedded() -> dict[str, Any]:
     )
 
 
-class Client:
+class Client(Incidents):
     """An agent's or a person's way to the workers. With no tenant, lists and decisions span every tenant.
 
     A method raises `Refused` if what it asked for changed nothing, and `Unavailable` if nobody answered.
     """
 
-    def __init__(self, transport: Transport, agent: str, tenant: str | None) -> None:
+    def __init__(
+        self, transport: Transport, agent: str, tenant: str | None, labels: Labels | None = None
+    ) -> None:
         self.agent = checked_name("agent", agent)
         self.tenant = None if tenant is None else checked_name("tenant", tenant)
-        self._sender = Sender(transport, self.agent, self.tenant)
+        self._sender = Sender(
+            transport, self.agent, self.tenant, labels=checked_labels({} if labels is None else labels)
+        )
 
-    def acting_as(self, agent: str, tenant: str | None = None) -> "Client":
-        """A client for another agent or tenant, on the same connection."""
-        return Client(self._sender.transport, agent, tenant)
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self._sender.labels or {})
+
+    def acting_as(self, agent: str, tenant: str | None = None, *, labels: Labels | None = None) -> "Client":
+        """A client for another agent or tenant, on the same connection. `labels` are added to this one's."""
+        return Client(
+            self._sender.transport,
+            agent,
+            tenant,
+            self.labels | checked_labels({} if labels is None else labels),
+        )
 
     async def submit(self, plan: Written, *, intent: str | None = None, again: bool = False) -> Transaction:
         """Start a plan, or join the transaction that has its intent. `again` reruns one that turned back."""
@@ -222,13 +240,22 @@ class Client:
         """Evidence that matches no operation yet, the oldest first."""
         return await self._sender.ask(verbs.ListUnmatched(limit=limit, after=after))
 
-    async def cancel(self, intent: str) -> reports.Decided:
-        """Turn a transaction back."""
-        found = await self._sender.ask(verbs.Cancel(intent=checked_name("intent", intent)))
+    async def cancel(
+        self, intent: str, *, by: str | None = None, signing_key: str | None = None
+    ) -> reports.Decided:
+        """Turn a transaction back. `by` names a person, who must sign if the policy says so."""
+        intent, signed = checked_name("intent", intent), None
+        if by is not None or signing_key is not None:
+            run = signing_key and (await self._sender.ask(verbs.GetSummary(intent=intent))).id
+            message = {"transaction": run, "by": checked_name("person in 'by'", by)}
+            signed = decision(verbs.Cancel.verb, message, signing_key)
+        found = await self._sender.ask(verbs.Cancel(intent=intent, input=signed))
         return reports.Decided(intent=found.intent, tenant=found.tenant, status=found.status)
 
-    async def preview_undo(self, intent: str, *, step: str | None = None) -> reports.UndoPreview:
-        return await self._sender.ask(verbs.PreviewUndo(intent=intent, step=step))
+    async def preview_undo(
+        self, intent: str, *, step: str | None = None, only: bool = False
+    ) -> reports.UndoPreview:
+        return await self._sender.ask(verbs.PreviewUndo(intent=intent, step=step, only=only or None))
 
     async def undo(
         self,
@@ -239,25 +266,34 @@ class Client:
         note: str = "",
         signing_key: str | None = None,
         preview: reports.UndoPreview | None = None,
+        only: bool = False,
     ) -> Transaction:
-        """Compensate a finished transaction, or one step and those that come after it.
+        """Compensate a finished transaction, or one step and those that come after it; or `only` that step.
 
         Given the `preview` that a person was shown, it does just that, or raises `conflict`.
         """
-        if preview and (preview.intent != checked_name("intent", intent) or step not in (None, preview.step)):
-            message = "The preview is of another transaction, or of another step."
+        is_other = preview and (step not in (None, preview.step) or (only and not preview.only))
+        if preview and (is_other or preview.intent != checked_name("intent", intent)):
+            message = "The preview is of another transaction, or of another step, or has more than that one."
             raise Refused("invalid_args", message, "Preview what is to be undone.", field="preview")
-        found = preview or await self.preview_undo(intent, step=step)
+        found = preview or await self.preview_undo(intent, step=step, only=only)
         return await self._undo(
-            intent, found.transaction, found.step, preview.id if preview else None, by, note, signing_key
+            intent,
+            found.transaction,
+            found.step,
+            preview.id if preview else None,
+            by,
+            note,
+            signing_key,
+            found.only,
         )
 
-    async def pause(self, tool: str, *, by: str) -> None:
+    async def pause(self, tool: str, *, by: str, signing_key: str | None = None) -> None:
         """Hold back every send of a tool, a compensation or a confirm, on all workers. Lookups go on."""
-        await self._sender.ask(verbs.Pause(tool=tool, by=by))
+        await self._pause_or_resume(verbs.Pause, tool, by, signing_key)
 
-    async def resume(self, tool: str, *, by: str) -> None:
-        await self._sender.ask(verbs.Resume(tool=tool, by=by))
+    async def resume(self, tool: str, *, by: str, signing_key: str | None = None) -> None:
+        await self._pause_or_resume(verbs.Resume, tool, by, signing_key)
 
     async def end_restore(self, *, by: str) -> None:
         """Say that a restored ledger has been told all it forgot. No later evidence stands in for a send."""
@@ -296,11 +332,26 @@ class Client:
         by: str,
         note: str,
         signing_key: str | None,
+        only: bool = False,
     ) -> Transaction:
-        message = {"transaction": transaction, "step": step, "preview": preview, "by": by}
+        message = {
+            "transaction": transaction,
+            "step": step,
+            "only": only or None,
+            "preview": preview,
+            "by": by,
+        }
         signed = decision(verbs.Undo.verb, message | {"note": note or None}, signing_key)
         undone = await self._sender.ask(verbs.Undo(intent=intent, input=signed, roles=self._sender.roles))
         return Transaction(self._sender, undone.intent)
+
+    async def _pause_or_resume(self, kind: type[verbs.Pause], tool: str, by: str, key: str | None) -> None:
+        signed = (
+            None
+            if key is None
+            else control(kind.verb, {"tool": tool, "by": checked_name("person in 'by'", by)}, key)
+        )
+        await self._sender.ask(kind(tool=tool, by=by, input=signed))
 
     async def _call(
         self,
@@ -319,7 +370,7 @@ class Client:
         tx = Transaction._from_start(self._sender, started)
         return Answered(await tx._only_receipt(started, wait, stop_at_gate), started.envelope)
 
-    async def _submit(self, plan: Written, intent: str | None, again: bool, **wanted: bool | None) -> Started:
+    async def _submit(self, plan: Written, intent: str | None, again: bool, **wanted: Any) -> Started:
         written = as_message(plan)
         lowered = {name.lower(): value for name, value in written.items()}
         named = lowered.get("intent") if intent is None else intent

@@ -1,7 +1,7 @@
 """Sending one agent's requests: each gets the agent's name and an id, and its reply becomes a value."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from counterfoil.client.transport import Transport
@@ -29,8 +29,11 @@ class Sender:
     """Those of the person who decides, from a door that knows of roles."""
     watching: bool = False
     """Whether what it reads is shown to a person, and not to the agent."""
+    labels: dict[str, str] | None = None
 
     def message(self, request: Request[Any]) -> Message:
+        if self.labels and isinstance(request, verbs.Labelled):
+            request = replace(request, labels=self.labels)
         fields = {name: value for name, value in vars(request).items() if value is not None}
         verb = request.verb + BINDING * request.is_binding
         sender = {"id": uuid.uuid4().hex, "agent": self.agent, "tenant": self.tenant}
@@ -96,6 +99,11 @@ def decision(verb: str, fields: Message, signing_key: str | None) -> Signed:
     from counterfoil.model.signing import sign
 
     return cast(Signed, sign(signing_key, verb, message))
+
+
+def control(verb: str, fields: Message, signing_key: str | None) -> Signed:
+    """`decision`, for what can be asked for many times. Each signature is good for only one of them."""
+    return decision(verb, fields | {"nonce": signing_key and uuid.uuid4().hex}, signing_key)
 
 
 def duration(name: str, value: Duration) -> float:

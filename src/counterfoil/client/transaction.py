@@ -57,11 +57,11 @@ class Transaction:
 
         It waits through restarts of workers and of Temporal.
         """
-        deadline, patience = _Deadline(wait), FIRST_PATIENCE
+        deadline, patience = Deadline(wait), FIRST_PATIENCE
         if self._ended and (report := await self._report()).ended:
             return report
         while deadline.left > 0:
-            slice_ = _Deadline(min(patience, deadline.left))
+            slice_ = Deadline(min(patience, deadline.left))
             ending = await self._ending(slice_.left)
             with suppress(Unavailable):
                 if ending:
@@ -145,7 +145,7 @@ class Transaction:
     async def _call(
         self, request: verbs.AddCall | verbs.UndoCall, wait: Duration, stop_at_gate: bool
     ) -> Answered:
-        deadline = _Deadline(wait)
+        deadline = Deadline(wait)
         added, held = await self._sender.update(request, deadline.hold(stop_at_gate))
         step = verbs.HandOver(intent=self.intent, op=added.op, repeated=added.repeated, version=added.version)
         if added.settled:
@@ -161,7 +161,7 @@ class Transaction:
 
     async def _only_receipt(self, started: Started, wait: Duration, stop_at_gate: bool) -> Receipt:
         """The receipt of a one-step plan, which isn't final until the plan is."""
-        deadline, first = _Deadline(wait), started.receipt
+        deadline, first = Deadline(wait), started.receipt
         assert first
         if stop_at_gate and first.gate and not self._ended:
             return first
@@ -189,7 +189,7 @@ class Transaction:
         self,
         step: verbs.HandOver,
         first: Receipt,
-        deadline: "_Deadline",
+        deadline: "Deadline",
         stop_at_gate: bool,
         held: Held,
         to_the_end: bool = False,
@@ -206,7 +206,7 @@ class Transaction:
             await asyncio.sleep(min(WATCH_SECONDS, deadline.left))
 
     async def _hold(
-        self, step: verbs.HandOver, deadline: "_Deadline", stop_at_gate: bool, held: Held, to_the_end: bool
+        self, step: verbs.HandOver, deadline: "Deadline", stop_at_gate: bool, held: Held, to_the_end: bool
     ) -> Held:
         pause, has_place = 0.0, not held.get("no_place")
         while deadline.left > 0 and not held.get("arrived"):
@@ -251,7 +251,7 @@ class Transaction:
         return whole
 
 
-class _Deadline:
+class Deadline:
     def __init__(self, wait: Duration | None) -> None:
         length = math.inf if wait is None else duration("wait", wait)
         self._at = asyncio.get_running_loop().time() + length

@@ -12,7 +12,7 @@ from counterfoil.client.delivery import Delivery
 from counterfoil.client.withdrawal import history
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.protocol import names, verbs
-from counterfoil.model.protocol.wire import Held, Reply, hold_seconds, retried
+from counterfoil.model.protocol.wire import BINDING, Held, Reply, hold_seconds, retried
 from counterfoil.model.values import Message
 from counterfoil.temporal import ids
 
@@ -73,7 +73,7 @@ async def _reply(attendant: Attendant, workflow: str, delivery: Delivery) -> Rep
         return reply
 
     delivery.sent_at = time.monotonic()
-    if request["verb"] != verbs.AddCall.verb:
+    if request["verb"].removesuffix(BINDING) != verbs.AddCall.verb:
         return await attendant.attended(delivery, execute)
     replying = asyncio.ensure_future(attendant.attended(delivery, execute))
     admitting = asyncio.ensure_future(_admission(temporal, delivery))

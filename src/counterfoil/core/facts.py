@@ -14,6 +14,7 @@ from counterfoil.authoring.catalog import Catalog
 from counterfoil.authoring.policy import Policy
 from counterfoil.model import limits
 from counterfoil.model.contract import Contract
+from counterfoil.model.incident_records import HaltRecord
 from counterfoil.model.op_record import Op, Outcome, Part, Role
 from counterfoil.model.records import Awaited, CaseRecord, Charge, Entry, GateRecord, Proof, Terms, Turn, Tx
 from counterfoil.model.states import GONE, TRANSITIONS, State
@@ -49,6 +50,7 @@ class Shared(Protocol):
     def paused(self) -> dict[str, str]: ...
     @property
     def restore_ends(self) -> float | None: ...
+    def halt_of(self, agent: str, tenant: str | None) -> HaltRecord | None: ...
     def guard(self, identities: Collection[str], others: Iterable[str] = (), besides: str = "") -> None: ...
     def holder(self, op: str) -> Holder | None: ...
     # These four leave out the transaction `besides`. `newest` and `after` leave out what is gone.
@@ -224,6 +226,7 @@ class Facts:
         agent: str | None = None,
         role: Role = "step",
         parent: str | None = None,
+        labels: dict[str, str] | None = None,
     ) -> Op:
         seq, contract = len(self.ops) + 1, self.rules.catalog[tool].contract
         op = Op(
@@ -237,6 +240,7 @@ class Facts:
             created_at=self.now,
             role=role,
             parent=parent,
+            labels=labels or {},
         ).but(*parts)
         self.stored_ops[op.id] = None
         self.index(op)

@@ -11,7 +11,7 @@ from counterfoil.core.admission import identity
 from counterfoil.core.facts import STOPPING, Facts
 from counterfoil.core.lifecycle import outcomes
 from counterfoil.core.lifecycle.backward import undone
-from counterfoil.core.lifecycle.direction import halt, turn_back
+from counterfoil.core.lifecycle.direction import close, turn_back
 from counterfoil.core.lifecycle.forward import try_again
 from counterfoil.core.lifecycle.optional import is_optional
 from counterfoil.core.lifecycle.preparation import who_of
@@ -23,7 +23,7 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.habits import decoded
 from counterfoil.model.identifiers import checked_name
 from counterfoil.model.op_record import Approval, Op, Outcome, Place, Review, Undoing
-from counterfoil.model.protocol.verbs import Decide
+from counterfoil.model.protocol.verbs import ByPerson, Decide
 from counterfoil.model.records import Awaited, CaseRecord, Decision, Effect, Finding, Need, Terms
 from counterfoil.model.states import State as S
 from counterfoil.model.values import Message, clean, masked, span
@@ -119,6 +119,10 @@ def _check_reference(f: Facts, op: Op, reference: str | None) -> None:
 
 
 def decision_of(f: Facts, choice: str, r: Decide, request_id: str) -> tuple[Decision, Person]:
+    return decision_at(f.now, choice, r, request_id)
+
+
+def decision_at(now: float, choice: str, r: ByPerson[Any], request_id: str) -> tuple[Decision, Person]:
     note = r.input.get("note") or ""
     if not isinstance(note, str) or len(note) > limits.NOTE_CHARS:
         remedy = f"Give text of at most {limits.NOTE_CHARS} characters."
@@ -128,7 +132,7 @@ def decision_of(f: Facts, choice: str, r: Decide, request_id: str) -> tuple[Deci
         message = f"{PLACEHOLDER} is a placeholder, and names nobody."
         raise Refused("invalid_args", message, "Put your own name in its place.", field="by")
     signed = cast(Message, r.input) if r.input.get("signature") else None
-    decision = Decision(choice=choice, at=f.now, by=by, note=clean(note), request=request_id, signed=signed)
+    decision = Decision(choice=choice, at=now, by=by, note=clean(note), request=request_id, signed=signed)
     return decision, Person(by, None if r.roles is None else tuple(r.roles))
 
 
@@ -164,7 +168,7 @@ def _resolve_transaction(f: Facts, case: CaseRecord, op: Op, choice: str, person
         if f.tx.turn:
             f.update(turn=f.tx.turn.but(by=by, roles=person.roles))
     elif choice != "retry":
-        halt(f, by)
+        close(f, by)
     elif case.kind == "hold_lapsed":
         f.put(op, Review(lapse_accepted=True))
     elif case.kind == "no_return":
@@ -211,7 +215,7 @@ def _accept(f: Facts, case: CaseRecord, op: Op, choice: str, by: str) -> None:
     may_be_final = op.doubt.attempts and (op.role == "confirm" or op.contract.effect == "irreversible")
     goes_on = is_optional(f, op) and f.current(op.step).state is not S.COMMITTED
     if (f.tx.forward or may_be_final) and not goes_on:
-        halt(f, by)
+        close(f, by)
 
 
 def _fix(f: Facts, op: Op, person: Person, choice: str, given: Any) -> tuple[str, Terms] | None:
@@ -248,4 +252,5 @@ def _check_may_correct(f: Facts, person: Person, tool: str, terms: Terms) -> Non
 
 
 def _add_fix(f: Facts, op: Op, tool: str, terms: Terms, by: str) -> None:
-    f.add(tool, terms, op.step, Place(progress="started"), Approval(by=by), role="fix", parent=op.id)
+    parts = Place(progress="started"), Approval(by=by)
+    f.add(tool, terms, op.step, *parts, role="fix", parent=op.id, labels=op.labels)

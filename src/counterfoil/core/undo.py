@@ -10,13 +10,14 @@ from counterfoil.core.people import decision_of
 from counterfoil.core.review.roles import authorize
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op
+from counterfoil.model.plan import sources
 from counterfoil.model.protocol.verbs import Decide
 from counterfoil.model.records import GateRecord, Reading, Turn, Tx
 from counterfoil.model.states import AT_REST, State as S, Status
 from counterfoil.model.values import clean, digest, span
 
 
-def undo_scope(f: Facts, step: str | None) -> tuple[list[Op], list[tuple[Op, str]]]:
+def undo_scope(f: Facts, step: str | None, only: bool = False) -> tuple[list[Op], list[tuple[Op, str]]]:
     """The operations that an undo would compensate, last first, and those that it can't, with the reason."""
     if f.tx.ended_at is None or f.tx.active:
         message = f"{f.tx.intent!r} is {f.tx.status}" + (", with an open case." if f.tx.ended_at else ".")
@@ -24,10 +25,14 @@ def undo_scope(f: Facts, step: str | None) -> tuple[list[Op], list[tuple[Op, str
     if step is not None and step not in f.steps:
         remedy = f"Use one of: {', '.join(list(f.steps)[:40])}."
         raise Refused("invalid_args", f"There is no step {clean(step, 64)!r}.", remedy, field="step")
+    if only and step is None:
+        raise Refused(
+            "invalid_args", "`only` is for one step, and none is named.", "Give `step`.", field="only"
+        )
     chosen = {step}
     can, cannot = [], []
     for op in map(f.current, f.steps):
-        if step is not None and op.step != step and chosen.isdisjoint(op.place.after):
+        if step is not None and op.step != step and (only or chosen.isdisjoint(op.place.after)):
             continue
         chosen.add(op.step)
         if op.binding.replays and op.binding.replays not in f.ops and not op.is_read:
@@ -44,25 +49,51 @@ def undo_scope(f: Facts, step: str | None) -> tuple[list[Op], list[tuple[Op, str
     return can[::-1], cannot
 
 
+class SetterForecast:
+    """Which of some writes can be set back. It must be asked about each resource's newest first."""
+
+    def __init__(self, readings: Mapping[str, Reading]) -> None:
+        self.gone: set[str] = set()
+        """The writes that will be out of the way by then."""
+        self._readings = readings
+        self._shown: dict[tuple[str, str | None], Reading | None] = {}
+
+    def why_not_undone(self, f: Facts, op: Op) -> str | None:
+        # What its resource will show, once the writes after this one are undone.
+        reading = self._shown.get((op.tool, op.terms.identity), self._readings.get(op.id))
+        self._shown[op.tool, op.terms.identity] = op.current.before
+        if reading and reading.at < current.visible_at(f, op, op) and current.shows_before(reading, op):
+            reading = None
+        if (why := current.why_not_undone(f, op, reading, self.gone)) is None:
+            self.gone.add(op.id)
+        return why
+
+
+def takers_of(f: Facts, op: Op) -> list[Op]:
+    """The steps of its plan that took its result by `$from`, or will: also by way of a replay."""
+    if f.tx.plan_hash is None:
+        return []
+    twins = (f.ops[each] for _, each in f.series[op.terms.identity].steps) if op.terms.identity else ()
+    steps = [op.step, *(each.step for each in twins if each.binding.replays == op.id)]
+    later = (f.current(each) for step in steps for each in f.followers.get(step, ()))
+    return [
+        each
+        for each in later
+        if not set(steps).isdisjoint(sources((each.binding.provisional_terms or each.terms).args))
+    ]
+
+
 def as_previewed(
     f: Facts, can: list[Op], cannot: list[tuple[Op, str]], readings: Mapping[str, Reading]
 ) -> tuple[list[Op], list[tuple[Op, str]]]:
     """A setter whose value has been replaced is undone only in name: it writes nothing, and opens a case."""
     found: list[tuple[Op, str]] = []
-    undone: set[str] = set()
-    # What each resource will show, once the writes after this one are undone.
-    shown: dict[tuple[str, str | None], Reading | None] = {}
+    forecast = SetterForecast(readings)
     for op in (each for each in can if f.contract(each).shape == "setter"):
-        reading = shown.get((op.tool, op.terms.identity), readings.get(op.id))
-        shown[op.tool, op.terms.identity] = op.current.before
-        if reading and reading.at < current.visible_at(f, op, op) and current.shows_before(reading, op):
-            reading = None
-        if why := current.why_not_undone(f, op, reading, undone):
+        if why := forecast.why_not_undone(f, op):
             found.append(
                 (op, f"{why}. Nothing would be written: a case would open, and earlier steps wait for it")
             )
-        else:
-            undone.add(op.id)
     replaced = {op.id for op, _ in found}
     return [op for op in can if op.id not in replaced], [*cannot, *found]
 
@@ -106,7 +137,7 @@ def begin_undo(f: Facts, r: Decide, request_id: str, readings: Mapping[str, Read
     if r.input.get("transaction") != f.tx.id:
         message = f"{f.tx.intent!r} has been run again since the preview."
         raise Refused("conflict", message, "Preview it again.")
-    can, cannot = undo_scope(f, r.input.get("step"))
+    can, cannot = undo_scope(f, r.input.get("step"), bool(r.input.get("only")))
     would, would_not = as_previewed(f, can, cannot, readings)
     if r.input.get("preview") not in (None, preview_id(f, would, would_not)):
         now = ", ".join(f"{op.undo.name} for {op.step}" for op in would[:20] if op.undo) or "nothing"

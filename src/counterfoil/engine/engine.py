@@ -69,7 +69,7 @@ class Engine:
     probes: Sequence[Probe] = ()
     takeover: float = names.TAKEOVER_SECONDS
     wake: Callable[[str], Awaitable[None]] = _nobody
-    """Makes a transaction's workflow read the ledger again, starting it if need be."""
+    """Makes a transaction's or a recall's workflow read the ledger again, starting it if need be."""
     queue: str | None = None
     """The task queue that this worker polls."""
     clock: Callable[[], float] = time.time
@@ -108,21 +108,20 @@ class Engine:
         self, find: Find, work: Callable[[Facts], T], *, needs_next: Callable[[T], bool] = lambda _: True
     ) -> Change[T]:
         """`work` may run more than once. If it raises, nothing is stored."""
+        return await self.ledger.write(lambda unit: self.change_in(unit, find(unit), work, needs_next))
 
-        def in_unit(unit: Unit) -> Change[T]:
-            f = find(unit)
-            was_active = f.stored_tx is not None and f.tx.active
-            value = work(f)
-            self._take_early_evidence(unit, f)
-            agenda, changed, then = decide_fully(f), [*f.stored_ops], Instructions()
-            self.store(unit, f)
-            if needs_next(value):
-                then = instructions_for(
-                    f, agenda, changed, searchable=self.searchable, takeover=self.takeover
-                )
-            return Change(value, f.tx.workflow, then, was_active or f.tx.active)
-
-        return await self.ledger.write(in_unit)
+    def change_in(
+        self, unit: Unit, f: Facts, work: Callable[[Facts], T], needs_next: Callable[[T], bool]
+    ) -> Change[T]:
+        """`change`, in a unit that stores something else with it."""
+        was_active = f.stored_tx is not None and f.tx.active
+        value = work(f)
+        self._take_early_evidence(unit, f)
+        agenda, changed, then = decide_fully(f), [*f.stored_ops], Instructions()
+        self.store(unit, f)
+        if needs_next(value):
+            then = instructions_for(f, agenda, changed, searchable=self.searchable, takeover=self.takeover)
+        return Change(value, f.tx.workflow, then, was_active or f.tx.active)
 
     async def record(self, find: Find, work: Callable[[Facts], T]) -> Change[T]:
         """`change`, for what a provider has said, which is stored even if deciding what follows raises."""

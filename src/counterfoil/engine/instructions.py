@@ -116,6 +116,19 @@ def action_for(
     return action
 
 
+def check_action(handler: Handler, ledger: str, recall: str, items: list[int], takeover: float) -> Action:
+    """Lookups for some items of a recall. It runs where that handler's own lookup does."""
+    action = action_for(Todo("check", recall, items[0]), ledger, "", None, Catalog(()), takeover)
+    action["name"], action["queue"] = activity_name(handler, "lookup"), handler.queue
+    action["timeout"] = min(2 * len(items) * handler.contract.timeout, LONGEST_CALL_SECONDS) + MARGIN_SECONDS
+    action["tool"], action["items"], action["summary"] = (
+        handler.key,
+        items,
+        f"check {len(items)} at the provider",
+    )
+    return action
+
+
 def _waits_for(f: Facts, op: Op) -> Literal["gate", "case", "work"]:
     if op.state in UNSENT and not f.open_gates.keys().isdisjoint((op.approval.gate, f.tx.plan_gate)):
         return "gate"

@@ -75,6 +75,7 @@ def operation_of(f: Facts, op: Op, deps: Any, deadline: float, effect: Effect | 
         intent=f.tx.intent,
         agent=op.agent,
         tenant=f.tx.tenant,
+        labels=dict(op.labels),
         attempt=max(op.attempts.count, 1),
         deadline=moment(deadline),
         args=args,

@@ -1,7 +1,7 @@
 """Calling a `current` hook."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from counterfoil.core.facts import Facts
@@ -48,18 +48,21 @@ async def of_operation(
     return op, await read(engine, call, now)
 
 
-async def before_undoing(engine: Engine, find: Find, step: str | None) -> dict[str, Reading]:
+async def before_undoing(engine: Engine, find: Find, step: str | None, only: bool) -> dict[str, Reading]:
     """By operation: what stands now, on each resource that an undo would set back."""
 
     def due(f: Facts) -> tuple[list[Call], float]:
         newest: dict[tuple[str, str | None], Op] = {}
         with suppress(Refused):
-            for op in undo_scope(f, step)[0]:
+            for op in undo_scope(f, step, only)[0]:
                 if f.contract(op).shape == "setter" and engine.serves(f.rules.catalog[op.tool]):
                     newest.setdefault((op.tool, op.terms.identity), op)
         return [call_of(engine, f, op, "current") for op in newest.values()], f.now
 
-    calls, now = await engine.read(find, due)
+    return await for_preview(engine, *await engine.read(find, due))
+
+
+async def for_preview(engine: Engine, calls: Sequence[Call], now: float) -> dict[str, Reading]:
     readings: dict[str, Reading] = {}
     with suppress(TimeoutError):
         async with asyncio.timeout(PREVIEW_SECONDS):

@@ -1,4 +1,4 @@
-"""The ledger's half of a sweep: evidence that can be matched now, totals, and second looks that are due."""
+"""The ledger's half of a sweep: early evidence, totals, old previews, and second looks that are due."""
 
 import asyncio
 from functools import partial
@@ -7,13 +7,14 @@ from counterfoil.core.agenda import Todo
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.instructions import action_for
 from counterfoil.engine.requests.evidence import match_evidence
-from counterfoil.ledger import evidence, operations, totals
+from counterfoil.ledger import evidence, operations, recalls, totals
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.protocol.wire import Action
 
 RECHECKS_PER_SWEEP = 200
 FOLDS_PER_SWEEP = 200
+PREVIEWS_PER_SWEEP = 20
 # SQLite has one writer, and runs it on the event loop, so others need a turn.
 SECONDS_BETWEEN_FOLDS = 0.01
 # Evidence is matched when it comes, or when its reference does. The sweep covers a crash or a race
@@ -25,6 +26,9 @@ async def sweep(engine: Engine) -> list[Action]:
     """Returns the second looks, as actions."""
     await _rematch(engine)
     await _fold_totals(engine)
+    for _ in range(PREVIEWS_PER_SWEEP):
+        if not await engine.ledger.write(recalls.remove_expired):
+            break
     catalog = engine.rules.catalog
     due = await engine.ledger.read(lambda unit: operations.due_for_recheck(unit, catalog, RECHECKS_PER_SWEEP))
     return [

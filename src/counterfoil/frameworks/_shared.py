@@ -215,7 +215,7 @@ class Adapter(Generic[T]):
         decisions the host passes on, where the policy asks for signatures.
         """
         if isinstance(on, Transaction) and scope is None:
-            client = Client(on._sender.transport, on._sender.agent, on._sender.tenant)
+            client = Client(on._sender.transport, on._sender.agent, on._sender.tenant, on._sender.labels)
             box = Toolbox(client, await client.tools(), on.intent, on, wait)
         elif isinstance(on, Client) and scope is not None:
             box = Toolbox(on, await on.tools(), scope, None, wait)

@@ -56,7 +56,7 @@ def columns(op: Op) -> Message:
         "reference": op.outcome.reference if own and not op.is_read else None,
         "replays": op.binding.replays,
         "sent_at": op.attempts.first_sent if own else None,
-        "open_since": (op.attempts.first_sent or op.created_at) if unresolved else None,
+        "open_since": op.requested_at if unresolved else None,
         "recheck_at": op.doubt.recheck_at,
         "recovery": _recovery(op),
         "complete": int(op.contract.is_complete) if sent and op.role == "step" else None,

@@ -1,4 +1,4 @@
-"""What transactions have in common: identities, locks and budgets."""
+"""What transactions have in common: identities, locks, budgets and halts."""
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
@@ -6,9 +6,10 @@ from functools import cached_property
 from sqlalchemy import and_, bindparam, func, or_, select, text
 
 from counterfoil.core.facts import Holder
-from counterfoil.ledger import registry, tables
+from counterfoil.ledger import halts, registry, tables
 from counterfoil.ledger.unit import Later, Statement, Unit, insert_into
 from counterfoil.model import limits
+from counterfoil.model.incident_records import HaltRecord, halt_id
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Charge, Tx
 from counterfoil.model.states import GONE, State
@@ -87,11 +88,21 @@ _SPEND = Statement(
 
 
 class Shared:
-    def __init__(self, unit: Unit, ledger_id: str, *, any_paused: bool = True, restored: bool = True) -> None:
+    def __init__(
+        self,
+        unit: Unit,
+        ledger_id: str,
+        *,
+        any_paused: bool = True,
+        restored: bool = True,
+        any_halted: bool = True,
+    ) -> None:
         self.unit = unit
         self.ledger_id = ledger_id
         self._any_paused = any_paused
         self._restored = restored
+        self._any_halted = any_halted
+        self._halts: dict[tuple[str, str | None], HaltRecord | None] = {}
         self._taken: set[str] = set()
         self._holders: dict[tuple[str, str], Later] = {}
         self._identities: Later | None = None
@@ -113,6 +124,12 @@ class Shared:
     @property
     def restore_ends(self) -> float | None:
         return registry.restore_ends(self.unit) if self._restored else None
+
+    def halt_of(self, agent: str, tenant: str | None) -> HaltRecord | None:
+        if self._any_halted and (agent, tenant) not in self._halts:
+            found = (halts.get(self.unit, halt_id(agent, each)) for each in dict.fromkeys([None, tenant]))
+            self._halts[agent, tenant] = next(filter(None, found), None)
+        return self._halts.get((agent, tenant))
 
     def holders(self, identity: str, besides: str = "") -> list[Holder]:
         rows = (self._holders.pop((identity, besides), None) or self._ask_for_holders(identity, besides))()

@@ -196,6 +196,56 @@ class Tool(Row, table=True):
     paused_by: str | None = _text()
 
 
+class Word(Row, table=True):
+    """The search index: see ledger/search.py."""
+
+    __tablename__ = "counterfoil_words"
+    __table_args__ = (_index("words", "word", "at", "op"), {"sqlite_with_rowid": False})
+    op: str = _text(primary_key=True)
+    word: int = Field(primary_key=True, sa_type=BigInteger)
+    at: float = _time()
+
+
+class Unindexed(Row, table=True):
+    """An operation that has changed since its words were stored. Only triggers write these."""
+
+    __tablename__ = "counterfoil_unindexed"
+    id: int = _serial(sa_column_args=[Identity()])
+    op: str = _text()
+
+
+class Halt(Row, table=True):
+    __tablename__ = "counterfoil_halts"
+    id: str = _text(primary_key=True)
+    agent: str = _text()
+    tenant: str | None = _text()
+    body: str = _text()
+
+
+class Recall(Row, table=True):
+    __tablename__ = "counterfoil_recalls"
+    __table_args__ = (
+        _index("recalls", "started_at", "id", where="started_at IS NOT NULL"),
+        _index("recalls", "previewed_at", where="ended_at IS NULL"),
+    )
+    id: str = _text(primary_key=True)
+    tenant: str | None = _text()
+    previewed_at: float = _time()
+    started_at: float | None = _time()
+    ended_at: float | None = _time()
+    body: str = _text()
+
+
+class RecallItem(Row, table=True):
+    __tablename__ = "counterfoil_recall_items"
+    __table_args__ = (_index("recall_items", "recall", "stage", "place", where="look_at IS NOT NULL"),)
+    recall: str = _text(primary_key=True)
+    place: int = Field(primary_key=True)
+    stage: str = _text()
+    look_at: float | None = _time()
+    body: str = _text()
+
+
 def _table(model: Any) -> Table:
     return Row.metadata.tables[str(model.__tablename__)]
 
@@ -203,4 +253,5 @@ def _table(model: Any) -> Table:
 settings, transactions, operations, journal = map(_table, (Setting, Transaction, Operation, Journal))
 gates, cases, evidence, locks = map(_table, (Gate, Case, Evidence, Lock))
 spending, postings, tools = map(_table, (Spending, Posting, Tool))
-totals, deltas = map(_table, (Total, Delta))
+totals, deltas, words, unindexed = map(_table, (Total, Delta, Word, Unindexed))
+halts, recalls, recall_items = map(_table, (Halt, Recall, RecallItem))

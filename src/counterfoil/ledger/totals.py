@@ -14,14 +14,13 @@ Deleting old rows lowers only `unmatched`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from decimal import Decimal, localcontext
 from functools import cache
 
 from sqlalchemy import BigInteger, bindparam, cast, func, literal_column, or_, select, text
 
 from counterfoil.ledger import tables
-from counterfoil.ledger.unit import Statement, Unit
+from counterfoil.ledger.unit import Statement, Unit, unbroken_runs
 
 DIGITS = 200
 DELTAS_PER_FOLD = 2000
@@ -79,14 +78,5 @@ def fold(unit: Unit) -> bool:
             for rows, added in zip(stored, sums.values(), strict=True)
         ]
     unit.run_many(_STORE, [key | {"amount": str(each)} for key, each in zip(keys, amounts, strict=True)])
-    # A gap in the ids may be a delta that commits later, so only those that were read are removed.
-    unit.run_many(_REMOVE, [*_unbroken_runs([each[0] for each in deltas])])
+    unit.run_many(_REMOVE, unbroken_runs([each[0] for each in deltas]))
     return len(deltas) == DELTAS_PER_FOLD
-
-
-def _unbroken_runs(ids: Sequence[int]) -> Iterator[dict[str, int]]:
-    start = 0
-    for end, last in enumerate(ids, 1):
-        if end == len(ids) or ids[end] != last + 1:
-            yield {"first": ids[start], "last": last}
-            start = end

@@ -7,7 +7,7 @@ a claim and a turn can't pass each other.
 from sqlalchemy import Table, bindparam, select
 
 from counterfoil.core.facts import Facts, Rules
-from counterfoil.ledger import operations, postings, registry, tables
+from counterfoil.ledger import halts, operations, postings, registry, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.shared import Shared
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant, insert_into, update_by_id
@@ -25,7 +25,7 @@ def _since(table: Table) -> Statement:
     return Statement(changed.order_by(table.c.seq if "seq" in table.c else table.c.id))
 
 
-_head = select(_t.c.id, _t.c.version, _t.c.body, registry.ANY_PAUSED, registry.EVER_RESTORED)
+_head = select(_t.c.id, _t.c.version, _t.c.body, registry.ANY_PAUSED, registry.EVER_RESTORED, halts.ANY)
 _HEADS = {
     (column, writes): Statement(query.with_for_update() if writes else query)
     for column in ("id", "workflow")
@@ -54,7 +54,7 @@ def load(ledger: Ledger, unit: Unit, rules: Rules, by: str, name: str) -> Facts 
     clock = unit.clock()
     if not (found := head()):
         return None
-    tx, version, body, any_paused, restored = found[0]
+    tx, version, body, any_paused, restored, any_halted = found[0]
     f = ledger.take(tx)
     # Cached facts can be ahead of a reader's snapshot, or of a ledger that was restored.
     if f is None or f.version > version:
@@ -68,7 +68,7 @@ def load(ledger: Ledger, unit: Unit, rules: Rules, by: str, name: str) -> Facts 
             for (each,) in unit.rows(statement, tx=tx, version=f.version):
                 f.index_awaited(record.model_validate_json(each))
     f.version, f.stored_tx = version, f.tx
-    shared = Shared(unit, ledger.id, any_paused=any_paused, restored=restored)
+    shared = Shared(unit, ledger.id, any_paused=any_paused, restored=restored, any_halted=any_halted)
     return _attach(ledger, shared, rules, f, clock())
 
 

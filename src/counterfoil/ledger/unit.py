@@ -121,6 +121,17 @@ def update_by_id(table: Table, columns: tuple[str, ...]) -> Statement:
     return Statement(table.update().where(table.c.id == bindparam("id")).values(values))
 
 
+def unbroken_runs(ids: Sequence[int]) -> list[dict[str, int]]:
+    """For removing the rows of a queue that were read: a gap in their ids may be a row that commits later."""
+    runs: list[dict[str, int]] = []
+    for each in ids:
+        if runs and runs[-1]["last"] + 1 == each:
+            runs[-1]["last"] = each
+        else:
+            runs.append({"first": each, "last": each})
+    return runs
+
+
 def for_tenant(query: Any, table: Table) -> dict[bool, Statement]:
     """A query for every tenant (under False), and for the one given as `tenant` (under True)."""
     return {False: Statement(query), True: Statement(query.where(table.c.tenant == bindparam("tenant")))}

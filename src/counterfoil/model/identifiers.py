@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Mapping
 
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
@@ -16,7 +17,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 def checked_name(kind: str, name: object) -> str:
     """An intent, a tenant, an agent or a person."""
-    forbidden = {"intent": "::", "tenant": ":"}.get(kind)
+    forbidden = {"intent": "::", "tenant": ":", "label's name": "="}.get(kind)
     if not isinstance(name, str) or not name.strip():
         problem = "is missing"
     elif len(name) > limits.NAME_CHARS or len(name.encode(errors="replace")) > 2 * limits.NAME_CHARS:
@@ -54,5 +55,23 @@ def same_name(one: str, other: str) -> bool:
 
 def name_key(name: str) -> str:
     """One spelling for names that differ only in letter case, spacing, or characters that don't show."""
-    shown = "".join(each for each in name if unicodedata.category(each) != "Cf")
+    shown = name if name.isascii() else "".join(each for each in name if unicodedata.category(each) != "Cf")
     return " ".join(unicodedata.normalize("NFKC", shown).casefold().split())
+
+
+def checked_labels(labels: object) -> dict[str, str]:
+    """A whole number, such as a prompt's version, counts as its digits."""
+    if not isinstance(labels, Mapping):
+        remedy = 'Give names and values, as in {"prompt": "v42"}.'
+        raise Refused("invalid_args", "The labels are not a mapping.", remedy, field="labels")
+    if len(labels) > limits.LABELS:
+        remedy = f"Use at most {limits.LABELS}."
+        raise Refused("limit", f"There are {len(labels)} labels.", remedy, field="labels")
+    checked = {}
+    for name, value in labels.items():
+        try:
+            name = checked_name("label's name", name)
+            checked[name] = checked_name(f"label {name!r}", str(value) if type(value) is int else value)
+        except Refused as refused:
+            raise Refused(refused.code, refused.message, refused.remedy, field="labels") from None
+    return checked

@@ -195,6 +195,17 @@ class Review(Part):
     """A person chose to confirm it although its hold had lapsed."""
 
 
+class Stop(Part):
+    stored_as = {"roles": "recaller_roles"}
+
+    halted_by: str | None = None
+    """Set while a halt of its agent is known to hold it."""
+    recall: str | None = None
+    recalled_by: str | None = None
+    roles: tuple[str, ...] | None = None
+    """As on a `Person`."""
+
+
 _PARTS = {each: each.__name__.lower() for each in Part.__subclasses__()}
 _DEFAULTS = {part: vars(kind()) for kind, part in _PARTS.items()}
 _ROW = TypeAdapter(Message)
@@ -233,6 +244,7 @@ class Op(Frozen):
     created_at: float
     role: Role = "step"
     parent: str | None = None
+    labels: dict[str, str] = {}
     state: State = State.PREPARED
     place: Place = Place()
     binding: Binding = Binding()
@@ -244,6 +256,7 @@ class Op(Frozen):
     outcome: Outcome = Outcome()
     undoing: Undoing = Undoing()
     review: Review = Review()
+    stop: Stop = Stop()
     unknown: Message = Field(default_factory=dict)
     """What a newer worker stored, to be stored again."""
 
@@ -293,7 +306,17 @@ class Op(Frozen):
         has_shape = contract.shape != "once" or contract.group or contract.reads_before or self.current.before
         is_ruled = self.terms.tallies or approval.needs_person
         was_changed = self.amendment.by or approval.sent_back_by or place.excuse == "taken_back"
-        return bool(has_shape or is_ruled or was_changed or place.optional)
+        is_stopped = self.stop.halted_by or self.stop.recall
+        return bool(has_shape or is_ruled or was_changed or is_stopped or place.optional or self.labels)
+
+    @property
+    def requested_at(self) -> float:
+        return self.attempts.first_sent or self.created_at
+
+    @property
+    def is_shown(self) -> bool:
+        """Alternates that were never taken have no receipt."""
+        return self.started or self.place.alternate == 0 or self.binding.replays is not None
 
     def as_asked(self, *, final: bool) -> Terms:
         """The agent's request, to compare with one that is `final`, or with one as it was written."""

@@ -1,5 +1,6 @@
 """What a tool and its hooks are told about the operation that they serve."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, cast
@@ -17,6 +18,8 @@ class Operation(Generic[Deps]):
     intent: str
     agent: str
     tenant: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Those of the client that asked for it. A hook that runs before it is admitted gets none."""
     attempt: int = 1
     deadline: datetime
     """When Counterfoil stops waiting for this call."""

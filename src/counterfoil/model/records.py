@@ -255,6 +255,7 @@ class Tx(Record):
     turn: Turn | None = None
     undos: tuple[Decision, ...] = ()
     halted_by: str | None = None
+    """Who closed it. This has nothing to do with halting an agent."""
     status: Status = Status.RUNNING
     ended_at: float | None = None
     active: bool = True

@@ -103,6 +103,14 @@ class Receipt(Frozen):
     failed: bool = False
     skipped: bool = False
     """It was never tried, since a step that it needs failed, or its transaction turned back."""
+    agent: str = ""
+    tenant: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    amount: Decimal | None = None
+    currency: str | None = None
+    halted_by: str | None = None
+    """While it is unsent: who has halted its agent."""
+    recalled_by: str | None = None
 
     def __str__(self) -> str:
         lines = [f"{self.tool} (step {self.step}): {self._meaning()}"]
@@ -111,6 +119,10 @@ class Receipt(Frozen):
                 f"AMENDED by {_quoted(self.amended_by)} (changed: {', '.join(self.changed) or 'nothing'}). "
                 f"The arguments are {brief(self.args)}, and not "
                 f"{brief(self.asked)}. Report the amended ones, and don't make up the difference."
+            )
+        if self.recalled_by:
+            lines.append(
+                f"RECALLED by {_quoted(self.recalled_by)}. Don't ask for it again unless a person says so."
             )
         if self.earlier_denial:
             lines.append(f"Earlier: {_quoted(self.earlier_denial)}")
@@ -149,6 +161,8 @@ class Receipt(Frozen):
             return "ALREADY DONE. NOTHING NEW HAPPENED: this is the first receipt, replayed."
         if self.sent_back_by:
             return f"NOT DONE: SENT BACK by {_quoted(self.sent_back_by)}. You may ask again."
+        if self.halted_by:
+            return f"NOT SENT: HELD, since {_quoted(self.halted_by)} has halted its agent. It may never be."
         if self.gate:
             return f"NOT SENT YET. It is waiting for a person to approve {self.gate}."
         return _MEANING[State(self.current_state)]
@@ -347,6 +361,10 @@ class Report(Summary):
                     lines[-1] += f" (amended by {_quoted(each.amended_by)}, from {brief(each.asked)})"
                 if each.sent_back_by:
                     lines[-1] += f" (sent back by {_quoted(each.sent_back_by)}: {_quoted(each.reason)})"
+                if each.recalled_by:
+                    lines[-1] += f" (recalled by {_quoted(each.recalled_by)})"
+                if each.halted_by:
+                    lines[-1] += f" (held, since {_quoted(each.halted_by)} has halted its agent)"
                 if "another" in each.permitted:
                     lines[-1] += f' (only for one more: another="{each.operation_id}")'
         awaited = [each.id for each in self.gates[:5]] + [each.id for each in self.cases[:5]]
@@ -448,6 +466,9 @@ class UndoPreview(Frozen):
     """The intents of other transactions that were given one of these receipts."""
     id: str | None = None
     """Stands for all of the above. `undo(preview=)` is refused once any of it has changed."""
+    only: bool = False
+    taken_by: list[str] = Field(default_factory=list)
+    """With `only`: the later steps that took its result, and would stand all the same."""
 
 
 class Envelope(Frozen):

@@ -27,6 +27,7 @@ STEPS_CARRIED = 200
 Traces = dict[str, dict[str, str]]
 
 _announced: ContextVar[Traces] = ContextVar("counterfoil_announced")
+_TRACED = (names.TRANSACTION, names.RECHECK, names.RECALL)
 _CALLER = ""
 _caller: ContextVar[dict[str, str] | None] = ContextVar("counterfoil_caller", default=None)
 _W3C = TraceContextTextMapPropagator()
@@ -69,7 +70,7 @@ class _Tracing(sdk.TracingInterceptor):
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
         info = activity.info()
-        wanted = info.activity_type == names.ASK or info.workflow_type in (names.TRANSACTION, names.RECHECK)
+        wanted = info.activity_type == names.ASK or info.workflow_type in _TRACED
         return super().intercept_activity(next) if wanted else next
 
 

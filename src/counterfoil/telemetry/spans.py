@@ -25,6 +25,7 @@ class Spans(Probe):
         about = labels(intent=op.intent, tenant=op.tenant, agent=op.agent, step=call.step, tool=tool)
         about |= labels(hook=call.hook, operation=op.id, key=op.key, undoes=op.undoes and op.undoes.id)
         about |= labels(attempt=op.attempt if op.id else None)
+        about |= labels(**{f"label.{name}": value for name, value in op.labels.items()})
         with self._tracer.start_as_current_span(
             f"{call.hook} {tool}",
             kind=SpanKind.CLIENT,

@@ -11,7 +11,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig, WorkflowReplayResult
 
 from counterfoil import telemetry
-from counterfoil.engine import outline
+from counterfoil.engine import indexing, outline
 from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.upgrades import adopt_rules, check_tools
@@ -65,6 +65,7 @@ class RuntimePlugin(Plugin):
         if self._is_main(worker.task_queue):
             every = max(self._runtime._sweep_every, 1.0)
             chores.append(asyncio.create_task(sweeper.keep_sweeping(engine, worker.client, every)))
+            chores.append(asyncio.create_task(indexing.keep_indexing(engine)))
             chores.append(asyncio.create_task(outline.keep_published(engine)))
             chores.append(
                 asyncio.create_task(Rescuer(engine, worker.client, worker.task_queue).keep_looking())

@@ -22,7 +22,7 @@ from temporalio.service import RPCError
 from counterfoil.engine import upkeep
 from counterfoil.engine.driver import ADVANCE
 from counterfoil.engine.engine import Engine, logger
-from counterfoil.ledger import overview, registry, transactions
+from counterfoil.ledger import overview, recalls, registry, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import TEMPORAL_ID_BYTES, temporal_id
@@ -67,10 +67,11 @@ def schedule(queue: str, ledger: str) -> Schedule:
 
 
 async def wake(client: Client, queue: str, ledger: str, workflow: str) -> None:
+    is_recall = workflow.startswith(names.RECALL_IDS)
     try:
         await client.start_workflow(
-            names.TRANSACTION,
-            ids.with_full_name(ADVANCE | {"ledger": ledger}, workflow),
+            names.RECALL if is_recall else names.TRANSACTION,
+            ids.with_full_name(({"v": VERSION} if is_recall else ADVANCE) | {"ledger": ledger}, workflow),
             id=await ids.current_id(client, workflow),
             task_queue=queue,
             task_timeout=names.TASK_TIMEOUT,
@@ -121,26 +122,33 @@ async def sweep(engine: Engine, client: Client, about: Message) -> Message:
     for start in range(0, len(suspects), RESTARTS_AT_ONCE):
         batch = suspects[start : start + RESTARTS_AT_ONCE]
         woken += sum(await asyncio.gather(*(_put_in_step(engine, client, *each) for each in batch)))
+    for recall in await engine.ledger.read(recalls.running):
+        if not await _is_running(client, workflow := names.RECALL_IDS + recall.id):
+            await engine.wake(workflow)
+            woken += 1
     if woken:
         logger.info("The sweeper woke or restarted %d workflows", woken)
     return {"second_looks": len(rechecks), "woken": woken}
 
 
-async def _put_in_step(engine: Engine, client: Client, workflow: str, should_run: bool) -> bool:
-    """Under load, Temporal's list lags by minutes, and needless waking would add to the load."""
+async def _is_running(client: Client, workflow: str) -> bool:
     try:
         found = await client.get_workflow_handle(await ids.current_id(client, workflow)).describe()
-        is_running = found.status is WorkflowExecutionStatus.RUNNING
     except RPCError as error:
         if error.status not in ids.ABSENT:
             raise
-        is_running = False
-    if is_running == should_run:
+        return False
+    return found.status is WorkflowExecutionStatus.RUNNING
+
+
+async def _put_in_step(engine: Engine, client: Client, workflow: str, should_run: bool) -> bool:
+    """Under load, Temporal's list lags by minutes, and needless waking would add to the load."""
+    if await _is_running(client, workflow) == should_run:
         return False
 
     def is_active(unit: Unit) -> bool:
         f = engine.load(unit, "workflow", workflow)
-        return f is not None and f.tx.active
+        return f is not None and f.tx.active and workflow not in recalls.driven(unit)
 
     # It may have ended, or begun, since the ledger was first read.
     if is_due := await engine.ledger.read(is_active) == should_run:

@@ -4,16 +4,18 @@ They do nothing that isn't deterministic, so they run outside the SDK's sandbox,
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from temporalio import workflow
 from temporalio.common import Priority, RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from counterfoil.engine.driver import ADVANCE, Driver, ask_patiently
+from counterfoil.engine.recall_driver import RecallDriver
 from counterfoil.model import limits
 from counterfoil.model.protocol import names
 from counterfoil.model.protocol.updates import check_update
@@ -21,6 +23,8 @@ from counterfoil.model.protocol.wire import VERSION, Action, Instructions, Reply
 from counterfoil.model.values import Flaw, Message, TooBig, clean, flaw, size
 from counterfoil.temporal import ids
 from counterfoil.temporal.search import SEARCH_PERSON, SEARCH_TEXT
+
+T = TypeVar("T")
 
 QUEUED_TIMEOUT = timedelta(minutes=5)
 ASK_TIMEOUT = timedelta(minutes=10)
@@ -120,15 +124,10 @@ class TransactionWorkflow:
 
     @workflow.run
     async def run(self, request: Any) -> Any:
-        driving = asyncio.create_task(self._driver.run(_identified(request)))
-        while not driving.done():
-            try:
-                await asyncio.shield(driving)
-            except asyncio.CancelledError:
-                # A cancel turns the transaction back, and the workflow stays to see that through.
-                self._driver.tell({"v": VERSION, "verb": "cancel", "signal": True})
+        cancel = partial(self._driver.tell, {"v": VERSION, "verb": "cancel", "signal": True})
+        result = await _outlasting_cancels(self._driver.run(_identified(request)), cancel)
         # No waiting from here on: a signal that came during it would be lost.
-        if (result := driving.result()) is None:
+        if result is None:
             workflow.continue_as_new(ids.with_full_name(self._driver.resumption(), self._name))
         return result
 
@@ -197,6 +196,34 @@ class RecheckWorkflow:
         await asyncio.gather(*map(look, actions))
 
 
+@workflow.defn(name=names.RECALL, sandboxed=False)
+class RecallWorkflow:
+    @workflow.init
+    def __init__(self, about: Any) -> None:
+        self._driver = RecallDriver(_Host(), workflow.info().workflow_id, about["ledger"])
+
+    @workflow.run
+    async def run(self, about: Any) -> Any:
+        if (summary := await _outlasting_cancels(self._driver.run(), self._driver.cancel)) is None:
+            workflow.continue_as_new(about)
+        return summary
+
+    @workflow.signal(name=names.WAKE)
+    def wake(self) -> None:
+        self._driver.wake()
+
+
+async def _outlasting_cancels(work: Coroutine[Any, Any, T], on_cancel: Callable[[], None]) -> T:
+    """A cancel changes what a workflow is to do, and the workflow stays to see that through."""
+    task = asyncio.create_task(work)
+    while not task.done():
+        try:
+            await asyncio.shield(task)
+        except asyncio.CancelledError:
+            on_cancel()
+    return task.result()
+
+
 def _identified(request: Any) -> Message:
     given = request if isinstance(request, dict) else {}
     return {"verb": None, "id": workflow.info().first_execution_run_id} | given
@@ -217,4 +244,4 @@ def _read(inputs: Sequence[RawValue]) -> Message:
     return {"problem": str(problem), "too_big": isinstance(problem, TooBig)} if problem else {"input": value}
 
 
-WORKFLOWS = [TransactionWorkflow, RequestWorkflow, SweepWorkflow, RecheckWorkflow]
+WORKFLOWS = [TransactionWorkflow, RequestWorkflow, SweepWorkflow, RecheckWorkflow, RecallWorkflow]

@@ -10,10 +10,12 @@ from counterfoil.engine import upkeep
 from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.driver import ADVANCE, Driver, ask_patiently
 from counterfoil.engine.engine import Engine
+from counterfoil.engine.recall_driver import RecallDriver
 from counterfoil.engine.requests.dispatch import ask
-from counterfoil.ledger import overview, tables
+from counterfoil.ledger import overview, recalls, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Statement
+from counterfoil.model.protocol import names
 from counterfoil.model.protocol.updates import check_update
 from counterfoil.model.protocol.wire import Action, Held, Instructions, Progress, Reply, retried
 from counterfoil.model.values import Message
@@ -21,12 +23,20 @@ from counterfoil.temporal.runtime import Runtime
 
 T = TypeVar("T")
 
+# Each activity moves the clock on, so that of two things that happen in turn, one is the newer.
+TICK = 1e-6
+
 _NEXT_SECOND_LOOK = Statement(select(func.min(tables.operations.c.recheck_at)))
 
 
 class Run(NamedTuple):
     driver: Driver
     task: asyncio.Task[Reply]
+
+
+class RecallRun(NamedTuple):
+    driver: RecallDriver
+    task: asyncio.Task[Message]
 
 
 class Cluster:
@@ -42,6 +52,7 @@ class Cluster:
         self.engine = self.new_engine()
         self.runs: dict[str, Run] = {}
         """The newest run of each workflow, running or not."""
+        self.recall_runs: dict[str, RecallRun] = {}
         self.moved = asyncio.Event()
         self.errors: list[BaseException] = []
         """What the engine has raised, which Temporal would log and try again."""
@@ -74,6 +85,7 @@ class Cluster:
 
         async def run() -> T:
             try:
+                self.start_time += TICK
                 return await work(self.engine, message)
             finally:
                 self.sweep_soon()
@@ -97,8 +109,26 @@ class Cluster:
         self.runs[workflow] = Run(driver, self.spawn(drive(driver, first)))
         return self.runs[workflow]
 
+    def running_recall(self, workflow: str) -> RecallRun | None:
+        run = self.recall_runs.get(workflow)
+        return run if run and not run.task.done() else None
+
+    def _wake_recall(self, workflow: str) -> None:
+        async def drive(driver: RecallDriver) -> Message:
+            while (summary := await driver.run()) is None:
+                pass
+            return summary
+
+        if run := self.running_recall(workflow):
+            run.driver.wake()
+        else:
+            driver = RecallDriver(self, workflow, self.ledger.id)
+            self.recall_runs[workflow] = RecallRun(driver, self.spawn(drive(driver)))
+
     async def wake(self, workflow: str) -> None:
-        if run := self.running(workflow):
+        if workflow.startswith(names.RECALL_IDS):
+            self._wake_recall(workflow)
+        elif run := self.running(workflow):
             run.driver.tell(ADVANCE)
         else:
             self.launch(workflow, ADVANCE | {"ledger": self.ledger.id})
@@ -176,8 +206,12 @@ class Cluster:
 
     async def sweep(self) -> None:
         self._next_sweep = None
+        driven = await self.ledger.read(recalls.driven)
         for workflow in await self.ledger.read(overview.active):
-            if not self.running(workflow):
+            if not self.running(workflow) and workflow not in driven:
+                await self.wake(workflow)
+        for recall in await self.ledger.read(recalls.running):
+            if not self.running_recall(workflow := names.RECALL_IDS + recall.id):
                 await self.wake(workflow)
         await asyncio.gather(*map(self.perform, await upkeep.sweep(self.engine)), return_exceptions=True)
         if due := await self.ledger.read(lambda unit: unit.value(_NEXT_SECOND_LOOK)):

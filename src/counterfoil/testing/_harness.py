@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
@@ -31,7 +31,13 @@ class Harness:
     """Time passes only inside its methods and its client's, and only when there is nothing else to do."""
 
     def __init__(
-        self, runtime: Runtime, *, deps: Any = MISSING, agent: str = "agent", tenant: str | None = None
+        self,
+        runtime: Runtime,
+        *,
+        deps: Any = MISSING,
+        agent: str = "agent",
+        tenant: str | None = None,
+        labels: Mapping[str, str | int] | None = None,
     ) -> None:
         """`deps` stands in for the runtime's own."""
         if not isinstance(runtime, Runtime):
@@ -42,7 +48,7 @@ class Harness:
         engine = self._cluster.engine
         engine.probes = (*engine.probes, self._script)
         engine.deps = engine.deps if deps is MISSING else deps
-        self.async_client = Client(self._cluster, agent, tenant)
+        self.async_client = Client(self._cluster, agent, tenant, labels)
         """For code that is passed to `wait`."""
         self.client = SyncClient(self.async_client, self.wait)
 

@@ -44,7 +44,7 @@ def verified(raw: bytes, key: str) -> Message:
 def _is_theirs(decision: Message) -> bool:
     """Whether the person signed this very decision, and not some other one."""
     verb, message = decision["verb"], decision["message"]
-    subject = message.get({"resolve": "case", "undo": "transaction"}.get(verb, "gate"))
+    subject = message.get({"resolve": "case", "undo": "transaction", "recall": "preview"}.get(verb, "gate"))
     amends = verb == "approve" and decision["choice"] == "amend" and message.get("args")
     said = (
         subject,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from counterfoil.core.admission import series
+from counterfoil.core.admission.halts import halt_on
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.open_transactions import failures_shown
 from counterfoil.model import limits
@@ -12,7 +13,7 @@ from counterfoil.model.plan import ANOTHER
 from counterfoil.model.protocol.answers import ReportPage
 from counterfoil.model.records import Tx
 from counterfoil.model.reports import Event, Receipt, Summary
-from counterfoil.model.states import AT_REST, GONE, ReportedState, ReportedStatus, State
+from counterfoil.model.states import AT_REST, GONE, UNSENT, ReportedState, ReportedStatus, State
 from counterfoil.model.values import Frozen, Message, digest, masked, moment, moment_or_none, size
 from counterfoil.views import phrases
 from counterfoil.views.gates import amendment_of
@@ -65,6 +66,7 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
     later = series.replaced_by(f, op)
     sent = series.original(f, op) if op.approval.by else op
     is_current = op.role == "step" and f.current(op.step).id == op.id
+    halt = halt_on(f, op) if op.state in UNSENT else None
     return Receipt(
         operation_id=op.id,
         intent=f.tx.intent,
@@ -76,7 +78,7 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         request_hash=digest(op.tool, op.terms.material or op.binding.key),
         key=op.binding.key,
         provider_reference=masked(op.outcome.reference, secrets),
-        requested_at=moment(op.attempts.first_sent or op.created_at),
+        requested_at=moment(op.requested_at),
         confirmed_at=moment_or_none(op.outcome.confirmed_at),
         expected_resolution_by=None
         if op.state in AT_REST and not op.doubt.attempts
@@ -111,6 +113,12 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         optional=op.place.optional,
         failed=op.has_failed and is_current,
         skipped=op.was_skipped and is_current,
+        agent=op.agent,
+        tenant=f.tx.tenant,
+        labels=op.labels,
+        **(sent if op.binding.replays else op).terms.price,
+        halted_by=halt.decision.by if halt else None,
+        recalled_by=op.stop.recalled_by,
     )
 
 
@@ -144,11 +152,6 @@ def residue(f: Facts) -> list[str]:
     return list(dict.fromkeys(filter(None, left)))
 
 
-def is_shown(op: Op) -> bool:
-    """Alternates that were never taken have no receipt."""
-    return op.started or op.place.alternate == 0 or op.binding.replays is not None
-
-
 def _approvers(approval: Approval) -> list[str]:
     return [*approval.approvers] or ([approval.by] if approval.by and approval.gate else [])
 
@@ -168,7 +171,7 @@ def _items(f: Facts, after: Cursor) -> Iterator[tuple[Cursor, Frozen]]:
         for name in sorted(each for each in names if (section, each) > after):
             yield (section, name), gate_or_case(f, name)
     for op in f.ops.values():
-        if (cursor := (2, f"{op.seq:09}")) > after and is_shown(op):
+        if (cursor := (2, f"{op.seq:09}")) > after and op.is_shown:
             yield cursor, receipt(f, op)
 
 
@@ -189,7 +192,9 @@ def _observed(f: Facts, op: Op) -> str:
 
 
 def _next_for(f: Facts, op: Op) -> tuple[list[str], list[str]]:
-    if op.state is State.COMMITTED and f.tx.turn and f.tx.ended_at is None:
+    if op.stop.recall:
+        return ["report_to_person"], ["repeat", "undo", "assume_success"]
+    if op.state is State.COMMITTED and f.tx.turn and f.tx.turn.scope != () and f.tx.ended_at is None:
         return ["wait"], ["continue", "repeat", "undo"]
     if op.state is State.COMMITTED:
         # Only here, where it is known to have happened.

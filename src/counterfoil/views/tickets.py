@@ -5,7 +5,7 @@ from itertools import islice
 
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.cases import choices, needs
-from counterfoil.core.undo import as_previewed, preview_id, relying_on, undo_scope
+from counterfoil.core.undo import as_previewed, preview_id, relying_on, takers_of, undo_scope
 from counterfoil.model import limits
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import CaseRecord, Reading
@@ -52,14 +52,16 @@ def case(f: Facts, record: CaseRecord) -> Case:
     )
 
 
-def undo_preview(f: Facts, step: str | None, readings: Mapping[str, Reading]) -> UndoPreview:
-    can, cannot = as_previewed(f, *undo_scope(f, step), readings)
+def undo_preview(f: Facts, step: str | None, only: bool, readings: Mapping[str, Reading]) -> UndoPreview:
+    can, cannot = as_previewed(f, *undo_scope(f, step, only), readings)
     others = (tx.intent for tx in relying_on(f, can))
     return UndoPreview(
         id=preview_id(f, can, cannot),
         intent=f.tx.intent,
         transaction=f.tx.id,
         step=step,
+        only=only,
+        taken_by=[each.step for op in can if only for each in takers_of(f, op) if each.stands],
         compensations=[compensation_of(op) for op in can],
         residue=list(dict.fromkeys(op.undo.residue for op in can if op.undo and op.undo.residue)),
         cannot=[Obstacle(step=op.step, tool=op.name, reason=why) for op, why in cannot],

@@ -7,7 +7,7 @@ from counterfoil.core.admission.asking_again import inherited
 from counterfoil.core.admission.series import is_reserved, mismatch, newest_own
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.core.review.rules import judge
-from counterfoil.model.contract import UNDER_RULES, Contract
+from counterfoil.model.contract import UNDER_RULES, Contract, keys_within
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import scope_of
 from counterfoil.model.op_record import Binding, Op
@@ -94,6 +94,12 @@ def hold_for_undo(f: Facts, ops: Iterable[Op]) -> None:
         f.update(has_locks=True)
 
 
+def is_told_apart_by_key(f: Facts, op: Op) -> bool:
+    """Whether no lookup could take it, or its compensation, for another of its series."""
+    handlers = (f.rules.catalog.get(each) for each in keys_within(op.tool))
+    return all(each is None or each.contract.lookup_by == "key" for each in handlers)
+
+
 def _check_not_being_undone(f: Facts, op: Op) -> None:
     if (tx := f.shared.lock_holder(op.terms.identity or "")) and tx.id != f.tx.id:
         raise _held(op, tx)
@@ -121,7 +127,8 @@ def _check_free(f: Facts, op: Op, holder: Holder) -> None:
     if case := earlier.review.blocked:
         message = f"A person closed {name} in {tx.intent!r} without settling it."
         raise Refused("busy", message, f"Don't ask again until someone resolves the case {case}.")
-    if tx.id == f.tx.id and earlier.place.excuse == "taken_back" and earlier.state not in AT_REST:
+    is_taken_back = earlier.place.excuse == "taken_back" or earlier.stop.recall
+    if tx.id == f.tx.id and is_taken_back and earlier.state not in AT_REST:
         raise Refused("busy", f"{name} is still being undone.", "Ask again once its receipt says that it is.")
     if tx.id == f.tx.id or (earlier.state in AT_REST and tx.ended_at is not None):
         return

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from counterfoil.authoring.drafts import Draft
 from counterfoil.authoring.terms import differences
 from counterfoil.core.admission import identity
+from counterfoil.core.admission.halts import require_free
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.gates import open_plan_gate
 from counterfoil.model.errors import Refused
@@ -12,9 +13,10 @@ from counterfoil.model.op_record import Op, Outcome, Place
 from counterfoil.model.states import State, Status
 
 
-def admit(f: Facts, drafts: Sequence[Draft]) -> None:
+def admit(f: Facts, drafts: Sequence[Draft], labels: dict[str, str] | None = None) -> None:
     """Raises if a step that it needs can't be bound. The caller then stores nothing."""
-    add_operations(f, drafts)
+    require_free(f, f.tx.agent)
+    add_operations(f, drafts, labels)
     for step in f.steps:
         try:
             bind_step(f, step)
@@ -28,7 +30,7 @@ def admit(f: Facts, drafts: Sequence[Draft]) -> None:
     open_plan_gate(f)
 
 
-def add_operations(f: Facts, drafts: Sequence[Draft]) -> None:
+def add_operations(f: Facts, drafts: Sequence[Draft], labels: dict[str, str] | None = None) -> None:
     for each in drafts:
         place = Place(
             alternate=each.alternate,
@@ -37,7 +39,7 @@ def add_operations(f: Facts, drafts: Sequence[Draft]) -> None:
             optional=each.optional,
             needs=each.needs,
         )
-        f.add(each.handler.key, each.terms, each.step, place)
+        f.add(each.handler.key, each.terms, each.step, place, labels=labels)
     identity.guard(f, [each.terms for each in drafts])
 
 

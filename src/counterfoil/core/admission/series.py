@@ -96,6 +96,9 @@ def replacement(f: Facts, write: Op, undone: Collection[str] = ()) -> Op | None:
     first = original(f, write)
     later = next_after(f, write, first, undone) if generation(first) else None
     for _ in range(MOST_PASSED_OVER):
+        if later and later.id in undone:
+            # It is another transaction's, and can be undone only if nothing after it stands in the way.
+            return None
         # Another tool of its group may set other fields of the resource.
         if later is None or not later.is_settled or _fields(later) & _fields(write):
             break

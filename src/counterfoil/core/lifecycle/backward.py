@@ -17,7 +17,7 @@ UNDOS_AT_ONCE = 64
 
 def go_back(f: Facts, turn: Turn) -> None:
     """Last first: a step is undone only after those that depend on it, and once nothing is in doubt."""
-    if f.stopped or any(op.is_unsettled for op in f.live_ops()):
+    if turn.scope == () or f.stopped or any(op.is_unsettled for op in f.live_ops()):
         return
     if f.past_undoing and turn.by is None:
         done = f.ops[next(iter(f.past_undoing))]
@@ -67,7 +67,8 @@ def compensate(f: Facts, op: Op) -> None:
     if op.is_read:
         f.move(op, S.COMPENSATED)
         return
-    if not op.outcome.resume_state and any(each.is_unsettled for each in f.live_ops()):
+    # A recall has waited already for whatever rests on it.
+    if not (op.outcome.resume_state or op.stop.recall) and any(each.is_unsettled for each in f.live_ops()):
         return
     if is_optional(f, op) and not op.outcome.resume_state and any(each.live for each in resting_on(f, op)):
         return

@@ -60,12 +60,26 @@ def turn_back(f: Facts, why: str) -> None:
         _withdraw(f, f"{SKIPPED} the transaction turned back. {clean(why, 300)}")
 
 
-def halt(f: Facts, by: str) -> None:
+def close(f: Facts, by: str) -> None:
     """A person has accepted things as they are: nothing more is sent, and nothing more undone."""
     if f.tx.ended_at is None and f.tx.halted_by is None:
         f.update(halted_by=by)
         f.note("halted", f"by {by}")
         _withdraw(f, f"{SKIPPED} {by} closed the transaction")
+
+
+def stop_for_recall(f: Facts, recalled: Op) -> None:
+    """A plan has lost a step that it needs. It sends no more, and the recall alone says what is undone."""
+    if f.tx.forward:
+        why = f"The step {recalled.step!r} was recalled by {recalled.stop.recalled_by}."
+        f.update(turn=recall_turn(recalled, why))
+        f.note("turned_back", why)
+        _withdraw(f, f"{SKIPPED} its plan can't be finished. {why}")
+
+
+def recall_turn(recalled: Op, why: str) -> Turn:
+    stop = recalled.stop
+    return Turn(reason=why, by=stop.recalled_by, roles=stop.roles, scope=(), request=stop.recall)
 
 
 def _withdraw(f: Facts, why: str) -> None:

@@ -3,8 +3,14 @@
 from counterfoil.core.admission.identity import child_key
 from counterfoil.core.agenda import Agenda
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle.direction import fail
-from counterfoil.core.lifecycle.optional import cannot_fail_yet, excuse_if_failed, releases_alone, skips
+from counterfoil.core.lifecycle.direction import fail, stop_for_recall
+from counterfoil.core.lifecycle.optional import (
+    cannot_fail_yet,
+    excuse_if_failed,
+    is_dispensable,
+    releases_alone,
+    skips,
+)
 from counterfoil.core.review.cases import open_case
 from counterfoil.model import limits
 from counterfoil.model.contract import part_key
@@ -64,7 +70,16 @@ def add_child(f: Facts, parent: Op, role: Role, tool: str, *parts: Part) -> Op:
     key, own = child_key(parent, role, len(f.children_of(parent, role))), parent.terms
     terms = Terms(args=own.args, shown=own.shown, secrets=own.secrets, business=own.business)
     parts = (Binding(key=key), Place(progress="started"), *parts)
-    return f.add(tool, terms, parent.step, *parts, agent=parent.agent, role=role, parent=parent.id)
+    return f.add(
+        tool,
+        terms,
+        parent.step,
+        *parts,
+        agent=parent.agent,
+        role=role,
+        parent=parent.id,
+        labels=parent.labels,
+    )
 
 
 def try_again(f: Facts, failed: Op) -> None:
@@ -75,13 +90,16 @@ def try_again(f: Facts, failed: Op) -> None:
             f.move(op, S.REJECTED, "not needed")
     was, alternate = failed.place, len(f.steps[failed.step])
     place = Place(after=was.after, alternate=alternate, request="retry", another=was.another, needs=was.needs)
-    f.add(failed.tool, failed.terms, failed.step, place, agent=failed.agent)
+    f.add(failed.tool, failed.terms, failed.step, place, agent=failed.agent, labels=failed.labels)
 
 
 def _revisit(f: Facts, op: Op) -> bool:
     """Returns whether the step can be left alone until something changes."""
     unused = f.unused_after(op)
-    if _can_start(f, op):
+    if op.stop.recall and f.tx.sealed and not op.place.excuse and op.state in (*GONE, S.COMPENSATING):
+        # No failure, so it turns nothing back.
+        (excuse_if_failed if is_dispensable(f, op) else stop_for_recall)(f, op)
+    elif _can_start(f, op):
         if skips(f, op):
             return True
         if _has_room(f):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.terms import differences
 from counterfoil.core.admission import identity, repeats, series
+from counterfoil.core.admission.halts import require_free
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.direction import turn_back
 from counterfoil.model.errors import Refused
@@ -17,6 +18,7 @@ from counterfoil.model.values import clean
 
 def begin(f: Facts, agent: str, expires: float, tools: tuple[str, ...] | None) -> None:
     if f.stored_tx is None:
+        require_free(f, agent)
         f.update(expires_at=f.now + expires)
         f.note("begun", f"by {agent}")
     elif f.tx.plan_hash is not None:
@@ -25,6 +27,7 @@ def begin(f: Facts, agent: str, expires: float, tools: tuple[str, ...] | None) -
         raise Refused("conflict", message, remedy, field="intent")
     # Joining can narrow its tools, and never widen them.
     elif tools is not None and f.tx.forward and (narrower := (*filter(f.tx.lists, tools),)) != f.tx.tools:
+        require_free(f, agent)
         f.update(tools=narrower)
 
 
@@ -41,7 +44,13 @@ def require_same(f: Facts, met: str) -> None:
 
 
 def call(
-    f: Facts, agent: str, handler: Handler, terms: Terms, another: str | None, request: str
+    f: Facts,
+    agent: str,
+    handler: Handler,
+    terms: Terms,
+    another: str | None,
+    request: str,
+    labels: dict[str, str] | None = None,
 ) -> tuple[Op, bool]:
     """The operation that answers a call, and whether it was there before."""
     check_open(f)
@@ -77,7 +86,7 @@ def call(
     step = f"{handler.key[:56]}-{len(f.steps) + 1}"
     after = (next(reversed(f.steps)),) if f.steps else ()
     place = Place(after=after, request=request, progress="started", another=another)
-    op = f.add(handler.key, terms, step, place, agent=agent)
+    op = f.add(handler.key, terms, step, place, agent=agent, labels=labels)
     f.note("called", f"by {agent}", op)
     if terms.final:
         identity.guard(f, [terms])
@@ -97,7 +106,11 @@ def unseen_failures(f: Facts) -> list[Op]:
     if f.tx.sealed or not f.tx.forward:
         return []
     unseen = (op for op in map(f.current, f.unfinished) if not op.place.excuse)
-    return [op for op in unseen if op.state in GONE or (op.outcome.failed and op.state is State.COMPENSATING)]
+    return [
+        op
+        for op in unseen
+        if op.state in GONE or (op.state is State.COMPENSATING and (op.outcome.failed or op.stop.recall))
+    ]
 
 
 def failures_shown(f: Facts, reader: str | None, only: str | None = None) -> list[Op]:
@@ -123,6 +136,10 @@ def commit(f: Facts, agent: str, despite: Sequence[str] | None = None) -> None:
             # To go on would commit half of what the agent meant, and to undo is more than the person decided.
             remedy = "Make the call again. To commit without it, read the report first."
             raise Refused("conflict", unseen.approval.denial or "", remedy, step=unseen.step)
+        if recalled := next((op for op in unseen_failures(f) if op.stop.recall), None):
+            message = f"The step {recalled.step!r} has been recalled by {recalled.stop.recalled_by}."
+            remedy = "To commit without it, read the report first, or name it in `despite`."
+            raise Refused("conflict", message, remedy, step=recalled.step)
         f.update(sealed=True)
         # Their deadline is no longer the transaction's.
         for each in list(f.open_gates):
@@ -142,7 +159,8 @@ def abort(f: Facts, agent: str) -> None:
 
 
 def take_over(f: Facts, agent: str) -> None:
-    """Another agent's first write is a handoff."""
+    """Every write begins here. Another agent's first is a handoff."""
+    require_free(f, agent)
     if agent in f.tx.former_agents:
         message = f"{agent!r} has handed {f.tx.intent!r} over to {f.tx.agent!r}."
         raise Refused("prohibited", message, "Stop working on it. You can still read its report.")

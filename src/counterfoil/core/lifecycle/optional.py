@@ -12,6 +12,12 @@ def is_optional(f: Facts, op: Op) -> bool:
     return f.tx.forward and (place.optional or bool(place.needs and place.excuse))
 
 
+def is_dispensable(f: Facts, op: Op) -> bool:
+    """Whether its transaction can commit once it is recalled. A plan's gate is for all of it or none."""
+    is_spared = op.place.optional or op.place.needs or op.place.excuse or not f.tx.sealed
+    return bool(is_spared) and f.tx.plan_gate not in f.open_gates
+
+
 def skips(f: Facts, op: Op) -> bool:
     """Skip a step whose turn has come, if one that it needs didn't succeed."""
     missing = next((each for each in op.place.needs if f.current(each).state is not S.COMMITTED), None)

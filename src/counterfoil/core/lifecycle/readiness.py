@@ -7,6 +7,7 @@ worker claims the send. `may_leave_now` then adds what only counts at that momen
 from typing import NamedTuple
 
 from counterfoil.core.admission import budgets, series
+from counterfoil.core.admission.halts import halt_on
 from counterfoil.core.agenda import Agenda
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import attempts, current
@@ -17,10 +18,12 @@ from counterfoil.core.lifecycle.outcomes import hook_failed, refuse
 from counterfoil.core.lifecycle.preparation import prepare
 from counterfoil.core.review.gates import passes_gate
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Approval, Attempts, Op
+from counterfoil.model.op_record import Approval, Attempts, Op, Stop
 from counterfoil.model.records import Finding, Reading
 from counterfoil.model.states import State as S
 from counterfoil.model.values import FOREVER_SECONDS
+
+HALT_LOOK_SECONDS = 3600.0
 
 _FORGOTTEN = Finding(source="response", outcome="unknown", reason="it was sent after the ledger's backup")
 
@@ -50,7 +53,8 @@ def may_send(f: Facts, op: Op, agenda: Agenda) -> bool:
     """If not, the operation is rejected, waits, or is taken one step nearer, as by opening its gate."""
     contract, count = f.contract(op), op.attempts.count
     if op.state is S.RECONCILING:
-        return may_resend(f, op) and agenda.reached(resend_at(f, op), f"Send {op.step} again under its key")
+        is_free = may_resend(f, op) and (_is_to_be_undone(f, op) or not _is_held(f, op, agenda))
+        return is_free and agenda.reached(resend_at(f, op), f"Send {op.step} again under its key")
 
     # Is it still wanted, and still allowed?
     if why := _why_never(f, op):
@@ -61,6 +65,8 @@ def may_send(f: Facts, op: Op, agenda: Agenda) -> bool:
     if op.role == "step":
         f.rules.policy._require(op.agent, op.tool)
         require_listed(f, op.tool)
+    if _is_held(f, op, agenda):
+        return False
 
     # Is its backoff or its delay over?
     why = f"The delay before {op.step}" if op.approval.delayed and not count else f"Try {op.step} again"
@@ -106,12 +112,14 @@ def may_resend(f: Facts, op: Op) -> bool:
         return False
     listed = op.role != "step" or f.tx.lists(op.tool)
     allowed = listed and f.rules.policy._allows(op.agent, f.root_tool(op))
-    if op.role in ("step", "confirm") and not (f.tx.forward and allowed):
+    if op.role in ("step", "confirm") and not (f.tx.forward and allowed and not op.stop.recall):
         # A resend may be what causes the effect. So once the transaction has turned back, it is made only
         # if no lookup can settle the doubt, and if the effect would leave nothing behind.
         leaves_nothing = op.role == "step" and contract.effect == "idempotent" and not contract.residue
         has_no_proof = contract.lag is None
-        if not (f.tx.turn and listed and has_no_proof and (contract.undo or leaves_nothing)):
+        if not (
+            (f.tx.turn or op.stop.recall) and listed and has_no_proof and (contract.undo or leaves_nothing)
+        ):
             return False
     lands_by = f.now + contract.timeout + f.rules.pause_allowance + (contract.lag or 0)
     return lands_by <= op.attempts.first_sent + contract.dedupes_for
@@ -145,7 +153,25 @@ def may_leave_now(f: Facts, op: Op, token: str, checks: Checks, deferral: Deferr
     return False
 
 
+def _is_held(f: Facts, op: Op, agenda: Agenda) -> bool:
+    """Whether its agent is halted. A release wakes it, and the timer is for one that was cut short."""
+    by = halt.decision.by if (halt := halt_on(f, op)) else None
+    if by != op.stop.halted_by:
+        f.put(op, Stop(halted_by=by))
+        f.note(*(("held", f"{by} has halted its agent") if by else ("released", "its agent is free")), op)
+    if by:
+        agenda.reached((f.now // HALT_LOOK_SECONDS + 1) * HALT_LOOK_SECONDS, "Is its agent still halted?")
+    return by is not None
+
+
+def _is_to_be_undone(f: Facts, op: Op) -> bool:
+    """Then a resend is only the way to find out what there is to undo."""
+    return bool(op.stop.recall or (f.tx.turn and f.tx.turn.scope is None))
+
+
 def _why_never(f: Facts, op: Op) -> str | None:
+    if op.stop.recall:
+        return f"not sent again, since {op.stop.recalled_by} has recalled it"
     if op.attempts.count >= f.contract(op).attempts:
         return f"{op.attempts.count} attempts did nothing. The last: {op.outcome.reason}"
     if op.role in ("step", "confirm") and not f.tx.forward:

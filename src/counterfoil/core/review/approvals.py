@@ -27,7 +27,7 @@ def counted(f: Facts, gate: GateRecord) -> list[Decision]:
     found: dict[str, Decision] = {}
     for each in gate.every_approval:
         by, signed = each.by or "", (each.signed or {}) | {"gate": each.made_at_gate or gate.id}
-        if f.rules.policy._holds(by, None) and signature_fits(f, by, "approve", signed):
+        if f.rules.policy._holds(by, None) and signature_fits(f.rules.policy, by, "approve", signed):
             found.setdefault(name_key(by), each)
     return [*found.values()]
 

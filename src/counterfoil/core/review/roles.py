@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from counterfoil.authoring.policy import Person
+from counterfoil.authoring.policy import Person, Policy
 from counterfoil.core.facts import STOPPING, Facts
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import same_name
@@ -15,14 +15,26 @@ from counterfoil.model.values import Message
 
 def authorize(f: Facts, verb: str, message: Signed, person: Person, roles: Iterable[str | None]) -> None:
     """Raise unless the person that the message names may make this decision."""
-    policy, by = f.rules.policy, person.name
-    if any(same_name(by, agent) for agent in (f.tx.agent, *f.tx.former_agents)):
+    authorize_among(f.rules.policy, (f.tx.agent, *f.tx.former_agents), verb, message, person, roles)
+
+
+def authorize_among(
+    policy: Policy,
+    agents: Iterable[str],
+    verb: str,
+    message: Signed,
+    person: Person,
+    roles: Iterable[str | None] = (),
+) -> None:
+    """`authorize`, for a decision about the work of these agents."""
+    by = person.name
+    if any(same_name(by, agent) for agent in agents):
         remedy = "Someone else must decide."
         raise Refused("not_allowed", f"{by!r} is the agent that asked.", remedy, field="by")
     if not policy._holds(by, None):
         remedy = "Ask someone that the policy lists."
         raise Refused("not_allowed", f"{by!r} is not an approver.", remedy, field="by")
-    if not signature_fits(f, by, verb, message):
+    if not signature_fits(policy, by, verb, message):
         remedy = "Sign it with a key that the policy lists for that person: --signing-key, or signing_key=."
         raise Refused("not_allowed", f"The decision isn't signed by {by!r}.", remedy, field="signature")
     for role in roles:
@@ -50,8 +62,8 @@ def check_authority(f: Facts, person: Person, tool: str, terms: Terms) -> None:
         raise Refused("not_allowed", message, "Ask someone who has it.", field="by")
 
 
-def signature_fits(f: Facts, by: str, verb: str, message: Signed | Message) -> bool:
-    if not f.rules.policy._needs_signatures:
+def signature_fits(policy: Policy, by: str, verb: str, message: Signed | Message) -> bool:
+    if not policy._needs_signatures:
         return True
-    approver = f.rules.policy._approver(by)
+    approver = policy._approver(by)
     return approver is not None and is_signed(approver.keys, verb, message)

@@ -1,4 +1,4 @@
-"""Running an action. Terms, readings, lookups and postconditions are here; sends and notices are apart."""
+"""Running an action. Terms, readings, lookups and postconditions are here; the other kinds are apart."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -15,6 +15,7 @@ from counterfoil.core.lifecycle.preparation import (
     who_of,
 )
 from counterfoil.engine import invoking, readings
+from counterfoil.engine.actions.check import check
 from counterfoil.engine.actions.notify import notify
 from counterfoil.engine.actions.send import send
 from counterfoil.engine.engine import Engine
@@ -34,6 +35,8 @@ async def perform(engine: Engine, action: Action) -> Reply:
     engine.check_ledger(action)
     if action["kind"] == "send":
         return await send(engine, action)
+    if action["kind"] == "check":
+        return await check(engine, action)
     work = await _KINDS[action["kind"]](engine, action)
     change = await engine.record(engine.by_id(action["tx"]), work or (lambda f: None))
     if action["kind"] == "recheck":

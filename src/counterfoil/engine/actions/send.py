@@ -111,7 +111,7 @@ async def _claim(
         nonlocal began
         # Read before the ledger's clock is, so that this worker's deadline is never the later one.
         began = loop.time(), engine.clock()
-        _recall_forgotten(unit, f := load(unit), send.subject)
+        _match_forgotten(unit, f := load(unit), send.subject)
         return f
 
     def work(f: Facts) -> Claim | None:
@@ -132,7 +132,7 @@ async def _claim(
     return await engine.change(find, work, needs_next=lambda claim: claim is None)
 
 
-def _recall_forgotten(unit: Unit, f: Facts, op_id: str) -> None:
+def _match_forgotten(unit: Unit, f: Facts, op_id: str) -> None:
     """After a restore, evidence comes before its operation. The sweeper would match the two only too late."""
     op = f.ops[op_id]
     if op.binding.key and op.state is State.PREPARED and f.shared.restore_ends is not None:

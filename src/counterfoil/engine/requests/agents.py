@@ -9,7 +9,7 @@ from counterfoil.authoring.terms import as_intended, citation, needs_hooks, prov
 from counterfoil.core import scopes
 from counterfoil.core.admission import plans
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle import direction, open_transactions
+from counterfoil.core.lifecycle import open_transactions
 from counterfoil.core.taking_back import take_back
 from counterfoil.engine.engine import decide_fully
 from counterfoil.engine.hooks import due_for_hooks, run_hooks, terms_of
@@ -25,9 +25,9 @@ from counterfoil.model.plan import Plan, parse
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import Called, Named, Started
 from counterfoil.model.records import Terms, Tx
-from counterfoil.model.reports import Receipt, Summary
+from counterfoil.model.reports import Receipt
 from counterfoil.model.values import Message, clean, digest, size
-from counterfoil.views.receipts import receipt, summary, to_hand_over
+from counterfoil.views.receipts import receipt, to_hand_over
 
 LONGEST_OPEN = 366 * 86400.0
 
@@ -58,7 +58,7 @@ async def submit(c: Context, r: verbs.Submit) -> Started:
         if not (f.stored_tx and f.tx.plan_hash == fresh.plan_hash):
             if drafts is None:
                 raise Refused("busy", f"{who.intent!r} has just been run again.", "Ask again.")
-            plans.check_same(f, drafts) if f.stored_tx else plans.admit(f, drafts)
+            plans.check_same(f, drafts) if f.stored_tx else plans.admit(f, drafts, r.labels)
         return _started(f, fresh, next(iter(f.ops.values()), None) if r.single else None)
 
     asked_for = await _envelope(c, r.plan, who.intent) if r.envelope else {}
@@ -126,7 +126,7 @@ async def call(c: Context, r: verbs.AddCall) -> Called:
         if op is None:
             if isinstance(drafted, Refused):
                 raise drafted
-            op, repeated = open_transactions.call(f, c.agent, *drafted, request)
+            op, repeated = open_transactions.call(f, c.agent, *drafted, request, r.labels)
         shown, settled = receipt(f, f.ops[op.id]), not op.live
         if c.within and size(shown.result) > limits.HANDED_BYTES:
             shown, settled = shown.model_copy(update={"result": None}), False
@@ -167,12 +167,6 @@ async def commit(c: Context, r: verbs.Commit) -> None:
 @handles(verbs.Abort)
 async def abort(c: Context, r: verbs.Abort) -> None:
     await c.change(c.transaction(r.intent), lambda f: open_transactions.abort(f, c.agent))
-
-
-@handles(verbs.Cancel)
-async def cancel(c: Context, r: verbs.Cancel) -> Summary:
-    await c.change(c.transaction(r.intent), lambda f: direction.cancel(f, None if c.is_signal else c.agent))
-    return await c.engine.read(c.transaction(r.intent), lambda f: summary(f.tx))
 
 
 @handles(verbs.Advance)

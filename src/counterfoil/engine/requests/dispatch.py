@@ -5,7 +5,18 @@ from typing import Any
 
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.instructions import no_transaction
-from counterfoil.engine.requests import agents, audit, evidence, export, people, previews, queries  # noqa: F401
+from counterfoil.engine.requests import (  # noqa: F401
+    agents,
+    audit,
+    evidence,
+    export,
+    halts,
+    people,
+    previews,
+    queries,
+    recalls,
+    search,
+)
 from counterfoil.engine.requests.context import HANDLERS, Context
 from counterfoil.ledger.shared import Shared
 from counterfoil.model import limits
@@ -76,7 +87,7 @@ async def _answer(c: Context, verb: str) -> Any:
         remedy = "Upgrade the worker to the client's version."
         raise Refused("invalid_args", f"There is no request {clean(verb, 64)!r}.", remedy)
     try:
-        if issubclass(VERBS[verb], verbs.Decide | verbs.FileEvidence):
+        if issubclass(VERBS[verb], verbs.ByPerson | verbs.FileEvidence):
             _check_input(c.message)
         return answers.as_json(await HANDLERS[verb](c, VERBS[verb].read(c.message)))
     except Refused as refused:

@@ -51,7 +51,7 @@ async def export(c: Context, r: verbs.Export) -> ExportPage:
 
 
 def _items(unit: Unit, f: Facts, secrets: list[str]) -> Iterator[tuple[str, object]]:
-    yield from (("receipts", receipts.receipt(f, op)) for op in f.ops.values() if receipts.is_shown(op))
+    yield from (("receipts", receipts.receipt(f, op)) for op in f.ops.values() if op.is_shown)
     for name, op, at, finding in audit.evidence_of(unit, f.tx.id):
         said = {"source": finding.source, "outcome": finding.outcome, **finding.effect.model_dump()}
         yield "evidence", {"id": name, "operation_id": op, "received_at": moment(at), **said}
@@ -64,7 +64,7 @@ def _items(unit: Unit, f: Facts, secrets: list[str]) -> Iterator[tuple[str, obje
     decisions += [(each.id, each.decision) for each in awaited if each.decision]
     # An approval that came with an amendment is there once, under the gate that its signature names.
     decisions = [(subject, each) for subject, each in decisions if not each.made_at_gate]
-    decisions += [(f.tx.id, each) for each in f.tx.undos]
+    decisions += [((each.choice == "recall" and each.request) or f.tx.id, each) for each in f.tx.undos]
     for subject, decision in sorted(decisions, key=lambda pair: pair[1].at):
         yield "decisions", _decision(f, subject, decision, secrets)
     for _, at, kind, op, text in transactions.journal(unit, f.tx.id, 0, _EVERY_ROW):

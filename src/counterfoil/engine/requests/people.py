@@ -1,7 +1,8 @@
-"""Requests from people: decisions, undo, pausing a tool, and ending a restore."""
+"""Requests from people: decisions, undo, cancelling, pausing a tool, and ending a restore."""
 
 from typing import Literal, cast
 
+from counterfoil.core import controls
 from counterfoil.core.approving import decide_gate, successor
 from counterfoil.core.facts import Facts
 from counterfoil.core.people import resolve_case
@@ -15,10 +16,11 @@ from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.request import checked_text
-from counterfoil.model.reports import Decided
+from counterfoil.model.reports import Decided, Summary
 from counterfoil.model.states import ReportedStatus
 from counterfoil.model.values import Message
 from counterfoil.views.gates import needs_of
+from counterfoil.views.receipts import summary
 
 
 @handles(verbs.Approve, verbs.SendBack, verbs.Deny, verbs.Resolve)
@@ -55,10 +57,17 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
 @handles(verbs.Undo)
 async def undo(c: Context, r: verbs.Undo) -> Decided:
     c.about = c.transaction(r.intent)
-    step = checked_text("step", r.input.get("step") or "")
-    readings = await before_undoing(c.engine, c.about, step or None) if r.input.get("preview") else {}
+    step, only = checked_text("step", r.input.get("step") or ""), bool(r.input.get("only"))
+    readings = await before_undoing(c.engine, c.about, step or None, only) if r.input.get("preview") else {}
     await c.change(c.about, lambda f: begin_undo(f, r, c.id, readings))
     return await c.engine.read(c.about, _decided)
+
+
+@handles(verbs.Cancel)
+async def cancel(c: Context, r: verbs.Cancel) -> Summary:
+    find, agent = c.transaction(r.intent), None if c.is_signal else c.agent
+    await c.change(find, lambda f: controls.cancel(f, r.input, agent))
+    return await c.engine.read(find, lambda f: summary(f.tx))
 
 
 @handles(verbs.Pause, verbs.Resume)
@@ -70,10 +79,14 @@ async def pause(c: Context, r: verbs.Pause) -> None:
         remedy = f"Use one of: {', '.join(names[:40])}."
         raise Refused("unknown_tool", f"There is no tool {r.tool!r}.", remedy, field="tool")
     resuming = isinstance(r, verbs.Resume)
+    controls.check_control(
+        c.engine.rules.policy, "resume" if resuming else "pause", r.input, tool=r.tool, by=r.by
+    )
+    done = f"request:{controls.use_of(r.input, c.id)}"
 
     def once(unit: Unit) -> None:
         # Temporal may run a pause again after the resume that followed it.
-        if registry.setting(unit, done := f"request:{c.id}") is None:
+        if registry.setting(unit, done) is None:
             registry.set_setting(unit, done, f"{r.verb} {r.tool} by {r.by}")
             registry.set_paused(unit, r.tool, None if resuming else r.by)
 

@@ -8,6 +8,7 @@ from functools import partial
 from counterfoil.authoring.drafts import Draft, draft
 from counterfoil.authoring.sums import Who
 from counterfoil.core.admission import identity, plans
+from counterfoil.core.admission.halts import require_free
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.current import shows_asked
 from counterfoil.engine import readings
@@ -35,13 +36,20 @@ async def check(c: Context, r: verbs.Check) -> Preview:
     plan = parse(r.plan, rules.policy.max_steps)
     named = r.intent or plan.intent
     who = Who(c.agent, c.tenant, checked_name("intent", named) if named else "")
+    if isinstance(r, verbs.DryRun):
+        # It calls providers.
+        await engine.ledger.read(lambda unit: require_free(_unstored(engine, unit, who), who.agent))
     drafts = await run_hooks(engine, draft(plan, rules.catalog, rules.policy, who), who)
     trials = await _try_all(engine, drafts, who) if isinstance(r, verbs.DryRun) else {}
 
     def work(unit: Unit) -> Preview:
         existing = c.load(unit, who.intent)
-        found = preview(_unstored(engine, unit, who, clean(plan.goal)), drafts, trials)
+        found = preview(unstored := _unstored(engine, unit, who, clean(plan.goal)), drafts, trials)
         if existing is None or (r.again and plans.may_run_again(existing)):
+            try:
+                require_free(unstored, who.agent)
+            except Refused as refused:
+                return found.model_copy(update={"refusal": refused.refusal})
             return found
         try:
             plans.check_same(existing, drafts)

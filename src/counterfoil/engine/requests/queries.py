@@ -1,8 +1,6 @@
 """Requests to be shown something."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
 
@@ -12,22 +10,20 @@ from counterfoil.core.lifecycle.open_transactions import accept_failures, failur
 from counterfoil.engine.readings import before_undoing
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.engine.requests.evidence import filed
+from counterfoil.engine.requests.paging import NEVER, cursor_after, fitting, position
 from counterfoil.ledger import evidence, overview, postings, registry, transactions
-from counterfoil.ledger.unit import Row, Unit
-from counterfoil.model import limits, reports
+from counterfoil.ledger.unit import Unit
+from counterfoil.model import reports
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.protocol import answers, verbs
 from counterfoil.model.states import Status
-from counterfoil.model.values import Frozen, size
 from counterfoil.views import phrases, receipts, tickets
 from counterfoil.views.gates import shown_decision
 from counterfoil.views.reach import reach
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Frozen)
 
-_NEVER = 1e300
 JOURNAL_ROWS = 200
 
 
@@ -62,7 +58,7 @@ async def journal(c: Context, r: verbs.GetJournal) -> answers.JournalPage:
     def work(unit: Unit) -> answers.JournalPage:
         f = c.transaction(r.intent)(unit)
         rows = transactions.journal(unit, f.tx.id, r.after, JOURNAL_ROWS)
-        events = _fitting(receipts.event(f, *row[1:]) for row in rows)
+        events = fitting(receipts.event(f, *row[1:]) for row in rows)
         if len(events) < len(rows) or len(rows) == JOURNAL_ROWS:
             return answers.JournalPage(events=events, next=rows[len(events) - 1][0])
         return answers.JournalPage(events=events)
@@ -73,19 +69,19 @@ async def journal(c: Context, r: verbs.GetJournal) -> answers.JournalPage:
 @handles(verbs.PreviewUndo)
 async def undo_preview(c: Context, r: verbs.PreviewUndo) -> reports.UndoPreview:
     find, step = c.transaction(r.intent), r.step or None
-    readings = await before_undoing(c.engine, find, step)
-    return await c.engine.read(find, lambda f: tickets.undo_preview(f, step, readings))
+    readings = await before_undoing(c.engine, find, step, bool(r.only))
+    return await c.engine.read(find, lambda f: tickets.undo_preview(f, step, bool(r.only), readings))
 
 
 @handles(verbs.GetInbox)
 async def inbox(c: Context, r: verbs.GetInbox) -> reports.Inbox:
     def work(unit: Unit) -> reports.Inbox:
-        rows = overview.awaited(unit, c.tenant, _position(r.after, 0.0), r.limit + 1)
+        rows = overview.awaited(unit, c.tenant, position(r.after, 0.0), r.limit + 1)
         load = cache(lambda tx: c.engine.by_id(tx)(unit))
-        items = _fitting(tickets.gate_or_case(load(tx), name) for _, name, tx in rows[: r.limit])
+        items = fitting(tickets.gate_or_case(load(tx), name) for _, name, tx in rows[: r.limit])
         gates = [each for each in items if isinstance(each, reports.Gate)]
         cases = [each for each in items if isinstance(each, reports.Case)]
-        if cursor := _cursor(rows, len(items)):
+        if cursor := cursor_after(rows, len(items)):
             return reports.Inbox(gates=gates, cases=cases, next=cursor)
         return reports.Inbox(gates=gates, cases=cases)
 
@@ -116,18 +112,18 @@ async def listing(c: Context, r: verbs.ListTransactions) -> reports.TransactionP
         raise Refused("invalid_args", f"There is no status {status!r}.", remedy, field="status")
     under = r.under and workflow_id(c.tenant, r.under)
     filters = {"status": status, "tenant": c.tenant, "agent": r.of_agent, "under": under}
-    before = _position(r.after, _NEVER)
+    before = position(r.after, NEVER)
     found = await c.engine.ledger.read(lambda unit: overview.newest(unit, before, r.limit + 1, **filters))
-    page = _fitting(map(receipts.summary, found[: r.limit]))
-    cursor = _cursor([(tx.created_at, tx.id) for tx in found], len(page))
+    page = fitting(map(receipts.summary, found[: r.limit]))
+    cursor = cursor_after([(tx.created_at, tx.id) for tx in found], len(page))
     return reports.TransactionPage(transactions=page, next=cursor)
 
 
 @handles(verbs.ListUnmatched)
 async def unmatched(c: Context, r: verbs.ListUnmatched) -> reports.Unmatched:
-    after = _position(r.after, 0.0)
+    after = position(r.after, 0.0)
     found = await c.engine.ledger.read(lambda unit: evidence.unmatched(unit, c.tenant, after, r.limit + 1))
-    cursor = _cursor([(each.received_at, each.id) for each in found], r.limit)
+    cursor = cursor_after([(each.received_at, each.id) for each in found], r.limit)
     return reports.Unmatched(evidence=[*map(filed, found[: r.limit])], next=cursor)
 
 
@@ -173,30 +169,3 @@ async def _show(c: Context, intent: str, view: Callable[[Facts], T], reader: str
     if failed:
         await c.change(find, lambda f: accept_failures(f, failed))
     return shown
-
-
-def _fitting(items: Iterable[F]) -> list[F]:
-    """As many as fit in a page, and at least one."""
-    page: list[F] = []
-    room = limits.PAGE_BYTES
-    for item in items:
-        if (room := room - size(item.model_dump(mode="json"))) < 0 and page:
-            break
-        page.append(item)
-    return page
-
-
-def _cursor(rows: Sequence[Row], shown: int) -> str | None:
-    """Each row starts with the time and the id that it is sorted by."""
-    return f"{rows[shown - 1][0]!r}~{rows[shown - 1][1]}" if shown < len(rows) else None
-
-
-def _position(cursor: str | None, start: float) -> tuple[float, str]:
-    if not cursor:
-        return start, ""
-    at, _, name = cursor.partition("~")
-    with suppress(ValueError):
-        if math.isfinite(float(at)):
-            return float(at), name
-    remedy = "Pass the `next` of the last page."
-    raise Refused("invalid_args", "'after' is not a cursor.", remedy, field="after")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer
 
+from counterfoil.model.incident_reports import Halt, RecallPreview, RecallReport, RecallSummary
 from counterfoil.model.reports import (
     Case,
     Decision,
@@ -82,6 +83,27 @@ class ToolList(Frozen):
 
 class ReachList(Frozen):
     rows: list[Reach]
+
+
+class HaltList(Frozen):
+    halts: list[Halt]
+
+
+class RecallPreviewPage(RecallPreview):
+    next: int | None = None
+
+
+class RecallReportPage(RecallReport):
+    next: int | None = None
+
+
+class RecallInstructions(Frozen):
+    """With a `summary` it has ended. Otherwise its workflow runs the `actions`, or sleeps, and asks again."""
+
+    details: str
+    actions: list[Message] = []
+    sleep: float = 0.0
+    summary: RecallSummary | None = None
 
 
 class AuditedHandler(Frozen):

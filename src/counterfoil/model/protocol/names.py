@@ -6,6 +6,7 @@ TRANSACTION = "counterfoil.transaction"
 REQUEST = "counterfoil.request"
 SWEEP = "counterfoil.sweep"
 RECHECK = "counterfoil.recheck"
+RECALL = "counterfoil.recall"
 ASK = "counterfoil.ledger"
 
 ADMITTED = "admitted"
@@ -15,6 +16,7 @@ WAKE = "counterfoil.wake"
 
 # A tenant has no colon and an intent no double colon, so no transaction's id can look like these.
 OWN_IDS = "counterfoil::{kind}::{name}"
+RECALL_IDS = "counterfoil::recalling::"
 
 # How long a worker that died can hold a workflow up.
 TASK_TIMEOUT = timedelta(seconds=4)

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, StrictInt, TypeAdapter, Va
 
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
-from counterfoil.model.identifiers import checked_name
+from counterfoil.model.identifiers import checked_labels, checked_name
 from counterfoil.model.values import Message, clean
 
 A = TypeVar("A")
@@ -90,4 +90,5 @@ Text = Annotated[str, BeforeValidator(lambda value: clean(value, limits.NAME_CHA
 Flag = Annotated[bool, BeforeValidator(lambda value: value or False)]
 Intent = Annotated[str, BeforeValidator(lambda value: checked_name("intent", value))]
 PersonName = Annotated[str, BeforeValidator(lambda value: checked_name("person in 'by'", value))]
+Labels = Annotated[dict[str, str], BeforeValidator(checked_labels)]
 PageSize = Annotated[StrictInt, AfterValidator(_page_size)]

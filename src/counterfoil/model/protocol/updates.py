@@ -9,7 +9,7 @@ from counterfoil.model.protocol.wire import Hold
 
 
 class _Write(TypedDict):
-    verb: Literal["call", "undo_call", "commit", "commit.2", "abort"]
+    verb: Literal["call", "call.2", "undo_call", "commit", "commit.2", "abort"]
     id: str
     hold: NotRequired[Hold]
 
@@ -23,7 +23,7 @@ class _Wait(TypedDict):
     version: int
 
 
-_MAY_WAIT = ("call", "undo_call", "hand_over")
+_MAY_WAIT = ("call", "call.2", "undo_call", "hand_over")
 _SHAPES: TypeAdapter[_Write | _Wait] = TypeAdapter(_Write | _Wait)
 
 

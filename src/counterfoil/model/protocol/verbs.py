@@ -6,12 +6,22 @@ To add one, give it a type here, a handler in engine/requests/, and a method of 
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import SkipValidation, StrictBool, StrictInt
+from pydantic import SkipValidation, StrictBool, StrictFloat, StrictInt
 from typing_extensions import TypedDict
 
-from counterfoil.model import reports
+from counterfoil.model import incident_reports, reports
 from counterfoil.model.protocol import answers
-from counterfoil.model.protocol.request import A, Flag, Intent, Name, PageSize, PersonName, Request, Text
+from counterfoil.model.protocol.request import (
+    A,
+    Flag,
+    Intent,
+    Labels,
+    Name,
+    PageSize,
+    PersonName,
+    Request,
+    Text,
+)
 from counterfoil.model.values import Message
 
 _REPORT = "the transaction's report"
@@ -29,13 +39,22 @@ class Paged(Request[A]):
 # From agents.
 
 
+class Labelled(Request[A]):
+    labels: Labels | None = None
+
+    @property
+    def is_binding(self) -> bool:
+        """A recall by label would miss an operation whose labels had been dropped."""
+        return bool(self.labels)
+
+
 class PlanRequest(Request[A]):
     plan: SkipValidation[Message]
     intent: SkipValidation[str | None] = None
     again: Flag | None = None
 
 
-class Submit(PlanRequest[answers.Started], verb="submit"):
+class Submit(PlanRequest[answers.Started], Labelled[answers.Started], verb="submit"):
     shown_in = _REPORT
     single: StrictBool | None = None
     envelope: StrictBool | None = None
@@ -56,7 +75,7 @@ class Begin(About[answers.Started], verb="begin"):
     again: Flag | None = None
 
 
-class AddCall(About[answers.Called], verb="call"):
+class AddCall(About[answers.Called], Labelled[answers.Called], verb="call"):
     shown_in = _REPORT
     tool: str = ""
     args: Message | None = None
@@ -90,12 +109,6 @@ class Abort(About[None], verb="abort"):
     shown_in = _REPORT
 
 
-class Cancel(Request[reports.Summary], verb="cancel"):
-    shown_in, durable = _REPORT, True
-    intent: Intent = ""
-    """A signal has none."""
-
-
 class CurrentIntent(About[answers.Named], verb="current_intent"):
     own: Name | None = None
     call_id: Name | None = None
@@ -110,21 +123,26 @@ class Advance(Request[None], verb="advance"):
 # A decision stays the JSON that was signed. Each verb checks the fields that it reads, and ignores the rest.
 Signed = Mapping[
     Literal[
-        "gate", "args", "case", "as", "result", "transaction", "step", "preview", "by", "note", "signature"
+        "gate", "args", "case", "as", "result", "transaction", "step", "only", "preview", "by", "note",
+        "agent", "tenant", "tool", "recall", "nonce", "signature",
     ],
     Any,
-]
+]  # fmt: skip
 
 
-class Decide(Request[reports.Decided]):
-    shown_in, durable = "the inbox", True
+class ByPerson(Request[A]):
     input: SkipValidation[Signed]
     roles: list[Text] | None = None
     """Those that the door gives the person, if it knows of roles."""
 
+
+class Decide(ByPerson[reports.Decided]):
+    shown_in, durable = "the inbox", True
+
     @property
     def is_binding(self) -> bool:
-        return self.roles is not None or any(self.input.get(name) is not None for name in ("preview", "args"))
+        newer = (self.roles, self.input.get("preview"), self.input.get("args"), self.input.get("only"))
+        return any(each is not None for each in newer)
 
 
 class Approve(Decide, verb="approve"): ...
@@ -142,6 +160,14 @@ class Resolve(Decide, verb="resolve"): ...
 class Undo(Decide, verb="undo"):
     shown_in, durable = _REPORT, False
     intent: Intent
+
+
+class Cancel(Request[reports.Summary], verb="cancel"):
+    shown_in, durable = _REPORT, True
+    intent: Intent = ""
+    """A signal has none."""
+    input: SkipValidation[Signed | None] = None
+    """If a person is named."""
 
 
 class EvidenceInput(TypedDict, total=False):
@@ -162,6 +188,8 @@ class Pause(Request[None], verb="pause"):
     shown_in, durable = "the list of tools", True
     tool: Name = ""
     by: PersonName
+    input: SkipValidation[Signed | None] = None
+    """The same again, if it is signed."""
 
 
 class Resume(Pause, verb="resume"): ...
@@ -170,6 +198,69 @@ class Resume(Pause, verb="resume"): ...
 class EndRestore(Request[None], verb="end_restore"):
     durable = True
     by: PersonName
+
+
+# In an incident.
+
+
+class Filtered(Request[A]):
+    text: Name | None = None
+    of_agent: Name | None = None
+    tool: Name | None = None
+    with_labels: Labels | None = None
+    state: Name | None = None
+    since: StrictFloat | Name | None = None
+    until: StrictFloat | Name | None = None
+
+
+class Find(Filtered[incident_reports.OperationPage], Paged[incident_reports.OperationPage], verb="find"): ...
+
+
+class Halt(ByPerson[incident_reports.Halt], verb="halt"):
+    shown_in, durable = "the list of halts", True
+
+
+class Release(Halt, verb="release"): ...
+
+
+class ListHalts(Request[answers.HaltList], verb="halts"): ...
+
+
+class PreviewRecall(Filtered[answers.RecallPreviewPage], verb="preview_recall"): ...
+
+
+class GetRecallPreview(Request[answers.RecallPreviewPage], verb="recall_preview"):
+    recall: Name
+    after: StrictInt = 0
+
+
+class Recall(ByPerson[incident_reports.RecallSummary], verb="recall"):
+    shown_in, durable = "the list of recalls", True
+
+
+class CancelRecall(Recall, verb="cancel_recall"): ...
+
+
+class GetRecall(Request[incident_reports.RecallSummary], verb="recall_summary"):
+    recall: Name
+
+
+class GetRecallReport(Request[answers.RecallReportPage], verb="recall_report"):
+    recall: Name
+    after: StrictInt = 0
+
+
+class ListRecalls(Paged[incident_reports.RecallPage], verb="recalls"): ...
+
+
+class AdvanceRecall(Request[answers.RecallInstructions], verb="advance_recall"):
+    """A recall's workflow asks what to do next."""
+
+    recall: Name
+    performed: list[str] | None = None
+    """The actions that it was last given."""
+    cancel: Flag | None = None
+    """The workflow has been cancelled in Temporal."""
 
 
 # Queries.
@@ -202,6 +293,11 @@ class Export(About[answers.ExportPage], verb="export"):
 
 class PreviewUndo(About[reports.UndoPreview], verb="undo_preview"):
     step: Name | None = None
+    only: StrictBool | None = None
+
+    @property
+    def is_binding(self) -> bool:
+        return bool(self.only)
 
 
 class GetInbox(Paged[reports.Inbox], verb="inbox"): ...

@@ -16,7 +16,7 @@ from counterfoil.model.values import Message
 # field doesn't know the verb either, and so refuses.
 BINDING = ".2"
 VERSION = 1
-ActionKind = Literal["prepare", "read", "send", "lookup", "verify", "recheck", "notify"]
+ActionKind = Literal["prepare", "read", "send", "lookup", "verify", "recheck", "notify", "check"]
 
 
 class Action(TypedDict):
@@ -41,6 +41,8 @@ class Action(TypedDict):
     """How long its worker may be silent."""
     run: NotRequired[str]
     """The run of the workflow that asked for it. The activity adds this."""
+    items: NotRequired[list[int]]
+    """For a `check`, whose subject is a recall: the places of those to look up."""
 
 
 class Wake(TypedDict):

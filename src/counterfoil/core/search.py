@@ -1,0 +1,119 @@
+"""What an operation can be found by, and what a search asks for.
+
+Both are sets of words. A word is a hash of a kind and a text, so each entry of the index has the same
+size, whatever it stands for. These hashes are a stored format.
+"""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from counterfoil.model.errors import Refused
+from counterfoil.model.identifiers import name_key
+from counterfoil.model.moments import resolved
+from counterfoil.model.op_record import Op
+from counterfoil.model.protocol.verbs import Filtered
+from counterfoil.model.records import Tx
+from counterfoil.model.states import GONE, State
+from counterfoil.model.values import MASK, canonical, masked, moment
+
+_PIECES = re.compile(r"[^\W_]+")
+
+
+def _word(kind: str, text: str = "") -> int:
+    spelled = f"{kind}:{text}".encode(errors="replace")
+    return int.from_bytes(hashlib.sha256(spelled).digest()[:8], signed=True)
+
+
+_ANY = _word("any")
+_RECALLABLE = _word("recallable")
+
+
+def words_of(op: Op, tenant: str | None, intent: str) -> set[int]:
+    if not op.is_shown:
+        return set()
+    asked = op.amendment.asked
+    values = [op.terms.shown, asked and asked.shown, op.outcome.reference, [*op.outcome.seen]]
+    texts = [op.id, op.binding.key or "", *leaves(masked(values, op.terms.secrets))]
+    named = {"agent": op.agent, "tool": op.name, "state": op.state.value}
+    is_recallable = op.role in ("step", "confirm") and not op.is_read and op.state not in GONE
+    return {
+        _ANY,
+        *[_RECALLABLE] * is_recallable,
+        *([_word("tenant", tenant)] if tenant else []),
+        *(_word(kind, name_key(text)) for kind, text in named.items()),
+        *(_label(*each) for each in op.labels.items()),
+        *(_word("text", name_key(each)) for each in texts if each and MASK not in each),
+        *(_word("intent", each) for each in _pieces(intent)),
+    }
+
+
+class Search(NamedTuple):
+    ways: list[frozenset[int]]
+    """An operation matches if it has every word of any one of these."""
+    since: float
+    until: float
+    text: str = ""
+    filters: str = ""
+    """In words. Empty if it has none."""
+
+    def matches(self, op: Op, tx: Tx) -> bool:
+        """The index only narrows it down: it may lag, and it doesn't know the order of an intent's words."""
+        words = words_of(op, tx.tenant, tx.intent)
+        by_value, *by_intent = (each <= words for each in self.ways)
+        in_order = f" {' '.join(_pieces(self.text))} " in f" {' '.join(_pieces(tx.intent))} "
+        return self.since <= op.requested_at < self.until and (by_value or (any(by_intent) and in_order))
+
+
+def search_for(r: Filtered[Any], tenant: str | None, now: float, *, to_recall: bool = False) -> Search:
+    named = {"text": r.text, "agent": r.of_agent, "tool": r.tool, "state": r.state}
+    given = {name: name_key(value) for name, value in named.items() if value is not None}
+    if empty := next((name for name, value in given.items() if not value), None):
+        # As from a variable that wasn't set. Left out, it would match far more than was meant.
+        raise Refused("invalid_args", f"{empty!r} is empty.", "Give a value, or leave it out.", field=empty)
+    if given.get("state", State.COMMITTED).upper() not in [*State]:
+        remedy = f"Use one of: {', '.join(State)}."
+        raise Refused("invalid_args", f"There is no state {r.state!r}.", remedy, field="state")
+    times = {"since": r.since, "until": r.until}
+    at = {name: resolved(name, value, now) for name, value in times.items() if value is not None}
+    since, until = at.get("since", 0.0), at.get("until", math.inf)
+    if since >= until:
+        remedy = "Give `since` the earlier time, as in since=2h, until=1h."
+        raise Refused("invalid_args", "'until' isn't after 'since'.", remedy, field="until")
+
+    said = [f"{name} {value!r}" for name, value in named.items() if value is not None]
+    said += [f"label {f'{name}={value}'!r}" for name, value in (r.with_labels or {}).items()]
+    said += [f"{name} {moment(value):%Y-%m-%d %H:%M:%S} UTC" for name, value in at.items()]
+
+    if to_recall and not said:
+        remedy = "Say what to recall: by agent, labels, tool, text, state, since or until."
+        raise Refused("invalid_args", "A recall needs a filter, or it would undo everything.", remedy)
+
+    text = given.pop("text", "")
+    words = {_word(*each) for each in given.items()}
+    words |= {_label(*each) for each in (r.with_labels or {}).items()}
+    words |= {*([_word("tenant", tenant)] if tenant else []), *[_RECALLABLE] * to_recall}
+    ways = [words | {_word("text", text)} if text else words or {_ANY}]
+    if pieces := _pieces(text):
+        ways.append(words | {_word("intent", each) for each in pieces})
+    return Search([*map(frozenset, ways)], since, until, text, ", ".join(said))
+
+
+def _label(name: str, value: str) -> int:
+    return _word("label", f"{name_key(name)}={name_key(value)}")
+
+
+def _pieces(text: str) -> list[str]:
+    return _PIECES.findall(name_key(text))
+
+
+def leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from leaves(each)
+    elif isinstance(value, str):
+        yield value
+    elif value is not None:
+        yield from (str(value), str(canonical(value)))

@@ -1,0 +1,135 @@
+"""Halting an agent, and releasing it."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar, cast
+
+from counterfoil.core import controls
+from counterfoil.core.admission.halts import covered_by, halt_on
+from counterfoil.core.facts import Facts
+from counterfoil.core.recall.selection import totals_of
+from counterfoil.engine.engine import Engine, logger
+from counterfoil.engine.requests.context import Context, handles
+from counterfoil.engine.requests.paging import fitting
+from counterfoil.ledger import halts, registry
+from counterfoil.ledger.unit import Unit
+from counterfoil.model.errors import Refused
+from counterfoil.model.identifiers import same_name
+from counterfoil.model.incident_records import HaltRecord
+from counterfoil.model.incident_reports import Affected, Halt
+from counterfoil.model.op_record import Op
+from counterfoil.model.protocol import verbs
+from counterfoil.model.protocol.answers import HaltList
+from counterfoil.model.states import UNSENT
+from counterfoil.model.values import moment
+from counterfoil.views.incidents import affected
+
+H = TypeVar("H", bound=HaltRecord | None)
+
+MOST_LISTED = 100
+
+
+@handles(verbs.Halt)
+async def halt(c: Context, r: verbs.Halt) -> Halt:
+    def once(asked: HaltRecord, unit: Unit) -> HaltRecord:
+        if (first := halts.get(unit, asked.id)) is None:
+            halts.add(unit, asked)
+        return first or asked
+
+    made = await _once(c, r, once)
+    logger.warning("The agent %r was halted by %r", made.agent, made.decision.by)
+    return await _survey(c.engine, made, made.tenant, changing=True)
+
+
+@handles(verbs.Release)
+async def release(c: Context, r: verbs.Release) -> Halt:
+    def once(asked: HaltRecord, unit: Unit) -> HaltRecord | None:
+        if found := halts.get(unit, asked.id):
+            halts.remove(unit, found)
+        return found and asked
+
+    if (lifted := await _once(c, r, once)) is None:
+        raise await c.engine.ledger.read(partial(_not_halted, str(r.input["agent"]), c.tenant))
+    logger.warning("The agent %r was released by %r", lifted.agent, lifted.decision.by)
+    return await _survey(c.engine, lifted, lifted.tenant, changing=True, released=True)
+
+
+@handles(verbs.ListHalts)
+async def listing(c: Context, r: verbs.ListHalts) -> HaltList:
+    every = await c.engine.ledger.read(halts.every)
+    own = (each for each in every if c.tenant is None or each.tenant in (None, c.tenant))
+    return HaltList(halts=[await _survey(c.engine, each, each.tenant or c.tenant) for each in own])
+
+
+async def _once(c: Context, r: verbs.Halt, work: Callable[[HaltRecord, Unit], H]) -> H:
+    """Temporal may run a halt again after the release that followed it. It then gets its first outcome."""
+
+    def in_unit(unit: Unit) -> H:
+        asked = controls.halt_asked_for(c.engine.rules.policy, r, c.tenant, unit.now(), c.id)
+        unit.guard([asked.id])
+        done = f"request:{controls.use_of(r.input, c.id)}"
+        if (first := registry.setting(unit, done)) is not None:
+            return cast(H, HaltRecord.model_validate_json(first) if first else None)
+        outcome = work(asked, unit)
+        registry.set_setting(unit, done, outcome.model_dump_json() if isinstance(outcome, HaltRecord) else "")
+        return outcome
+
+    outcome = await c.engine.ledger.write(in_unit)
+    c.has_written = outcome is not None
+    return outcome
+
+
+def _not_halted(agent: str, tenant: str | None, unit: Unit) -> Refused:
+    others = [each.tenant for each in halts.every(unit) if same_name(each.agent, agent)]
+    if tenant and None in others:
+        message = f"{agent!r} is halted for every tenant."
+        return Refused("not_allowed", message, "Connect without a tenant to release it.", field="agent")
+    if others and tenant is None:
+        message = f"{agent!r} is halted only in {', '.join(map(repr, others[:20]))}."
+        return Refused("not_found", message, "Release it as that tenant.", field="agent")
+    return Refused("not_found", f"{agent!r} isn't halted.", "See the list of halts.", field="agent")
+
+
+async def _survey(
+    engine: Engine, halt: HaltRecord, tenant: str | None, *, changing: bool = False, released: bool = False
+) -> Halt:
+    """What the halt holds, or held. With `changing`, each of those transactions takes that into account."""
+
+    def look(f: Facts) -> tuple[list[Op], list[Affected], int]:
+        own = [op for op in covered_by(f, halt) if not (released and halt_on(f, op))]
+        unsent = [op for op in own if op.state in UNSENT and op.is_shown]
+        shown = [affected(f, op) for op in unsent[: MOST_LISTED - len(listed)]]
+        return unsent, shown, sum(op.is_unsettled for op in own)
+
+    every: list[Op] = []
+    listed: list[Affected] = []
+    under_way = 0
+    for tx in await engine.ledger.read(partial(halts.unfinished, tenant=tenant), slow=True):
+        if not any(same_name(halt.agent, each) for each in (tx.agent, *tx.former_agents)):
+            continue
+        if changing:
+            change = await engine.change(engine.by_id(tx.id), look, needs_next=lambda _: False)
+            unsent, shown, unsettled = change.value
+            # After a halt there is no need: its next claim fails, and is told what to do.
+            if released:
+                await engine.tell_workflow(change)
+        else:
+            unsent, shown, unsettled = await engine.read(engine.by_id(tx.id), look)
+        every += unsent
+        listed += shown
+        under_way += unsettled
+        await asyncio.sleep(0)
+    known = await engine.ledger.read(partial(halts.has_worked, agent=halt.agent, tenant=tenant))
+    return Halt(
+        agent=halt.agent,
+        tenant=halt.tenant,
+        by=halt.decision.by or "",
+        note=halt.decision.note,
+        at=moment(halt.decision.at),
+        known=known or bool(every or under_way),
+        under_way=under_way,
+        count=len(every),
+        totals=totals_of(every),
+        unsent=fitting(listed),
+    )

@@ -1,0 +1,55 @@
+"""`find`."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from counterfoil.core.facts import Facts
+from counterfoil.core.search import Search, search_for
+from counterfoil.engine import indexing
+from counterfoil.engine.requests.context import Context, handles
+from counterfoil.engine.requests.paging import NEVER, fitting, position
+from counterfoil.ledger.search import candidates
+from counterfoil.ledger.unit import Unit
+from counterfoil.model.incident_reports import OperationPage
+from counterfoil.model.op_record import Op
+from counterfoil.model.protocol import verbs
+from counterfoil.views.receipts import receipt
+
+
+@handles(verbs.Find)
+async def find(c: Context, r: verbs.Find) -> OperationPage:
+    before, _, pinned = (r.after or "").partition("@")
+    search = await searching(c, r)
+    # "An hour ago" must mean on every page what it meant on the first.
+    search = search._replace(since=position(pinned, search.since)[0])
+
+    def work(unit: Unit) -> OperationPage:
+        found = [*islice(_matches(c, unit, search, position(before, NEVER), r.limit + 1), r.limit + 1)]
+        page = fitting(receipt(f, op) for _, f, op in found[: r.limit])
+        cursor = f"{found[len(page) - 1][0]}@{search.since!r}" if len(page) < len(found) else None
+        return OperationPage(operations=page, next=cursor)
+
+    return await c.engine.ledger.read(work, slow=True)
+
+
+async def searching(c: Context, r: verbs.Filtered[Any], *, to_recall: bool = False) -> Search:
+    """What a request asks for, once the index can answer it."""
+    search = search_for(r, c.tenant, await c.engine.ledger.read(Unit.now), to_recall=to_recall)
+    await indexing.catch_up(c.engine)
+    return search
+
+
+def _matches(
+    c: Context, unit: Unit, search: Search, before: tuple[float, str], at_once: int
+) -> Iterator[tuple[str, Facts, Op]]:
+    """Each with the cursor that leads past it."""
+    load = cache(lambda tx: c.engine.by_id(tx)(unit))
+    while rows := candidates(unit, search, before, at_once):
+        for at, op, tx in rows:
+            if search.matches((f := load(tx)).ops[op], f.tx):
+                yield f"{at!r}~{op}", f, f.ops[op]
+        if len(rows) < at_once:
+            return
+        before = rows[-1][:2]

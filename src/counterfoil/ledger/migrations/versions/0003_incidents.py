@@ -1,0 +1,123 @@
+"""The search index, halts and recalls. Triggers make the first two cover older workers as well."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+TABLES = ", ".join(
+    f"counterfoil_{each}" for each in ("words", "unindexed", "halts", "recalls", "recall_items")
+)
+
+# Without this, a worker whose role was granted only the earlier tables could no longer write.
+GRANT_AS_BEFORE = f"""
+DO $$ DECLARE given record; BEGIN
+    FOR given IN
+        SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END AS who,
+            CASE privilege_type WHEN 'SELECT' THEN 'SELECT' ELSE 'INSERT, UPDATE, DELETE' END AS what
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+        WHERE oid = CAST('counterfoil_operations' AS regclass) AND privilege_type IN ('SELECT', 'INSERT')
+    LOOP
+        EXECUTE 'GRANT ' || given.what || ' ON {TABLES} TO ' || given.who;
+    END LOOP;
+END $$
+"""
+
+# A worker that knows no halts can't store its claim, and so sends nothing. The core holds all that this does.
+IS_CLAIM = (
+    "NEW.state = 'DISPATCHED' AND OLD.state IN ('PREPARED', 'NOT_EXECUTED') "
+    "AND NEW.tool NOT LIKE '%.compensation'"
+)
+IS_HALTED = """
+EXISTS (
+    SELECT 1 FROM counterfoil_halts h, counterfoil_transactions t
+    WHERE t.id = NEW.tx AND lower(h.agent) = lower(t.agent) AND (h.tenant IS NULL OR h.tenant = t.tenant)
+) AND NEW.body NOT LIKE '%"role":"fix%'
+"""
+HALTED = "'the agent of this operation is halted'"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "counterfoil_words",
+        sa.Column("op", sa.Text(), primary_key=True),
+        sa.Column("word", sa.BigInteger(), primary_key=True),
+        sa.Column("at", sa.Double(), nullable=False),
+        sqlite_with_rowid=False,
+    )
+    _index("words", "word", "at", "op")
+    op.create_table(
+        "counterfoil_unindexed",
+        sa.Column(
+            "id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), sa.Identity(), primary_key=True
+        ),
+        sa.Column("op", sa.Text(), nullable=False),
+    )
+    op.create_table(
+        "counterfoil_halts",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("tenant", sa.Text()),
+        sa.Column("body", sa.Text(), nullable=False),
+    )
+    op.create_table(
+        "counterfoil_recalls",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("tenant", sa.Text()),
+        sa.Column("previewed_at", sa.Double(), nullable=False),
+        sa.Column("started_at", sa.Double()),
+        sa.Column("ended_at", sa.Double()),
+        sa.Column("body", sa.Text(), nullable=False),
+    )
+    _index("recalls", "started_at", "id", where="started_at IS NOT NULL")
+    _index("recalls", "previewed_at", where="ended_at IS NULL")
+    op.create_table(
+        "counterfoil_recall_items",
+        sa.Column("recall", sa.Text(), primary_key=True),
+        sa.Column("place", sa.Integer(), primary_key=True),
+        sa.Column("stage", sa.Text(), nullable=False),
+        sa.Column("look_at", sa.Double()),
+        sa.Column("body", sa.Text(), nullable=False),
+    )
+    _index("recall_items", "recall", "stage", "place", where="look_at IS NOT NULL")
+
+    note = "INSERT INTO counterfoil_unindexed (op) VALUES (NEW.id);"
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute(GRANT_AS_BEFORE)
+        _on_postgres("unindexed", "INSERT OR UPDATE", "true", note)
+        # Every worker runs its unit again after this error. A newer one then sees the halt for itself.
+        refuse = f"RAISE EXCEPTION {HALTED} USING ERRCODE = 'serialization_failure';"
+        _on_postgres("halted", "UPDATE OF state", IS_CLAIM, f"IF {IS_HALTED} THEN {refuse} END IF;")
+    else:
+        _on_sqlite("unindexed_added", "INSERT", "1", note)
+        _on_sqlite("unindexed_changed", "UPDATE", "1", note)
+        _on_sqlite(
+            "halted", "UPDATE OF state", f"{IS_CLAIM} AND {IS_HALTED}", f"SELECT RAISE(ABORT, {HALTED});"
+        )
+    # Making a trigger keeps writers off its table until the commit, so no row is missed.
+    op.execute("INSERT INTO counterfoil_unindexed (op) SELECT id FROM counterfoil_operations ORDER BY id")
+
+
+def _index(table: str, *columns: str, where: str | None = None) -> None:
+    name, only = "_".join(["counterfoil", table, "by", *columns]), None if where is None else sa.text(where)
+    op.create_index(name, f"counterfoil_{table}", columns, sqlite_where=only, postgresql_where=only)
+
+
+def _on_postgres(name: str, event: str, when: str, body: str) -> None:
+    name = f"counterfoil_operations_{name}"
+    function = f"BEGIN {body} RETURN NULL; END"
+    _execute(f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ {function} $$")
+    _execute(f"{_trigger(name, event, when)} EXECUTE FUNCTION {name}()")
+
+
+def _on_sqlite(name: str, event: str, when: str, body: str) -> None:
+    _execute(f"{_trigger(f'counterfoil_operations_{name}', event, when)} BEGIN {body} END")
+
+
+def _trigger(name: str, event: str, when: str) -> str:
+    return f"CREATE TRIGGER {name} AFTER {event} ON counterfoil_operations FOR EACH ROW WHEN ({when})"
+
+
+def _execute(sql: str) -> None:
+    op.execute(sql.replace(":", r"\:"))

@@ -1,0 +1,1 @@
+from tests.core.shapes.conftest import desk  # noqa: F401

@@ -22,7 +22,7 @@ from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.habits import decoded
 from counterfoil.model.identifiers import checked_name
-from counterfoil.model.op_record import Approval, Op, Outcome, Place, Review, Undoing
+from counterfoil.model.op_record import NOT_RECALLED, Approval, Op, Outcome, Place, Review, Undoing
 from counterfoil.model.protocol.verbs import ByPerson, Decide
 from counterfoil.model.records import Awaited, CaseRecord, Decision, Effect, Finding, Need, Terms
 from counterfoil.model.states import State as S
@@ -188,7 +188,7 @@ def _resolve_operation(
     elif choice == "executed" or (choice == "retry" and case.kind == "unverified"):
         failed = op.outcome.failed if case.kind == "reversed" else None
         checked = Outcome(failed=failed, verified=choice == "executed")
-        outcomes.verify(f, f.move(op, S.CONFIRMED, f"{by} chose {choice}", checked))
+        outcomes.verify(f, f.move(op, S.CONFIRMED, f"{by} chose {choice}", checked, NOT_RECALLED))
     elif choice in ("compensate", "retry"):
         failed = op.outcome.failed or (f"{by} chose to undo it" if case.kind == "unverified" else None)
         allowed = Undoing(allowed_by=by, allowed_roles=person.roles)

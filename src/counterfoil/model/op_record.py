@@ -206,6 +206,8 @@ class Stop(Part):
     """As on a `Person`."""
 
 
+NOT_RECALLED = Stop(recall=None, recalled_by=None, roles=None)
+
 _PARTS = {each: each.__name__.lower() for each in Part.__subclasses__()}
 _DEFAULTS = {part: vars(kind()) for kind, part in _PARTS.items()}
 _ROW = TypeAdapter(Message)

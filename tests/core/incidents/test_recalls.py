@@ -137,6 +137,8 @@ def test_a_running_plan_goes_no_further_and_the_preview_says_so(world):
     assert refs(recall(w, preview).withdrawn) == ["parcel"]
     report = w.settle("it")
     assert (report.status, report.gates, standing(w)) == ("closed", [], ["address"])
+    with refused("prohibited", "stopped by a recall"):
+        w.client.cancel("it")
 
 
 def test_a_batch_goes_on_without_a_recalled_step(world):
@@ -188,6 +190,17 @@ def test_a_hold_that_was_confirmed_since_is_not_refunded_unseen(w):
     tx.commit()
     assert (refs(recall(w, preview).failed), w.provider.history) == (["1"], ["card", "capture_card"])
     assert [each.compensation for each in recall(w, text="capture_card-1").undone] == ["undo_capture_card"]
+
+
+def test_a_recalled_hold_that_was_in_flight_is_released_and_never_confirmed(w):
+    w.provider.next("card", Slow(20))
+    tx = w.client.begin("it")
+    tx.call("card", {"ref": "1"}, wait=1)
+    handle = w.client.recall(w.client.preview_recall(tool="card"), by="dana")
+    w.advance(1)
+    tx.commit(wait=0)
+    assert (refs(handle.result(DAY).undone), w.provider.history) == (["1"], ["card", "undo_card"])
+    assert w.settle("it").status == "compensated"
 
 
 def test_an_alternate_that_took_over_is_not_passed_off_as_nothing(w):
@@ -302,7 +315,7 @@ def test_what_could_not_be_checked_is_not_called_checked(world):
     reasons = {each.tool: (each.checked, each.reason) for each in recall(w, agent="agent").undone}
     assert reasons == {
         "credit": (False, "the lookup of undo_credit failed: ConnectionError: search is down"),
-        "move": (False, "undo_move has no lookup, so only its own answer says so"),
+        "move": (False, "undo_move can't be looked up, so only its own answer says so"),
     }
 
 

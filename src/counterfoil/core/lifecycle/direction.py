@@ -47,10 +47,18 @@ def send_back(f: Facts, gate: GateRecord, decision: Decision) -> None:
 
 
 def cancel(f: Facts, by: str | None) -> None:
+    check_not_recalled(f)
     if not f.tx.forward and f.tx.turn is None:
         message = f"{f.tx.intent!r} is {f.tx.status} already."
         raise Refused("prohibited", message, "To reverse a finished transaction, undo it.")
     turn_back(f, f"Cancelled by {by}." if by else "Cancelled.")
+
+
+def check_not_recalled(f: Facts) -> None:
+    """A recall undoes only what it showed, so a request to undo the rest mustn't pass for done."""
+    if f.tx.turn and f.tx.turn.scope == ():
+        message = f"{f.tx.intent!r} has been stopped by a recall, and is {f.tx.status}."
+        raise Refused("prohibited", message, "A person can undo the rest once it has ended.")
 
 
 def turn_back(f: Facts, why: str) -> None:

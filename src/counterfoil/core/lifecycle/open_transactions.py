@@ -7,7 +7,7 @@ from counterfoil.authoring.terms import differences
 from counterfoil.core.admission import identity, repeats, series
 from counterfoil.core.admission.halts import require_free
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle.direction import turn_back
+from counterfoil.core.lifecycle.direction import check_not_recalled, turn_back
 from counterfoil.model.errors import Refused
 from counterfoil.model.op_record import Op, Place
 from counterfoil.model.plan import too_many_steps
@@ -150,6 +150,7 @@ def commit(f: Facts, agent: str, despite: Sequence[str] | None = None) -> None:
 
 def abort(f: Facts, agent: str) -> None:
     check_open(f)
+    check_not_recalled(f)
     if f.tx.ended_at is not None and f.tx.turn is None:
         message = f"The transaction {f.tx.intent!r} is {f.tx.status} already."
         raise Refused("prohibited", message, "Only a person can undo it now.")

@@ -60,7 +60,7 @@ def may_send(f: Facts, op: Op, agenda: Agenda) -> bool:
     if why := _why_never(f, op):
         f.move(op, S.REJECTED, why)
         return False
-    if op.role in ("step", "confirm") and f.stopped:
+    if op.role in ("step", "confirm") and (f.stopped or f.root_of(op).stop.recall):
         return False
     if op.role == "step":
         f.rules.policy._require(op.agent, op.tool)

@@ -99,4 +99,4 @@ def _without_lookup(f: Facts, item: Item, op: Op) -> Item:
         for each in undo.outcome.evidence
     ):
         return item.but(checked=True).finished("undone")
-    return item.finished("undone", f"{undo.name} has no lookup, so only its own answer says so")
+    return item.finished("undone", f"{undo.name} can't be looked up, so only its own answer says so")

@@ -21,6 +21,9 @@ from counterfoil.model.values import clean, digest
 
 UNKNOWN = "its outcome isn't known yet, and it is undone only once it is known to have happened"
 
+# A shorter one, such as a row's number, is as likely to be an amount.
+SHORTEST_TELLING_REFERENCE = 6
+
 
 class Verdict(NamedTuple):
     shown: Shown
@@ -181,7 +184,7 @@ def _obstacle(f: Facts, op: Op) -> str | None:
         return f"it has an open case; resolve {op.review.case} first"
     if why := obstacle_to_undoing(f, op):
         return why
-    if other := next((tx for tx in relying_on(f, [op]) if tx.ended_at is None), None):
+    if other := next((tx for tx in relying_on(f, [op]) if tx.forward), None):
         return f"{other.intent!r} was given its receipt, and is {other.status}; recall it once that has ended"
     return None
 
@@ -221,6 +224,7 @@ def _later_ones(ordered: list[_Chosen]) -> Iterator[list[str]]:
         following |= {one.id: [later.id] for one, later in itertools.pairwise(ops)}
     for op in (each.op for each in ordered):
         # A reference that is one of its own arguments names something that was there before it.
-        is_new = op.outcome.reference and op.outcome.reference not in leaves(op.terms.shown)
-        users = naming.get(op.outcome.reference or "", []) if is_new else []
+        reference = op.outcome.reference or ""
+        is_telling = len(reference) >= SHORTEST_TELLING_REFERENCE and reference not in leaves(op.terms.shown)
+        users = naming.get(reference, []) if is_telling else []
         yield following.get(op.id, []) + [each.id for each in users if each.created_at > op.requested_at]

@@ -21,7 +21,7 @@ from counterfoil.core.review.roles import authorize_among
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.incident_records import Item, RecallRecord
-from counterfoil.model.op_record import Op, Outcome, Stop, Undoing
+from counterfoil.model.op_record import NOT_RECALLED, Op, Outcome, Stop, Undoing
 from counterfoil.model.protocol import verbs
 from counterfoil.model.records import Decision
 from counterfoil.model.states import AT_REST, GONE, UNSENT, State as S, Status
@@ -104,7 +104,7 @@ def let_go(f: Facts, recall: RecallRecord, item: Item) -> Item:
     """Take the recall's mark off an operation that it will not undo after all."""
     op = f.ops[item.op]
     if op.stop.recall == recall.id and op.state not in (*GONE, S.COMPENSATING):
-        f.put(op, Stop(recall=None, recalled_by=None, roles=None))
+        f.put(op, NOT_RECALLED)
         f.note("recall_dropped", f"{recall.id} leaves it as it is", op)
     return item
 

@@ -258,7 +258,7 @@ async def test_a_denial_that_changes_while_it_is_being_confirmed_is_shown_again(
         return answers.pop()
 
     monkeypatch.setattr(deciding, "_is_at_a_terminal", lambda: True)
-    monkeypatch.setattr(deciding, "_confirmed", confirmed)
+    monkeypatch.setattr(deciding, "confirmed", confirmed)
     said = (await cli("deny", gate, "--by", "dana", code=2)).err
     assert "has changed since it was shown" in said and said.count("will undo") == 2
     assert [each.id for each in (await tx.report()).gates] == [gate]

@@ -128,7 +128,7 @@ async def test_undo_that_changes_while_it_is_being_confirmed_is_shown_again(
         return True
 
     monkeypatch.setattr(
-        deciding, "_confirmed", lambda: asyncio.run_coroutine_threadsafe(undo_the_last_step(), loop).result()
+        deciding, "confirmed", lambda: asyncio.run_coroutine_threadsafe(undo_the_last_step(), loop).result()
     )
     said = await cli("undo", "upgrade-acct-42", "--by", "dana", code=2)
     assert ("changed since the preview" in said.err, said.out.count("To undo")) == (True, 2)

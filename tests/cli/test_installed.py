@@ -102,9 +102,9 @@ def test_demo_from_a_wheel_ends_by_itself_and_ignores_the_users_servers(install,
     assert re.search("UNKNOWN.*RECONCILING.*Charges at the provider: 1 live", told, re.DOTALL)
     result = json.loads((empty.parent / "demo.json").read_text())
     held = [(each["action"], each["status"]) for each in result["records"]]
+    assert held.count(("charges", "live")) == 4 and held.count(("charges", "undone")) == 3
     assert result["ok"]
     for effect in (
-        ("charges", "live"),
         ("flights", "undone"),
         ("purchase_orders", "live"),
         ("faxes", "live"),

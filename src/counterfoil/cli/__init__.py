@@ -1,6 +1,6 @@
 """The `counterfoil` command.
 
-Start at `parser.py`, which has every verb and flag, and names the function that runs each. That function asks
+Start at `parser/`, which has every verb and flag, and names the function that runs each. That function asks
 a client, prints through `views/`, and returns an exit code, or None for success. An error becomes a message
 and an exit code here.
 """

@@ -25,6 +25,7 @@ AGENT = "cli"
 HOST = "127.0.0.1"
 SERVE_PORT = 8400
 MCP_PORT = 8765
+PAGE = 50
 
 FAILED = 1
 REFUSED = 2
@@ -35,7 +36,7 @@ PIPE_CLOSED = 141
 
 
 def with_client(options: Options, work: Callable[[cf.Client], Awaitable[T]]) -> T:
-    """Connect as `--agent` and `--tenant` say, and do some work."""
+    """Connect as `--agent`, `--tenant` and `--label` say, and do some work."""
     import asyncio
 
     from counterfoil.temporal import settings
@@ -47,7 +48,8 @@ def with_client(options: Options, work: Callable[[cf.Client], Awaitable[T]]) -> 
     forward_core_logs("ERROR")
 
     async def connected() -> T:
-        return await work(await cf.connect(options.agent, options.tenant))
+        labels = getattr(options, "labels", None)
+        return await work(await cf.connect(options.agent, options.tenant, labels=labels))
 
     return asyncio.run(connected())
 
@@ -73,6 +75,14 @@ def answer(options: Options, data: object, *lines: str) -> None:
         print_json(data)
     else:
         print(*map(safe, lines), sep="\n")
+
+
+def confirmed() -> bool:
+    """Ask the person. With no terminal, the answer is no."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return False
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def say(*lines: str) -> None:

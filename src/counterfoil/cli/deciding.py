@@ -4,8 +4,8 @@ import sys
 from contextlib import suppress
 
 from counterfoil.cli import amendments
-from counterfoil.cli.common import FAILED, REFUSED, Options, answer, print_json, say, with_client
-from counterfoil.cli.keys import read_signing_key
+from counterfoil.cli.common import FAILED, REFUSED, Options, answer, confirmed, print_json, say, with_client
+from counterfoil.cli.keys import signing_key
 from counterfoil.cli.planfile import json_option
 from counterfoil.cli.signals import print_signal
 from counterfoil.cli.views import gates, previews, reports
@@ -22,7 +22,7 @@ PREVIEWS = 3
 
 
 def approve(options: Options) -> None:
-    key, given = _signing_key(options), amendments.split(options.arg)
+    key, given = signing_key(options), amendments.split(options.arg)
     if options.step is not None and not given:
         message = "--step names the step to amend, and an approval is of all the gate's steps."
         raise Refused("invalid_args", message, "Add --arg NAME=VALUE, or leave --step out.", field="step")
@@ -68,7 +68,7 @@ async def _to_amend(client: Client, options: Options) -> tuple[GatedStep | None,
 
 def refuse(options: Options) -> int:
     """`deny` and `send-back`. A script's goes ahead whatever it undoes, as it has nobody to ask."""
-    key, denying = _signing_key(options), options.verb == "deny"
+    key, denying = signing_key(options), options.verb == "deny"
     if options.print_signal:
         print_signal(
             options, "deny" if denying else "send_back", {"gate": options.id, "preview": options.preview}, key
@@ -96,7 +96,7 @@ def refuse(options: Options) -> int:
             doing = "Denying it" if denying else "Sending it back"
             show([*gates.turning_back(gate, doing), ""], stderr=options.json or may_ask)
         undoes = not (gate and preview) or (gate.denial_undoes and (denying or gate.send_back_undoes))
-        if may_ask and undoes and not _confirmed():
+        if may_ask and undoes and not confirmed():
             message = "It was not confirmed, and the gate is as it was."
             raise Refused("prohibited", message, "To go ahead without being asked, add --yes.")
         try:
@@ -128,7 +128,7 @@ async def _gate(client: Client, name: str) -> Gate:
 
 
 def resolve(options: Options) -> None:
-    key, result = _signing_key(options), json_option("--result", options.result)
+    key, result = signing_key(options), json_option("--result", options.result)
     if options.print_signal:
         print_signal(options, "resolve", {"case": options.id, "as": options.choice, "result": result}, key)
         return
@@ -142,11 +142,15 @@ def _now(done: str, decided: Decided) -> str:
 
 
 def undo(options: Options) -> int:
-    key = _signing_key(options)
-    preview = with_client(options, lambda client: client.preview_undo(options.intent, step=options.step))
+    key = signing_key(options)
+    scope = {"step": options.step, "only": options.only}
+    preview = with_client(options, lambda client: client.preview_undo(options.intent, **scope))
     show([*previews.undo(preview), ""], stderr=options.json)
+    if options.preview not in (None, preview.id):
+        message = "It has changed since that preview, or that preview is of something else."
+        raise Refused("conflict", message, "Read this one, and confirm it.", field="preview")
     # With nothing to run there is nothing to confirm, and the worker's refusal says why.
-    if preview.compensations and not (options.yes or _confirmed()):
+    if preview.compensations and not (options.yes or confirmed()):
         if options.json:
             print_json(preview)
         say("Nothing was undone. To go ahead without being asked, add --yes.")
@@ -159,7 +163,7 @@ def undo(options: Options) -> int:
             )
         except Refused as refused:
             if refused.field == "preview":
-                fresh = await client.preview_undo(options.intent, step=options.step)
+                fresh = await client.preview_undo(options.intent, **scope)
                 show([*previews.undo(fresh), ""], stderr=options.json)
             raise
         return await follow(tx, client.tenant)
@@ -173,14 +177,3 @@ def undo(options: Options) -> int:
 def _is_at_a_terminal() -> bool:
     # Python has None for a stream that a script has closed.
     return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
-
-
-def _confirmed() -> bool:
-    if not sys.stdin.isatty():
-        return False
-    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-def _signing_key(options: Options) -> str | None:
-    return None if options.signing_key is None else read_signing_key(options.signing_key)

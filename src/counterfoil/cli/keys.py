@@ -14,6 +14,10 @@ def read_signing_key(path: str) -> str:
     return read_text(path, "invalid_args").strip()
 
 
+def signing_key(options: Options) -> str | None:
+    return None if options.signing_key is None else read_signing_key(options.signing_key)
+
+
 def read_public_key(given: str) -> str:
     key = given if given.strip().startswith("ed25519") else read_text(given, "invalid_args")
     try:

@@ -1,6 +1,7 @@
 """Verbs that steer work under way: `evidence`, `cancel`, `pause`, `resume` and `end-restore`."""
 
 from counterfoil.cli.common import Options, answer, with_client
+from counterfoil.cli.keys import signing_key
 from counterfoil.cli.planfile import json_option
 from counterfoil.cli.views import overviews, screen
 
@@ -19,13 +20,15 @@ def evidence(options: Options) -> None:
 
 
 def cancel(options: Options) -> None:
-    decided = with_client(options, lambda client: client.cancel(options.intent))
+    person = {"by": options.by, "signing_key": signing_key(options)}
+    decided = with_client(options, lambda client: client.cancel(options.intent, **person))
     answer(options, decided, f"Cancelled. {decided.intent} is now {decided.status}.")
 
 
 def pause_or_resume(options: Options) -> None:
     tool, paused = options.tool, options.verb == "pause"
-    with_client(options, lambda client: (client.pause if paused else client.resume)(tool, by=options.by))
+    person = {"by": options.by, "signing_key": signing_key(options)}
+    with_client(options, lambda client: (client.pause if paused else client.resume)(tool, **person))
     said = f"{tool} is paused on every worker. Lookups go on." if paused else f"{tool} may send again."
     answer(options, {"tool": tool, "paused": paused}, said)
 

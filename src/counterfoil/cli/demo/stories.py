@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from counterfoil.cli.planfile import read_plan
-from counterfoil.cli.views import reports
+from counterfoil.cli.views import operations, recalls, reports
 from counterfoil.cli.views.screen import Piece, fields, heading, indented, line, listed, state, table, text
 from counterfoil.client.client import Client
 from counterfoil.client.transaction import Transaction
@@ -19,6 +19,8 @@ from counterfoil.sandbox import Sandbox
 from counterfoil.sandbox.reference import reference_dir
 
 PERSON = "demo-operator"
+BOT = "billing-bot"
+BILL_CENTS = 4900
 
 
 class Check(Frozen):
@@ -169,6 +171,52 @@ async def second_thoughts(demo: Demo) -> None:
     demo.check("Refunds of the order", "$10, $10", ", ".join(refunds) or "none")
 
 
+async def bad_prompt(demo: Demo) -> None:
+    demo.begin(
+        "7. A bad prompt is recalled",
+        "Half of billing-bot's traffic gets prompt v42, which charges customers who are on a free trial.",
+        "It makes three wrong charges among v41's right ones, and a fourth is queued behind a pause.",
+    )
+    person = demo.client.acting_as(PERSON)
+    good, bad = (demo.client.acting_as(BOT, labels={"prompt": each}) for each in ("v41", "v42"))
+    for number, agent in enumerate((good, bad, bad, good, bad), 701):
+        await demo.until(await _bill(agent, number), Status.COMMITTED, quiet=True)
+    await person.pause("charge", by=PERSON)
+    queued = await _bill(bad, 706)
+
+    demo.narrate(f"The demo plays the person: counterfoil halt {BOT} --by {PERSON}")
+    await person.halt(BOT, by=PERSON, note="It charges for free trials")
+    await person.resume("charge", by=PERSON)
+    demo.narrate("A customer phones about an invoice: counterfoil find INV-702")
+    demo.show(["", indented(operations.receipts((await person.find("INV-702")).operations)), ""])
+
+    demo.narrate(f"Its label names the prompt: counterfoil recall --label prompt=v42 --by {PERSON}")
+    preview = await person.preview_recall(labels={"prompt": "v42"})
+    demo.show(["", recalls.scope(preview), ""])
+    report = await (await person.recall(preview, by=PERSON)).result()
+    demo.show([indented(recalls.title(report)), recalls.outcome(report), ""])
+
+    demo.narrate(f"With v41 back, the agent goes on: counterfoil release {BOT} --by {PERSON}")
+    await person.release(BOT, by=PERSON)
+    await demo.until(await _bill(good, 707), Status.COMMITTED, quiet=True)
+    await queued.result()
+    charges = demo.sandbox.records("charges", cents=BILL_CENTS)
+    refunded = [each["of"] for each in demo.sandbox.records("refunds")]
+    standing = [each["invoice"] for each in charges if each["status"] == "live"]
+    undone = [each["invoice"] for each in charges for _ in range(refunded.count(each["id"]))]
+    demo.check("Charges that stand", "INV-701, INV-704, INV-707", ", ".join(standing) or "none")
+    demo.check("Refunds", "INV-702, INV-703, INV-705", ", ".join(undone) or "none")
+    sent = demo.sandbox.records("charges", invoice="INV-706")
+    demo.check("The queued charge", "never sent", "sent" if sent else "never sent")
+
+
+async def _bill(agent: Client, number: int) -> Transaction:
+    args = {"invoice": f"INV-{number}", "customer": f"customer-{number}", "cents": BILL_CENTS}
+    return await agent.submit(
+        {"steps": [{"id": "pay", "tool": "charge", "args": args}]}, intent=f"bill-{number}"
+    )
+
+
 async def _lose_fax(demo: Demo, fax: Message) -> Transaction:
     demo.sandbox.fault("faxes", "lose_response")
     tx = await demo.client.submit(fax)
@@ -178,7 +226,15 @@ async def _lose_fax(demo: Demo, fax: Message) -> Transaction:
 
 
 async def run_stories(demo: Demo) -> None:
-    stories = (lost_response, reworded_retry, compensation, approval, only_a_person_knows, second_thoughts)
+    stories = (
+        lost_response,
+        reworded_retry,
+        compensation,
+        approval,
+        only_a_person_knows,
+        second_thoughts,
+        bad_prompt,
+    )
     with suppress(StoryFailed):
         for story in stories:
             await story(demo)

@@ -37,7 +37,7 @@ def is_notable(of: Receipt) -> bool:
     """Whether a long batch gives it a row, apart from its failures."""
     is_moving = of.current_state not in (*AT_REST, State.PREPARED)
     needs_person = of.case or of.current_state in (State.MANUAL_REVIEW, State.CLOSED)
-    return not of.failed and bool(is_moving or needs_person or of.amended_by)
+    return not of.failed and bool(is_moving or needs_person or of.amended_by or of.recalled_by)
 
 
 def reason(of: Receipt) -> str:

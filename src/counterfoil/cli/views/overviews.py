@@ -12,6 +12,7 @@ from counterfoil.cli.views.screen import (
     indented,
     line,
     listed,
+    next_page,
     state,
     table,
     text,
@@ -49,7 +50,7 @@ def transactions(found: TransactionPage) -> Iterator[Piece]:
     ]
     columns = [*["tenant"] * tenants, "intent", "status", "agent", "started (UTC)", "goal"]
     yield table(columns, rows) if rows else "No transactions."
-    yield from _more(found.next)
+    yield from next_page(found.next)
 
 
 def inbox(found: Inbox, *, whole: bool = False) -> Iterator[Piece]:
@@ -57,7 +58,7 @@ def inbox(found: Inbox, *, whole: bool = False) -> Iterator[Piece]:
     counts = f"Waiting for a person: {len(found.gates)} to approve, {len(found.cases)} to review."
     yield counts if items else "Nothing is waiting for a person."
     yield from awaited(sorted(items, key=lambda each: each.deadline), whole=whole)
-    yield from _more(found.next)
+    yield from next_page(found.next)
 
 
 def unmatched(found: Unmatched) -> Iterator[Piece]:
@@ -67,7 +68,7 @@ def unmatched(found: Unmatched) -> Iterator[Piece]:
     ]
     columns = ["received (UTC)", "key", "reference", "outcome", "source"]
     yield table(columns, rows) if rows else "No evidence is waiting for a match."
-    yield from _more(found.next)
+    yield from next_page(found.next)
 
 
 def tools(found: Sequence[ToolInfo]) -> Iterator[Piece]:
@@ -160,11 +161,6 @@ def _digits(number: int | Decimal | None) -> str | None:
 def _share(part: int, whole: int) -> str:
     # Rounded down, so that 100% means all.
     return f"{part:,} of {whole:,}" + (f" ({100 * part // whole}%)" if whole else "")
-
-
-def _more(cursor: str | None) -> Iterator[Piece]:
-    if cursor:
-        yield from ("", line("There are more. Add:", text(f"--after {cursor}", "bold cyan")))
 
 
 def audit(found: Audit) -> Iterator[Piece]:

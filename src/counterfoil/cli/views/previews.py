@@ -142,7 +142,9 @@ def _whole_plan(found: Preview, long: bool) -> Iterator[Piece]:
 
 
 def undo(found: UndoPreview) -> Iterator[Piece]:
-    yield line("To undo", found.step and f"step {found.step} of", text(f"{found.intent}:", "bold"))
+    step = found.step and f"{'only ' * found.only}step {found.step} of"
+    yield line("To undo", step, text(f"{found.intent}:", "bold"))
+    taken = (text(f"step {each}, which will stand all the same", "yellow") for each in found.taken_by)
     yield fields(
         *listed("will run, in order", [*map(compensation, found.compensations)] or ["nothing"]),
         *listed("residue", found.residue),
@@ -151,6 +153,8 @@ def undo(found: UndoPreview) -> Iterator[Piece]:
             (text(f"{each.step}: {each.tool}: {each.reason}", "red") for each in found.cannot),
         ),
         *listed("relied on by", found.relied_on_by),
+        *listed("result taken by", taken),
+        ("preview", found.id),
     )
 
 

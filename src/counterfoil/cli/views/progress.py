@@ -1,16 +1,17 @@
-"""Following a transaction to its end. Progress goes to standard error, which leaves the report alone."""
+"""Following a transaction or a recall to its end. Progress goes to standard error, away from the report."""
 
 import asyncio
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
-from counterfoil.cli.views import batches, reports
+from counterfoil.cli.views import batches, recalls, reports
 from counterfoil.cli.views.screen import Piece, command, console, indented, line, show, text
+from counterfoil.client.recall import Recall
 from counterfoil.client.transaction import Transaction
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.reports import Case, Gate, Report
@@ -20,16 +21,19 @@ from counterfoil.views.phrases import still_needs
 LIVE_ROWS = 12
 COUNTS_SECONDS = 5.0
 WORKER_CHECK_SECONDS = 2.0
+# A recall has no query, so each of these checks is a request.
+RECALL_CHECK_SECONDS = 10.0
 
 
 async def follow(tx: Transaction, tenant: str | None) -> Report:
     """The last report. Each gate and case is announced once, with the command that decides it."""
-    live = Live(console=console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
-    news = _News()
-    outages = asyncio.create_task(_report_outages(tx, live))
+    live, news = _live(), _News()
+    checks = _report_outages("transaction", lambda: _is_answered(tx), WORKER_CHECK_SECONDS, live)
+    outages = asyncio.create_task(checks)
     try:
         async for report in tx.watch():
-            if pieces := [*news.of_people(report), *([] if sys.stderr.isatty() else news.of_counts(report))]:
+            counts = [] if sys.stderr.isatty() else news.of_counts(report)
+            if pieces := [*news.of_people(report), *news.of_halt(report), *counts]:
                 live.stop()
                 show(pieces, stderr=True)
             if sys.stderr.isatty() and not report.ended:
@@ -52,12 +56,50 @@ async def follow(tx: Transaction, tenant: str | None) -> Report:
     return report
 
 
+async def follow_recall(recall: Recall, tenant: str | None) -> None:
+    live, is_announced, next_count = _live(), False, time.monotonic()
+    checks = _report_outages("recall", lambda: _is_recall_answered(recall), RECALL_CHECK_SECONDS, live)
+    outages = asyncio.create_task(checks)
+    try:
+        async for now in recall.watch():
+            if now.ended:
+                return
+            counts = recalls.progress(now)
+            if not is_announced:
+                show(
+                    [
+                        "It is under way. To see what is left, and why:",
+                        command("recalls", now.id, tenant=tenant),
+                    ],
+                    stderr=True,
+                )
+                is_announced = True
+            if sys.stderr.isatty():
+                live.update(Spinner("dots", counts))
+                live.start(refresh=True)
+            elif time.monotonic() >= next_count:
+                show([counts], stderr=True)
+                next_count = time.monotonic() + COUNTS_SECONDS
+    except asyncio.CancelledError:
+        live.stop()
+        show(["Stopped watching. The recall carries on.", *recalls.ways_on(recall.id, tenant)], stderr=True)
+        raise
+    finally:
+        outages.cancel()
+        live.stop()
+
+
+def _live() -> Live:
+    return Live(console=console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
+
+
 class _News:
     """What has changed since the last report, in few enough lines for a batch of any size."""
 
     def __init__(self) -> None:
         self._announced: set[str] = set()
         self._approvals: dict[str, int] = {}
+        self._is_held = False
         self._counts = ""
         self._counted_at = time.monotonic()
 
@@ -83,6 +125,15 @@ class _News:
                 yield f"{unannounced:,} more are waiting for a person: see `counterfoil inbox`."
             yield "Waiting. Decide from another terminal."
 
+    def of_halt(self, report: Report) -> Iterator[Piece]:
+        held, was_held = reports.held(report), self._is_held
+        self._is_held = held is not None
+        if held and not was_held:
+            yield line("Held:", held)
+            yield "Waiting for a person to release the agent, or to recall this: see `counterfoil halts`."
+        elif was_held and not held and not report.ended:
+            yield "Nothing is held any more."
+
     def of_counts(self, report: Report) -> Iterator[Piece]:
         """For a log, which can't be redrawn."""
         is_due = time.monotonic() >= self._counted_at + COUNTS_SECONDS and not report.ended
@@ -91,16 +142,18 @@ class _News:
             yield counts
 
 
-async def _report_outages(tx: Transaction, live: Live) -> None:
+async def _report_outages(
+    what: str, is_answered: Callable[[], Awaitable[bool]], every: float, live: Live
+) -> None:
     """`watch` waits silently through an outage, which would look like a slow step."""
     answering = True
     while True:
-        await asyncio.sleep(WORKER_CHECK_SECONDS)
-        if await _is_answered(tx) == answering:
+        await asyncio.sleep(every)
+        if await is_answered() == answering:
             continue
         answering, drawing = not answering, live.is_started
         live.stop()
-        gone = "No worker is answering. The transaction carries on when one is back."
+        gone = f"No worker is answering. The {what} carries on when one is back."
         show(["A worker is answering again." if answering else gone], stderr=True)
         if drawing:
             live.start(refresh=True)
@@ -116,12 +169,21 @@ async def _is_answered(tx: Transaction) -> bool:
     return True
 
 
+async def _is_recall_answered(recall: Recall) -> bool:
+    try:
+        await recall.progress()
+    except Unavailable:
+        return False
+    return True
+
+
 def _frame(report: Report) -> RenderableType:
     """One frame of the live display. Of a long plan, it shows the rows around the first active step."""
     if batches.is_batch(report):
-        return Spinner("dots", line(reports.title(report), batches.counts(report)))
+        return Spinner("dots", line(reports.title(report), batches.counts(report), reports.held(report)))
     active = [place for place, each in enumerate(report.receipts) if each.current_state not in AT_REST]
     start = max(min(active[0] - 2 if active else 0, len(report.receipts) - LIVE_ROWS), 0)
     count = text(f"({len(report.receipts) - len(active)} of {len(report.receipts)} at rest)", "dim")
     rows = reports.receipts(report.receipts[start : start + LIVE_ROWS])
-    return Group(Spinner("dots", line(reports.title(report), count)), indented(rows))
+    labels = text(reports.labels(*report.receipts), "dim")
+    return Group(Spinner("dots", line(reports.title(report), count, labels)), indented(rows))

@@ -10,6 +10,7 @@ from counterfoil.cli.views.layout import Columns
 from counterfoil.cli.views.screen import (
     Cell,
     Piece,
+    and_more,
     command,
     exact,
     fields,
@@ -23,6 +24,7 @@ from counterfoil.cli.views.screen import (
     when,
 )
 from counterfoil.model.errors import Refusal
+from counterfoil.model.limits import LABELS
 from counterfoil.model.reports import Case, Event, Evidence, Gate, Receipt, Report, Summary
 from counterfoil.model.states import AT_REST, State
 from counterfoil.views.phrases import amendment, money, needed
@@ -55,6 +57,9 @@ def report(found: Report, *, details: bool = False, whole: bool = False) -> Iter
         ("goal", found.goal),
         ("agent", found.agent),
         ("tenant", found.tenant),
+        ("labels", labels(*found.receipts)),
+        ("held", held(found)),
+        ("recalled", _recalled(found)),
         ("started", when(found.created_at)),
         ("ended", when(found.ended_at)),
         ("expires", when(found.expires_at)),
@@ -113,6 +118,23 @@ def title(found: Summary) -> Text:
     return line(text(found.intent, "bold"), "is", state(found.status))
 
 
+def labels(*receipts: Receipt) -> str:
+    """Steps of an open transaction can have different values for one name."""
+    pairs = dict.fromkeys(f"{name}={value}" for each in receipts for name, value in each.labels.items())
+    return ", ".join([*[*pairs][:LABELS], *and_more(len(pairs) - LABELS)])
+
+
+def held(found: Report) -> Text | None:
+    if not (steps := [each for each in found.receipts if each.halted_by]):
+        return None
+    return text(f"{len(steps):,} unsent, since {steps[0].halted_by} has halted {steps[0].agent}", "bold red")
+
+
+def _recalled(found: Report) -> str | None:
+    people = Counter(each.recalled_by for each in found.receipts if each.recalled_by and not each.undoes)
+    return ", ".join(f"{count:,} by {name}" for name, count in people.items())
+
+
 def refusal(why: Refusal) -> list[tuple[str, Cell]]:
     return [("refused", text(f"{why.code}: {why.message}", "red")), ("remedy", why.remedy)]
 
@@ -135,9 +157,17 @@ def _note(of: Receipt) -> str:
     approved = f"approved by {', '.join(of.approvers)}" if of.approvers else None
     under = f" under the rule{'s' * (len(of.rules) > 1)} {', '.join(map(exact, of.rules))}" * bool(of.rules)
     amended = amendment(of)
-    return "; ".join(
-        filter(None, [_outcome(of), amended and f"amended {amended}", approved and approved + under])
-    )
+    outcome, stepped_in = _outcome(of), intervention(of)
+    if stepped_in and stepped_in.lower() in outcome.lower():
+        stepped_in = None
+    notes = [stepped_in, outcome, amended and f"amended {amended}", approved and approved + under]
+    return "; ".join(filter(None, notes))
+
+
+def intervention(of: Receipt) -> str | None:
+    if of.recalled_by:
+        return f"recalled by {of.recalled_by}"
+    return of.halted_by and f"held: halted by {of.halted_by}"
 
 
 def _outcome(of: Receipt) -> str:
@@ -165,6 +195,7 @@ def _operations(found: Sequence[Receipt]) -> Iterator[Piece]:
             ("arguments", exact(each.args)),
             ("identity", each.business_intent),
             ("key", each.key),
+            ("labels", labels(each)),
             ("optional", "yes" * each.optional),
             ("amended", amendment(each)),
             ("rules", ", ".join(each.rules)),

@@ -19,10 +19,10 @@ from counterfoil.model.values import span
 # A line that goes to a file or a pipe stays whole, for grep.
 _UNWRAPPED = 10_000_000
 _COLOURS = {
-    "green": "committed confirmed committing send read replay yes",
-    "yellow": "awaiting_approval unknown reconciling compensating not_executed",
-    "red": "rejected needs_review manual_review irreversible conflict busy",
-    "magenta": "compensated closed",
+    "green": "committed confirmed committing completed send read replay yes",
+    "yellow": "awaiting_approval unknown reconciling compensating not_executed cancelling",
+    "red": "rejected needs_review manual_review irreversible conflict busy incomplete",
+    "magenta": "compensated closed cancelled",
     "cyan": "running open dispatched",
     "dim": "prepared skip alternate no optional",
 }
@@ -100,15 +100,19 @@ def and_more(count: int) -> list[str]:
     return [f"and {count:,} more"] * (count > 0)
 
 
+def next_page(cursor: str | None) -> list[Piece]:
+    return ["", line("There are more. Add:", text(f"--after {cursor}", "bold cyan"))] if cursor else []
+
+
 def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Columns:
     """A column whose name starts with `>` holds numbers."""
     names = [text(name.lstrip(">"), "dim") for name in columns]
     return Columns([names, *([*map(_cell, row)] for row in rows)], [name[:1] == ">" for name in columns])
 
 
-def command(verb: str, subject: str, *flags: str, tenant: str | None = None) -> Command:
+def command(verb: str, subject: str | None, *flags: str, tenant: str | None = None) -> Command:
     rest = [*flags, *([f"--tenant={tenant}"] if tenant else [])]
-    words = [*rest, "--", subject] if subject[:1] == "-" else [subject, *rest]
+    words = rest if subject is None else [*rest, "--", subject] if subject[:1] == "-" else [subject, *rest]
     return Command(shlex.join(["counterfoil", verb, *words]))
 
 

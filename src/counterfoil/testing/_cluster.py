@@ -20,11 +20,9 @@ from counterfoil.model.protocol.updates import check_update
 from counterfoil.model.protocol.wire import Action, Held, Instructions, Progress, Reply, retried
 from counterfoil.model.values import Message
 from counterfoil.temporal.runtime import Runtime
+from counterfoil.testing._loop import VirtualLoop
 
 T = TypeVar("T")
-
-# Each activity moves the clock on, so that of two things that happen in turn, one is the newer.
-TICK = 1e-6
 
 _NEXT_SECOND_LOOK = Statement(select(func.min(tables.operations.c.recheck_at)))
 
@@ -43,7 +41,7 @@ class Cluster:
     """It is a client's `Transport`, and each workflow's `Host`."""
 
     def __init__(
-        self, runtime: Runtime, loop: asyncio.AbstractEventLoop, start: float, ledger: Ledger | None = None
+        self, runtime: Runtime, loop: VirtualLoop, start: float, ledger: Ledger | None = None
     ) -> None:
         self.runtime = runtime
         self.loop = loop
@@ -85,7 +83,7 @@ class Cluster:
 
         async def run() -> T:
             try:
-                self.start_time += TICK
+                self.loop.tick()
                 return await work(self.engine, message)
             finally:
                 self.sweep_soon()

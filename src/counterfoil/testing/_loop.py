@@ -27,6 +27,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self) -> float:
         return self._now
 
+    def tick(self) -> None:
+        """So that of two things that happen in turn, one is the newer. A power of two is added exactly."""
+        self._now += 2**-16
+
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         job = super().run_in_executor(executor, func, *args)
         self._jobs += 1

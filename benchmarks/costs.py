@@ -97,6 +97,7 @@ async def storage(deployment, options):
         before = _bytes(deployment)
         for _ in range(10):
             await asyncio.gather(*(steps.run(client, "local", count) for _ in range(20)))
+        await client.find(limit=1)  # It indexes what is left.
         size = (_bytes(deployment) - before) / 200
         print(f"{count} steps: {counter.commits} ledger commits, and {size / 1000:.1f} kB of SQLite")
 

@@ -15,25 +15,40 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
 
-from sqlalchemy import BigInteger, Text, cast, func, literal, select, text, true
+from sqlalchemy import BigInteger, MetaData, Text, cast, func, literal, select, text, true
 
 from counterfoil.engine.requests.dispatch import ask
 from counterfoil.engine.upgrades import check_tools
 from counterfoil.engine.upkeep import sweep
-from counterfoil.ledger import tables, totals
-from counterfoil.ledger.ledger import Ledger
+from counterfoil.ledger import schema, search, tables, totals
+from counterfoil.ledger.ledger import Ledger, Location
+from counterfoil.ledger.sqlite import Sqlite
 from tests.ledger.bank import answer, engine_on, request, run, submit
 from tests.support.postgres import PostgresServer
 
 STEPS = 4
 OPEN_GATES = 20
 TENANT = "acme"
+# They take turns, and one of them asks for a transaction every three minutes.
+AGENTS = 5
+SECONDS_APART = 180
+HOUR = 3600
+RELEASED_SCHEMA = "0001"
 COPIES_AT_ONCE = 25_000
-# A copy's mark goes after each of these, which makes its ids, keys and identities its own.
+# A copy's mark goes after each of these, which makes its ids, keys, invoices and references its own.
 PREFIXES = ("tx_", "op_", "cf_", "gate_", "seed", '"identity":"')
 COPIED = (tables.transactions, tables.operations, tables.gates, tables.journal, tables.postings)
+
+
+class Upgrade(NamedTuple):
+    migration_seconds: float
+    indexing_seconds: float
+    index_bytes: int
 
 
 def mark(number):
@@ -41,64 +56,125 @@ def mark(number):
     return number * 2654435761 % 2**32
 
 
-async def fill(engine, operations):
-    """Run one transaction of four steps and a gate, then copy its rows with SQL."""
-    steps = [{"id": f"s{n}", "tool": "pay", "args": {"invoice": f"seed/{n}"}} for n in range(STEPS)]
-    steps[-1]["tool"] = "wire"
-    await run(engine, request("submit", intent="seed", within="seed", plan={"steps": steps}))
-    [gate] = (await answer(engine, "inbox"))["gates"]
-    await run(engine, request("approve", within="seed", input={"gate": gate["id"], "by": "dana"}))
+def intent_of(number):
+    """Its first word is in every intent, and in every invoice."""
+    return f"inv-seed{mark(number)}"
 
-    database, copies = engine.ledger.database.engine, operations // STEPS
-    with database.begin() as connection:
+
+def database_at(url):
+    """Opened without migrating it."""
+    place = Location.of(url)
+    return Sqlite(str(place.file)) if place.file else place.postgres()
+
+
+async def seed(book):
+    """The rows of one real transaction, of four steps and a gate, and the whole seconds that it ran in."""
+    with closing(Ledger.in_memory(time.time)) as ledger:
+        engine, began, intent = engine_on(ledger, book), time.time(), "inv-seed"
+        steps = [{"id": f"s{n}", "tool": "pay", "args": {"invoice": f"{intent}-{n}"}} for n in range(STEPS)]
+        steps[-1]["tool"] = "wire"
+        await run(engine, request("submit", intent=intent, within=intent, plan={"steps": steps}))
+        [gate] = (await answer(engine, "inbox"))["gates"]
+        await run(engine, request("approve", within=intent, input={"gate": gate["id"], "by": "dana"}))
+        with ledger.database.engine.connect() as connection:
+            rows = {table: connection.execute(table.select()).mappings().all() for table in COPIED}
+    return rows, range(int(began), int(time.time()) + 1)
+
+
+async def fill(database, operations, book):
+    """Copy the seed with SQL into the tables of the first release, and upgrade those as a worker would."""
+    (rows, seconds), copies = await seed(book), operations // STEPS
+    with patch.object(schema, "HEAD", RELEASED_SCHEMA):
+        schema.migrate(database.engine)
+    seeds = {table: table.to_metadata(MetaData(), name=f"seed_{table.name}") for table in COPIED}
+    with database.engine.begin() as connection:
         for table in COPIED:
             connection.execute(text(f"CREATE TABLE seed_{table.name} AS SELECT * FROM {table.name}"))
-    for first in range(1, copies, COPIES_AT_ONCE):
-        with database.begin() as connection:
+            connection.execute(seeds[table].insert(), rows[table])
+    for first in range(0, copies, COPIES_AT_ONCE):
+        numbers = range(first, min(first + COPIES_AT_ONCE, copies))
+        with database.engine.begin() as connection:
             for table in COPIED:
-                connection.execute(copy(table, first, min(first + COPIES_AT_ONCE, copies) - 1))
-    while await engine.ledger.write(totals.fold):
-        pass
-    if database.name == "postgresql":
-        # Autovacuum would have, in the time that it takes to gather so many rows.
-        with database.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            # An automatic ANALYZE of another table can keep the folded rows from being removed for a while.
-            while connection.scalar(select(func.pg_relation_size(tables.deltas.name))):
-                connection.execute(text(f"VACUUM {tables.deltas.name}"))
-            connection.execute(text("ANALYZE"))
-            connection.execute(text("CHECKPOINT"))
+                connection.execute(copy(seeds[table], table, numbers, copies, seconds))
+
+    engine = engine_on(Ledger(database, "ledger_large"), book)
+    upgraded = await upgrade(engine.ledger)
     await run(engine, submit("of-a-tenant", tenant=TENANT))
     for number in range(OPEN_GATES):
         await ask(engine, submit(f"waiting-{number}", "wire", agent="rare"))
+    return engine, upgraded
 
 
-def copy(table, first, last):
-    numbers = select(cast(literal(first), BigInteger).label("n")).cte(recursive=True, nesting=True)
-    numbers = numbers.union_all(select(numbers.c.n + 1).where(numbers.c.n < last))
+def copy(source, table, wanted, copies, seconds):
+    numbers = select(cast(literal(wanted[0]), BigInteger).label("n")).cte(recursive=True, nesting=True)
+    numbers = numbers.union_all(select(numbers.c.n + 1).where(numbers.c.n < wanted[-1]))
     own = cast(numbers.c.n * literal(2654435761, BigInteger) % literal(2**32, BigInteger), Text)
-    seed, columns = table.to_metadata(type(table.metadata)(), name=f"seed_{table.name}"), {}
-    for column in seed.c:
-        value = own + column if column.name == "identity" else column
+    agent = literal("agent-", Text) + cast(numbers.c.n % AGENTS, Text)
+    age, columns = (copies - numbers.c.n) * SECONDS_APART, {}
+    for column in source.c:
+        value = column
         if column.name in ("id", "tx", "op", "workflow", "key", "reference", "body"):
             if not isinstance(column.type, Text):
                 continue
             for prefix in PREFIXES:
                 value = func.replace(value, prefix, literal(prefix, Text) + own)
-        columns[column.name] = value - numbers.c.n if column.name == "created_at" else value
+        if column.name == "body":
+            value = func.replace(value, '"agent":"agent"', '"agent":"' + agent + '"')
+            for second in seconds:
+                value = func.replace(value, f":{second}.", ":" + cast(second - age, Text) + ".")
+        elif column.name in ("created_at", "sent_at", "at"):
+            value = column - age
+        elif column.name == "identity":
+            value = own + column
+        columns[column.name] = agent if column.name == "agent" else value
     # A transaction's rows are written at about the same time, and so lie near each other.
-    rows = select(*columns.values()).select_from(numbers.join(seed, true())).order_by(numbers.c.n)
+    rows = select(*columns.values()).select_from(numbers.join(source, true())).order_by(numbers.c.n)
     return table.insert().from_select(list(columns), rows)
+
+
+async def upgrade(ledger):
+    database = ledger.database.engine
+    before, began = stored_bytes(database), time.perf_counter()
+    schema.migrate(database)
+    migrated = time.perf_counter()
+    while await ledger.write(search.index):
+        pass
+    indexed = time.perf_counter()
+    while await ledger.write(totals.fold):
+        pass
+    if database.name == "postgresql":
+        # Autovacuum would, within minutes.
+        with database.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            for queue in (tables.deltas, tables.unindexed):
+                # An automatic ANALYZE of another table can keep its rows from being removed for a while.
+                while connection.scalar(select(func.pg_relation_size(queue.name))):
+                    connection.execute(text(f"VACUUM {queue.name}"))
+            connection.execute(text("ANALYZE"))
+            connection.execute(text("CHECKPOINT"))
+    return Upgrade(migrated - began, indexed - migrated, stored_bytes(database) - before)
+
+
+def stored_bytes(database):
+    size = "(page_count - freelist_count) * page_size"
+    query = f"SELECT {size} FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    with database.connect() as connection:
+        is_sqlite = database.name == "sqlite"
+        return connection.scalar(text(query if is_sqlite else "SELECT pg_database_size(current_database())"))
 
 
 def requests(engine, operations, dice):
     """By name, each a function that asks once. Nothing that it asks about is in the worker's cache."""
+    copies = operations // STEPS
+    with engine.ledger.database.engine.connect() as connection:
+        oldest = connection.scalar(select(func.min(tables.transactions.c.created_at)))
+        references = connection.scalars(text(f"SELECT reference FROM seed_{tables.operations.name}")).all()
 
     def fresh():
         engine.ledger = engine.ledger.twin()
         return engine
 
     def old():
-        return f"seed{mark(dice.randrange(1, operations // STEPS))}"
+        return intent_of(dice.randrange(copies))
 
     async def admit():
         assert "answer" in await ask(fresh(), submit(f"new-{dice.random()}", "pay", dollars=0))
@@ -126,6 +202,24 @@ def requests(engine, operations, dice):
         assert (await answer(fresh(), "stats"))["operations"] > operations
         assert (await answer(engine, "stats", tenant=TENANT))["operations"] == 1
 
+    async def find(**filters):
+        return (await answer(fresh(), "find", **filters))["operations"]
+
+    async def find_invoice():
+        invoice = f"{old()}-{dice.randrange(STEPS)}"
+        assert [each["args"]["invoice"] for each in await find(text=invoice.upper())] == [invoice]
+
+    async def find_reference():
+        wanted = dice.choice(references).replace("cf_", f"cf_{mark(dice.randrange(copies))}")
+        assert [each["provider_reference"] for each in await find(text=wanted)] == [wanted]
+
+    async def find_hour():
+        agent = f"agent-{dice.randrange(AGENTS)}"
+        since = int(oldest) + dice.randrange(SECONDS_APART, (copies - 1) * SECONDS_APART - HOUR)
+        times = [datetime.fromtimestamp(each, UTC).isoformat() for each in (since, since + HOUR)]
+        found = await find(of_agent=agent, since=times[0], until=times[1])
+        assert [each["agent"] for each in found] == [agent] * (STEPS * HOUR // SECONDS_APART // AGENTS)
+
     return {
         "admission": admit,
         "show": show,
@@ -136,16 +230,19 @@ def requests(engine, operations, dice):
         "start": lambda: check_tools(fresh()),
         "exposure": exposure,
         "stats": stats,
+        "find invoice": find_invoice,
+        "find reference": find_reference,
+        "find hour": find_hour,
     }
 
 
 async def measure(urls, sizes, rounds, folder):
-    """Each request's median seconds on each ledger, taking the ledgers in turn."""
+    """Each request's median seconds on each ledger, taking them in turn; and the last one's upgrade."""
     with ExitStack() as stack:
         sides = []
         for url, size in zip(urls, sizes, strict=True):
-            engine = engine_on(stack.enter_context(closing(Ledger.open(url))), folder / "provider.jsonl")
-            await fill(engine, size)
+            database = stack.enter_context(closing(database_at(url)))
+            engine, upgraded = await fill(database, size, folder / "provider.jsonl")
             sides.append(requests(engine, size, random.Random(1)))
         times = {name: ([], []) for name in sides[0]}
         for name, taken in times.items():
@@ -154,7 +251,7 @@ async def measure(urls, sizes, rounds, folder):
                     began = time.perf_counter()
                     await sides[side][name]()
                     taken[side].append(time.perf_counter() - began)
-    return {name: [*map(statistics.median, taken)] for name, taken in times.items()}
+    return {name: [*map(statistics.median, taken)] for name, taken in times.items()}, upgraded
 
 
 def main():
@@ -172,11 +269,15 @@ def main():
             if kind == "postgresql":
                 server = stack.enter_context(PostgresServer())
                 urls = [server.create_database() for _ in sizes]
-            medians = asyncio.run(measure(urls, sizes, options.rounds, folder))
-        print(f"{kind:<12}{sizes[0]:>12,}{sizes[1]:>12,}   ratio")
+            medians, upgraded = asyncio.run(measure(urls, sizes, options.rounds, folder))
+        print(f"{kind:<18}{sizes[0]:>12,}{sizes[1]:>12,}   ratio")
         for name, (small, large) in medians.items():
-            print(f"  {name:<10}{small * 1000:9.2f} ms{large * 1000:9.2f} ms{large / small:8.2f}")
+            print(f"  {name:<16}{small * 1000:9.2f} ms{large * 1000:9.2f} ms{large / small:8.2f}")
             worst = max(worst, large / small)
+        print(f"  The migration took {upgraded.migration_seconds:.1f} s.")
+        print(f"  Indexing took {upgraded.indexing_seconds:.0f} s: ", end="")
+        print(f"{sizes[1] / upgraded.indexing_seconds:,.0f} operations a second.")
+        print(f"  The index has {upgraded.index_bytes / sizes[1]:,.0f} bytes for each operation.", flush=True)
     return int(worst > 2)
 
 

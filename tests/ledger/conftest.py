@@ -1,4 +1,5 @@
 import time
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -33,3 +34,10 @@ def book(tmp_path):
 @pytest.fixture
 def engine(ledger, book):
     return engine_on(ledger, book)
+
+
+@pytest.fixture
+def worker(book):
+    """Gives an engine with connections of its own to a ledger's URL."""
+    with ExitStack() as stack:
+        yield lambda url: engine_on(stack.enter_context(closing(Ledger.open(url))), book)

@@ -1,8 +1,6 @@
 """The running totals equal the sums over every row, whoever wrote the rows and whenever they are folded."""
 
 import asyncio
-import shutil
-import sqlite3
 import threading
 from collections import Counter, defaultdict
 from contextlib import closing
@@ -14,11 +12,12 @@ import sqlalchemy as sa
 
 from counterfoil.engine.requests.dispatch import ask
 from counterfoil.engine.upkeep import sweep
-from counterfoil.ledger import schema, tables, totals
+from counterfoil.ledger import read_only, schema, tables, totals
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Statement
 from tests.ledger.bank import answer, engine_on, finish, request, run, submit
-from tests.released.test_releases_still_open import RELEASES, copy_into_postgres
+from tests.ledger.older import connect, restore
+from tests.released.test_releases_still_open import RELEASES
 from tests.support.waiting import eventually
 
 TENANTS = (None, "north", "south", "nobody")
@@ -121,13 +120,8 @@ async def test_deleting_old_rows_leaves_history_counted_and_lowers_unmatched_evi
 async def test_a_released_ledger_is_counted_and_so_is_what_its_workers_go_on_writing(
     release, url, book, tmp_path, monkeypatch
 ):
-    file = shutil.copy(release / "ledger.sqlite", tmp_path / "ledger.db")
-    if url.startswith("postgresql"):
-        copy_into_postgres(file, url, monkeypatch)
-        older = psycopg.connect(url, autocommit=True, prepare_threshold=0)
-    else:
-        older = sqlite3.connect(file, isolation_level=None)
-    with closing(older):
+    restore(release, url, tmp_path, monkeypatch)
+    with closing(connect(url)) as older:
         older.execute(POST.format("0.10"))
         with closing(Ledger.open(url)) as ledger:
             await assert_exact_before_and_after_a_sweep(engine := engine_on(ledger, book))
@@ -176,10 +170,18 @@ async def test_roles_that_could_write_or_read_before_the_migration_still_can(old
         admin.execute(f'GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO "Writer_{name}"')
     Ledger.open(older_ledger).close()
     with closing(Ledger.open(f"postgresql://Writer_{name}:x@{server}/{name}")) as ledger:
-        await run(engine := engine_on(ledger, book), submit("a"))
+        tx = (await run(engine := engine_on(ledger, book), submit("a")))["next"]["tx"]
         await assert_exact_before_and_after_a_sweep(engine)
+        await answer(engine, "halt", input={"agent": "other", "by": "dana"})
+        await answer(engine, "find")
+        await run(engine, request("undo", intent="a", within="a", input={"transaction": tx, "by": "dana"}))
+        await answer(engine, "release", input={"agent": "other", "by": "dana"})
+        assert (await answer(engine, "preview_recall", state="committed"))["undo"] == []
     with closing(Ledger.open(f"postgresql://Reader_{name}:x@{server}/{name}")) as ledger:
-        assert (await reported(engine_on(ledger, book)))["operations"] == 1
+        assert await ledger.read(read_only.identify) == ledger.id
+        engine = engine_on(ledger, book)
+        assert (await reported(engine))["operations"] == 1
+        assert len((await answer(engine, "find", state="compensated"))["operations"]) == 1
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             await execute(ledger, "DELETE FROM counterfoil_totals")
 

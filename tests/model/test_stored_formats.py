@@ -3,6 +3,7 @@
 If a value here changes, an upgraded worker takes old requests for new ones. Fix the code, not the value.
 """
 
+import json
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta, timezone
@@ -14,8 +15,11 @@ import pytest
 from pydantic import SecretStr
 
 from counterfoil.core.admission.identity import key_of
+from counterfoil.core.search import words_of
 from counterfoil.engine.requests.agents import plan_hash
 from counterfoil.model import signing
+from counterfoil.model.incident_records import halt_id
+from counterfoil.model.op_record import Op
 from counterfoil.model.plan import Plan
 from counterfoil.model.values import canonical, digest
 from tests.support.world import DECLINED, hold, plan, result_of, step, tool
@@ -87,6 +91,50 @@ def test_keys_that_providers_get_keep_their_stored_values(world):
         ("charge(ref=1)", "db9ce4605be3cf3c351a4a74741c42ef"),
         ("card(ref=1)", "8d07c7948a3cd89d32a7db8933930978"),
         ("mail(within second)", "556dd3685725d00a4c602ff76785746a"),
+    ]
+
+
+def test_words_of_the_search_index_keep_their_stored_values():
+    args = {"invoice": " Straße  7", "lines": [{"price": 2.5, "count": 3.0}], "note": None}
+    row = {
+        "id": "op_1",
+        "seq": 1,
+        "step": "s",
+        "tool": "pay",
+        "agent": "Bot",
+        "created_at": 1,
+        "contract": {"name": "Pay", "effect": "irreversible"},
+        "terms": {"args": args, "shown": args},
+        "labels": {"Prompt": "V42"},
+        "state": "COMMITTED",
+        "key": "cf_1",
+        "reference": "CH_1",
+    }
+    stored = {
+        "any:": -4440080408549167972,
+        "recallable:": 6432211283193977134,
+        "tenant:Acme": -632462318845055232,
+        "agent:bot": -1225795726798209099,
+        "tool:pay": -3139464417521086202,
+        "state:committed": -5803966507421602342,
+        "label:prompt=v42": 7996122352497093906,
+        "text:op_1": 5292087232087709614,
+        "text:cf_1": -2356658550128752420,
+        "text:ch_1": -7672450605832819182,
+        "text:strasse 7": -4282749485865240306,
+        "text:2.5": 8766145648559228343,
+        "text:3.0": -8457264334108891669,
+        "text:3": -6204374843482070993,
+        "intent:refund": -7043528798711640058,
+        "intent:88": 6198697533084964946,
+    }
+    assert words_of(Op.from_row(json.dumps(row)), "Acme", "Refund/88") == {*stored.values()}
+
+
+def test_a_halt_keeps_its_stored_id():
+    assert [halt_id("Bot", None), halt_id("Bot", "Acme")] == [
+        "06b81f37ce34ecb4657f298a6508bafb",
+        "7c844a755d2fc2df0311ef23c8073a0a",
     ]
 
 

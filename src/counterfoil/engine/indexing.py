@@ -17,6 +17,7 @@ async def catch_up(engine: Engine) -> None:
     """Index all that has changed until now, or raise: a search must never be silently short."""
     if (backlog := await engine.ledger.read(search.backlog)) is None:
         return
+    # Every committed change has an id up to `last`, and each unit takes the lowest ids that it can see.
     until, last = engine.clock() + PATIENCE, backlog[1]
     while (done := await engine.ledger.write(search.index)) is not None and done < last:
         if engine.clock() > until:
@@ -26,16 +27,22 @@ async def catch_up(engine: Engine) -> None:
 
 
 async def keep_indexing(engine: Engine) -> None:
-    """Until cancelled. It rests as long as it works, so that a ledger's whole past doesn't hold sends up."""
+    """Until cancelled."""
     while True:
         await asyncio.sleep(EVERY_SECONDS)
         try:
-            while (backlog := await engine.ledger.read(search.backlog)) is not None:
-                began = engine.clock()
-                if (await engine.ledger.write(search.index) or backlog[1]) >= backlog[1]:
-                    break
-                await asyncio.sleep(max(engine.clock() - began, SECONDS_BETWEEN_UNITS))
+            if await engine.ledger.read(search.backlog):
+                await _index_at_half_speed(engine)
         except Unavailable as error:
             engine.outages.failed(f"Indexing has to wait. {error}")
         except Exception:
             logger.exception("Indexing failed")
+
+
+async def _index_at_half_speed(engine: Engine) -> None:
+    """It rests as long as it works, so that a ledger's whole past doesn't hold sends up."""
+    while True:
+        began = engine.clock()
+        if await engine.ledger.write(search.index) is None:
+            return
+        await asyncio.sleep(max(engine.clock() - began, SECONDS_BETWEEN_UNITS))

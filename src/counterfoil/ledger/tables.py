@@ -5,7 +5,7 @@ A change here needs a migration: see CONTRIBUTING.md.
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Double, Identity, Index, Integer, Table, Text, text
+from sqlalchemy import BigInteger, Double, Identity, Index, Integer, LargeBinary, Table, Text, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
@@ -200,10 +200,20 @@ class Word(Row, table=True):
     """The search index: see ledger/search.py."""
 
     __tablename__ = "counterfoil_words"
-    __table_args__ = (_index("words", "word", "at", "op"), {"sqlite_with_rowid": False})
-    op: str = _text(primary_key=True)
+    __table_args__ = ({"sqlite_with_rowid": False},)
     word: int = Field(primary_key=True, sa_type=BigInteger)
+    at: float = _time(primary_key=True)
+    op: str = _text(primary_key=True)
+
+
+class Indexed(Row, table=True):
+    """The entries that an operation has in the search index, so that they can be removed."""
+
+    __tablename__ = "counterfoil_indexed"
+    op: str = _text(primary_key=True)
     at: float = _time()
+    words: bytes = Field(sa_type=LargeBinary)
+    """Eight bytes each, big-endian."""
 
 
 class Unindexed(Row, table=True):
@@ -253,5 +263,5 @@ def _table(model: Any) -> Table:
 settings, transactions, operations, journal = map(_table, (Setting, Transaction, Operation, Journal))
 gates, cases, evidence, locks = map(_table, (Gate, Case, Evidence, Lock))
 spending, postings, tools = map(_table, (Spending, Posting, Tool))
-totals, deltas, words, unindexed = map(_table, (Total, Delta, Word, Unindexed))
+totals, deltas, words, indexed, unindexed = map(_table, (Total, Delta, Word, Indexed, Unindexed))
 halts, recalls, recall_items = map(_table, (Halt, Recall, RecallItem))

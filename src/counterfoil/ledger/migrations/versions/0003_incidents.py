@@ -7,7 +7,7 @@ revision = "0003"
 down_revision = "0002"
 
 TABLES = ", ".join(
-    f"counterfoil_{each}" for each in ("words", "unindexed", "halts", "recalls", "recall_items")
+    f"counterfoil_{each}" for each in ("words", "indexed", "unindexed", "halts", "recalls", "recall_items")
 )
 
 # Without this, a worker whose role was granted only the earlier tables could no longer write.
@@ -24,12 +24,22 @@ DO $$ DECLARE given record; BEGIN
 END $$
 """
 
+NOTE = "INSERT INTO counterfoil_unindexed (op)"
+
 # A worker that knows no halts can't store its claim, and so sends nothing. The core holds all that this does.
-IS_CLAIM = (
-    "NEW.state = 'DISPATCHED' AND OLD.state IN ('PREPARED', 'NOT_EXECUTED') "
-    "AND NEW.tool NOT LIKE '%.compensation'"
-)
+IS_CLAIM = "NEW.state = 'DISPATCHED' AND OLD.state <> 'DISPATCHED'"
+ANY_HALT = "EXISTS (SELECT 1 FROM counterfoil_halts)"
+# A resend goes on once its step is to be undone, since it may be the only way to learn what there is to undo.
 IS_HALTED = """
+EXISTS (
+    SELECT 1 FROM counterfoil_halts h, counterfoil_transactions t
+    WHERE t.id = NEW.tx AND (h.tenant IS NULL OR h.tenant = t.tenant)
+        AND lower(h.agent) IN (lower(t.agent), lower({agent}))
+        AND coalesce({role}, 'step') IN ('step', 'step.2', 'confirm', 'confirm.2')
+        AND (OLD.state IN ('PREPARED', 'NOT_EXECUTED', 'RECONCILING') OR coalesce({turn}, {recall}) IS NULL)
+)
+"""
+HALTED = """
 EXISTS (
     SELECT 1 FROM counterfoil_halts h, counterfoil_transactions t
     WHERE t.id = NEW.tx AND lower(h.agent) = lower(t.agent) AND (h.tenant IS NULL OR h.tenant = t.tenant)
@@ -41,12 +51,17 @@ HALTED = "'the agent of this operation is halted'"
 def upgrade() -> None:
     op.create_table(
         "counterfoil_words",
-        sa.Column("op", sa.Text(), primary_key=True),
         sa.Column("word", sa.BigInteger(), primary_key=True),
-        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("at", sa.Double(), primary_key=True),
+        sa.Column("op", sa.Text(), primary_key=True),
         sqlite_with_rowid=False,
     )
-    _index("words", "word", "at", "op")
+    op.create_table(
+        "counterfoil_indexed",
+        sa.Column("op", sa.Text(), primary_key=True),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("words", sa.LargeBinary(), nullable=False),
+    )
     op.create_table(
         "counterfoil_unindexed",
         sa.Column(
@@ -82,21 +97,35 @@ def upgrade() -> None:
     )
     _index("recall_items", "recall", "stage", "place", where="look_at IS NOT NULL")
 
-    note = "INSERT INTO counterfoil_unindexed (op) VALUES (NEW.id);"
-    if op.get_bind().dialect.name == "postgresql":
+    is_postgres = op.get_bind().dialect.name == "postgresql"
+    on = _on_postgres if is_postgres else _on_sqlite
+    for name, event, row in (
+        ("added", "INSERT", "NEW"),
+        ("changed", "UPDATE", "NEW"),
+        ("removed", "DELETE", "OLD"),
+    ):
+        on(f"unindexed_{name}", event, "1 = 1", f"{NOTE} VALUES ({row}.id);")
+    if is_postgres:
         op.execute(GRANT_AS_BEFORE)
-        _on_postgres("unindexed", "INSERT OR UPDATE", "true", note)
+        # PostgreSQL reads no field of a document that has an escaped NUL anywhere.
+        is_halted = _is_halted("CAST(replace({}.body, 'u0000', 'u0020') AS json) ->> '{}'")
         # Every worker runs its unit again after this error. A newer one then sees the halt for itself.
         refuse = f"RAISE EXCEPTION {HALTED} USING ERRCODE = 'serialization_failure';"
-        _on_postgres("halted", "UPDATE OF state", IS_CLAIM, f"IF {IS_HALTED} THEN {refuse} END IF;")
+        guard = f"IF {ANY_HALT} THEN IF {is_halted} THEN {refuse} END IF; END IF;"
+        on("halted", "UPDATE OF state", IS_CLAIM, guard)
     else:
-        _on_sqlite("unindexed_added", "INSERT", "1", note)
-        _on_sqlite("unindexed_changed", "UPDATE", "1", note)
-        _on_sqlite(
-            "halted", "UPDATE OF state", f"{IS_CLAIM} AND {IS_HALTED}", f"SELECT RAISE(ABORT, {HALTED});"
-        )
+        is_halted = _is_halted("json_extract({}.body, '$.{}')")
+        guard = f"SELECT RAISE(ABORT, {HALTED}) WHERE {is_halted};"
+        on("halted", "UPDATE OF state", f"{IS_CLAIM} AND {ANY_HALT}", guard)
     # Making a trigger keeps writers off its table until the commit, so no row is missed.
-    op.execute("INSERT INTO counterfoil_unindexed (op) SELECT id FROM counterfoil_operations ORDER BY id")
+    # They go in as they are stored, which is roughly by time, so that a common word's entries are appended.
+    op.execute(f"{NOTE} SELECT id FROM counterfoil_operations{'' if is_postgres else ' ORDER BY rowid'}")
+
+
+def _is_halted(field: str) -> str:
+    """`field` is the SQL for a field of a row's body, given the row and the field's name."""
+    rows = {"agent": "NEW", "role": "NEW", "recall": "NEW", "turn": "t"}
+    return IS_HALTED.format(**{name: field.format(row, name) for name, row in rows.items()})
 
 
 def _index(table: str, *columns: str, where: str | None = None) -> None:

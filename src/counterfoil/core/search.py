@@ -10,12 +10,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from counterfoil.core.admission import series
+from counterfoil.core.facts import Facts
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import name_key
 from counterfoil.model.moments import resolved
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol.verbs import Filtered
-from counterfoil.model.records import Tx
 from counterfoil.model.states import GONE, State
 from counterfoil.model.values import MASK, canonical, masked, moment
 
@@ -42,6 +43,8 @@ def words_of(op: Op, tenant: str | None, intent: str) -> set[int]:
     return {
         _ANY,
         *[_RECALLABLE] * is_recallable,
+        # It comes to show that state without changing itself.
+        *[_word("state", name_key(State.COMPENSATED))] * bool(op.binding.replays),
         *([_word("tenant", tenant)] if tenant else []),
         *(_word(kind, name_key(text)) for kind, text in named.items()),
         *(_label(*each) for each in op.labels.items()),
@@ -56,14 +59,17 @@ class Search(NamedTuple):
     since: float
     until: float
     text: str = ""
+    state: str = ""
     filters: str = ""
     """In words. Empty if it has none."""
 
-    def matches(self, op: Op, tx: Tx) -> bool:
+    def matches(self, f: Facts, op: Op) -> bool:
         """The index only narrows it down: it may lag, and it doesn't know the order of an intent's words."""
-        words = words_of(op, tx.tenant, tx.intent)
+        if self.state and self.state != name_key(series.shown_state(f, op)):
+            return False
+        words = words_of(op, f.tx.tenant, f.tx.intent)
         by_value, *by_intent = (each <= words for each in self.ways)
-        in_order = f" {' '.join(_pieces(self.text))} " in f" {' '.join(_pieces(tx.intent))} "
+        in_order = f" {' '.join(_pieces(self.text))} " in f" {' '.join(_pieces(f.tx.intent))} "
         return self.since <= op.requested_at < self.until and (by_value or (any(by_intent) and in_order))
 
 
@@ -98,7 +104,7 @@ def search_for(r: Filtered[Any], tenant: str | None, now: float, *, to_recall: b
     ways = [words | {_word("text", text)} if text else words or {_ANY}]
     if pieces := _pieces(text):
         ways.append(words | {_word("intent", each) for each in pieces})
-    return Search([*map(frozenset, ways)], since, until, text, ", ".join(said))
+    return Search([*map(frozenset, ways)], since, until, text, given.get("state", ""), ", ".join(said))
 
 
 def _label(name: str, value: str) -> int:

@@ -55,7 +55,7 @@ def report_page(f: Facts, after: Cursor | None = None, most_bytes: int = limits.
 
 def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
     """`repeated` says that the caller asked for something that it had asked for before."""
-    if op.binding.replays and op.state is State.COMMITTED and _first_is_gone(f, op):
+    if series.shown_state(f, op) is not op.state:
         why = f"{op.binding.replays}, whose receipt this replayed, has been undone"
         op = op.but(Outcome(reason=why), state=State.COMPENSATED)
     contract, secrets = op.contract, op.terms.secrets
@@ -173,11 +173,6 @@ def _items(f: Facts, after: Cursor) -> Iterator[tuple[Cursor, Frozen]]:
     for op in f.ops.values():
         if (cursor := (2, f"{op.seq:09}")) > after and op.is_shown:
             yield cursor, receipt(f, op)
-
-
-def _first_is_gone(f: Facts, op: Op) -> bool:
-    first = f.ops.get(op.binding.replays or "")
-    return (first.state if first else f.shared.state_of(op.binding.replays or "")) == State.COMPENSATED
 
 
 def _observed(f: Facts, op: Op) -> str:

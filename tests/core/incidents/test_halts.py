@@ -219,3 +219,27 @@ def test_a_policy_that_wants_signatures_needs_a_key():
         cf.Runtime([tool("pay")], policy=cf.Policy(signed="pause"))
     with pytest.raises(cf.SetupError, match="'pause', 'resume' or 'cancel'"):
         cf.Policy(signed=["approve"])
+
+
+def test_an_optional_hold_that_lapses_while_its_confirm_is_held_is_not_confirmed_on_release(world):
+    w = world(hold("card", within=600))
+    w.provider.next("card", Slow(5))
+    w.start(plan(step("card") | {"optional": True}))
+    w.client.halt("agent", by="dana")
+    w.client.pause("undo_card", by="dana")
+    w.advance(700)
+    w.client.release("agent", by="dana")
+    w.advance(60)
+    w.client.resume("undo_card", by="dana")
+    w.settle("it")
+    assert w.provider.history == ["card", "undo_card"]
+
+
+def test_cancelling_frees_no_resend_of_what_could_not_be_undone(world):
+    w = world(tool("tag", "idempotent", lookup=None, dedupes_for=cf.FOREVER, residue=None))
+    w.provider.next("tag", Slow(5, LOST_REQUEST))
+    w.start(plan("tag"))
+    w.client.halt("agent", by="dana")
+    w.client.cancel("it", by="dana")
+    w.advance(600)
+    assert w.provider.history == []

@@ -359,6 +359,22 @@ def test_a_replay_undoes_nothing_of_anothers(w):
     assert "only replayed" in w.client.preview_recall(agent="bot").cannot[0].reason
     preview = w.client.preview_recall(tool="credit")
     assert ([each.relied_on_by for each in preview.undo], preview.cannot) == ([["again"]], [])
+    recall(w, preview)
+    assert (
+        w.client.preview_recall(agent="bot").cannot
+        == w.client.find(agent="bot", state="committed").operations
+        == []
+    )
+    assert [each.intent for each in w.client.find(agent="bot", state="compensated").operations] == ["again"]
+
+
+def test_an_unsent_step_that_turned_out_to_be_a_replay_is_no_failure(w):
+    w.provider.next("move", Slow(5))
+    w.start(plan("credit", "move", step("credit", id="again")))
+    preview = w.client.preview_recall(tool="credit")
+    w.settle("it")
+    report = recall(w, preview)
+    assert (report.status, len(report.undone), len(report.skipped)) == ("completed", 1, 1)
 
 
 def test_a_recall_with_no_filter_too_large_empty_or_stale_is_refused(w, monkeypatch):

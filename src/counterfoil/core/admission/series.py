@@ -26,6 +26,15 @@ def original(f: Facts, op: Op) -> Op:
     return first.op if (first := f.holder(op.binding.replays)) else op
 
 
+def shown_state(f: Facts, op: Op) -> State:
+    """A replay is as undone as the operation whose receipt it was given."""
+    if op.binding.replays and op.state is State.COMMITTED:
+        first = f.ops.get(op.binding.replays)
+        if (first.state if first else f.shared.state_of(op.binding.replays)) == State.COMPENSATED:
+            return State.COMPENSATED
+    return op.state
+
+
 def may_share_series(op: Op, other: Op) -> bool:
     """An identity that isn't known yet may turn out to be the same."""
     own, theirs = op.terms.identity, other.terms.identity

@@ -3,7 +3,7 @@
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.gates import close_gates_of
 from counterfoil.model.op_record import SKIPPED, Op, Outcome, Place
-from counterfoil.model.states import GONE, State as S
+from counterfoil.model.states import GONE, UNSENT, State as S
 
 
 def is_optional(f: Facts, op: Op) -> bool:
@@ -63,8 +63,17 @@ def releases_alone(f: Facts, hold: Op, why: str) -> bool:
             f.move(each, S.COMPENSATING, lost, Outcome(failed=lost))
         _go_without(f, each, f"{SKIPPED} {lost}")
     close_gates_of(f, later)
+    for each in (hold, *later):
+        drop_confirm(f, each, f"{SKIPPED} its hold is being released")
     f.move(hold, S.COMPENSATING, why, Outcome(failed=why))
     return True
+
+
+def drop_confirm(f: Facts, hold: Op, why: str) -> None:
+    """The hold isn't told of this ending, since it is on its way back already."""
+    for confirm in f.children_of(hold, "confirm"):
+        if confirm.state in UNSENT:
+            f.move(confirm, S.REJECTED, why, Outcome(reported=S.REJECTED))
 
 
 def _go_without(f: Facts, op: Op, why: str) -> None:

@@ -23,7 +23,7 @@ from counterfoil.model.records import Finding, Reading
 from counterfoil.model.states import State as S
 from counterfoil.model.values import FOREVER_SECONDS
 
-HALT_LOOK_SECONDS = 3600.0
+LOOK_AGAIN_SECONDS = 3600.0
 
 _FORGOTTEN = Finding(source="response", outcome="unknown", reason="it was sent after the ledger's backup")
 
@@ -60,7 +60,10 @@ def may_send(f: Facts, op: Op, agenda: Agenda) -> bool:
     if why := _why_never(f, op):
         f.move(op, S.REJECTED, why)
         return False
-    if op.role in ("step", "confirm") and (f.stopped or f.root_of(op).stop.recall):
+    if op.role in ("step", "confirm") and f.stopped:
+        return False
+    if op.role == "confirm" and f.root_of(op).stop.recall:
+        _look_again_later(f, agenda, f"Is {op.step} still to be recalled?")
         return False
     if op.role == "step":
         f.rules.policy._require(op.agent, op.tool)
@@ -154,19 +157,24 @@ def may_leave_now(f: Facts, op: Op, token: str, checks: Checks, deferral: Deferr
 
 
 def _is_held(f: Facts, op: Op, agenda: Agenda) -> bool:
-    """Whether its agent is halted. A release wakes it, and the timer is for one that was cut short."""
     by = halt.decision.by if (halt := halt_on(f, op)) else None
     if by != op.stop.halted_by:
         f.put(op, Stop(halted_by=by))
         f.note(*(("held", f"{by} has halted its agent") if by else ("released", "its agent is free")), op)
     if by:
-        agenda.reached((f.now // HALT_LOOK_SECONDS + 1) * HALT_LOOK_SECONDS, "Is its agent still halted?")
+        _look_again_later(f, agenda, "Is its agent still halted?")
     return by is not None
+
+
+def _look_again_later(f: Facts, agenda: Agenda, why: str) -> None:
+    """Whatever ends the wait wakes the transaction. This is in case that is cut short."""
+    agenda.reached((f.now // LOOK_AGAIN_SECONDS + 1) * LOOK_AGAIN_SECONDS, why)
 
 
 def _is_to_be_undone(f: Facts, op: Op) -> bool:
     """Then a resend is only the way to find out what there is to undo."""
-    return bool(op.stop.recall or (f.tx.turn and f.tx.turn.scope is None))
+    turned_back = f.tx.turn and f.tx.turn.scope is None and not f.past_undoing
+    return bool(op.undo and (op.stop.recall or turned_back))
 
 
 def _why_never(f: Facts, op: Op) -> str | None:
@@ -174,6 +182,12 @@ def _why_never(f: Facts, op: Op) -> str | None:
         return f"not sent again, since {op.stop.recalled_by} has recalled it"
     if op.attempts.count >= f.contract(op).attempts:
         return f"{op.attempts.count} attempts did nothing. The last: {op.outcome.reason}"
+    if (
+        op.role == "confirm"
+        and f.root_of(op).state in (S.COMPENSATING, S.COMPENSATED)
+        and not f.root_of(op).outcome.resume_state
+    ):
+        return "not sent, since its hold has been released"
     if op.role in ("step", "confirm") and not f.tx.forward:
         return "not sent again, since the transaction turned back"
     undo_by = f.ops[op.parent].undo_by if op.role == "undo" and op.parent else None

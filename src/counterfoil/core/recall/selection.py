@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 
 def verdict_on(f: Facts, op: Op) -> Verdict | None:
     """What a recall can do about a step now. None if there is nothing to be done."""
-    if op.state in GONE or (op.is_read and op.state not in UNSENT):
+    if series.shown_state(f, op) in GONE or (op.is_read and op.state not in UNSENT):
         return None
     if f.stopped:
         return Verdict("cannot", f"its transaction waits for {next(iter(f.open_cases))}; resolve that first")

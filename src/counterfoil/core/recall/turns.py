@@ -5,6 +5,7 @@ from counterfoil.core.admission import identity, locks, series
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.current import why_not_undone
 from counterfoil.core.lifecycle.direction import recall_turn, stop_for_recall
+from counterfoil.core.lifecycle.optional import drop_confirm
 from counterfoil.core.people import decision_at
 from counterfoil.core.recall import checks
 from counterfoil.core.recall.selection import (
@@ -21,7 +22,7 @@ from counterfoil.core.review.roles import authorize_among
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.incident_records import Item, RecallRecord
-from counterfoil.model.op_record import NOT_RECALLED, Op, Outcome, Stop, Undoing
+from counterfoil.model.op_record import NOT_RECALLED, Op, Stop, Undoing
 from counterfoil.model.protocol import verbs
 from counterfoil.model.records import Decision
 from counterfoil.model.states import AT_REST, GONE, UNSENT, State as S, Status
@@ -64,6 +65,8 @@ def take_turn(f: Facts, recall: RecallRecord, item: Item, in_the_way: Item | Non
         return _leave_with_case(f, recall.decision, item, op)
     if op.state in GONE:
         return _gone(f, recall, item, op)
+    if op.binding.replays and op.state is S.COMMITTED:
+        return item.finished("skipped", f"nothing was sent: it was given the receipt of {op.binding.replays}")
     if op.state is S.COMPENSATING or item.stage == "undoing":
         return _follow(f, item, op)
     if why := _change_since_preview(f, item, op):
@@ -178,10 +181,9 @@ def _mark(f: Facts, decision: Decision, op: Op) -> Op:
     """From here on, nothing more is sent for its step but a compensation."""
     op = f.put(op, _stop(decision))
     _enter(f, decision, op)
-    for each in [op, *f.unused_after(op), *f.children_of(op, "confirm")]:
-        if each.state in UNSENT:
-            # A hold isn't told of a confirm that it no longer needs.
-            f.move(each, S.REJECTED, _why(decision), Outcome(reported=S.REJECTED if each.parent else None))
+    for each in (each for each in (op, *f.unused_after(op)) if each.state in UNSENT):
+        f.move(each, S.REJECTED, _why(decision))
+    drop_confirm(f, op, _why(decision))
     if would_stop_plan(f, op):
         stop_for_recall(f, op)
     return f.ops[op.id]

@@ -149,7 +149,7 @@ async def _select(engine: Engine, search: Search) -> Selection:
     selection, calls = Selection(), dict[tuple[str, str | None], Call]()
 
     def add(f: Facts, names: list[str]) -> None:
-        selection.add(f, [op for op in map(f.ops.__getitem__, names) if search.matches(op, f.tx)])
+        selection.add(f, [op for op in map(f.ops.__getitem__, names) if search.matches(f, op)])
 
     def ask_for_reading(f: Facts, op: Op) -> None:
         if engine.serves(f.rules.catalog[op.tool]) and (op.tool, op.terms.identity) not in calls:

@@ -48,7 +48,7 @@ def _matches(
     load = cache(lambda tx: c.engine.by_id(tx)(unit))
     while rows := candidates(unit, search, before, at_once):
         for at, op, tx in rows:
-            if search.matches((f := load(tx)).ops[op], f.tx):
+            if search.matches(f := load(tx), f.ops[op]):
                 yield f"{at!r}~{op}", f, f.ops[op]
         if len(rows) < at_once:
             return

@@ -8,29 +8,17 @@ transaction is stuck. docs/operating.md has the method.
 
 import argparse
 import asyncio
-import json
-import os
 import random
-import shutil
 import sys
-import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import suppress
 
 import psycopg
-import temporalio.client
-from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
-import counterfoil as cf
+from benchmarks.rig import Rig, insist
 from benchmarks.soak_jobs import FULL_REGION, judge, make_jobs
-from counterfoil.sandbox import Sandbox
-from tests.support.postgres import PostgresServer
-from tests.support.processes import Tethered
-from tests.support.temporal import TemporalServer
-from tests.support.waiting import eventually
 
 WORKERS = 3
 JOURNALS_KEPT = 20
@@ -43,45 +31,21 @@ LEFT_OVER = {
 }
 
 
-class Soak:
+class Soak(Rig):
+    name = "soak"
+
     def __init__(self, options, folder, stack):
-        self.options, self.folder = options, folder
+        super().__init__(options, folder, stack)
         self.dice = random.Random(options.seed)
         self.jobs = make_jobs(options.transactions, options.seed)
         self.kills, self.begun = Counter(), 0
-        self.servers = {
-            "postgresql": stack.enter_context(PostgresServer()),
-            "temporal": stack.enter_context(TemporalServer(folder / "temporal")),
-        }
-        self.ledger = self.servers["postgresql"].create_database()
-        self.sandbox = stack.enter_context(Sandbox())
         self.sandbox.configure("accounts", full=[FULL_REGION])
         for action in ("entries", "flights"):
             self.sandbox.configure(action, dedupes_for=3600)
         self.sandbox.random_faults(rate=options.fault_rate, seed=options.seed)
-        self.started, self.workers = 0, []
-        stack.callback(lambda: [each.end() for each in self.workers])
-
-    def worker(self):
-        self.started += 1
-        env = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")} | {
-            "TEMPORAL_ADDRESS": self.servers["temporal"].address,
-            "COUNTERFOIL_TASK_QUEUE": "soak",
-            "COUNTERFOIL_LEDGER": self.ledger,
-            "SANDBOX_URL": self.sandbox.url,
-            "SOAK_WINDOW": str(self.options.window),
-        }
-        command = [sys.executable, str(Path(__file__).with_name("soak_worker.py"))]
-        return Tethered(command, log=self.folder / f"worker-{self.started}.log", env=env)
 
     async def run(self):
-        self.workers += [self.worker() for _ in range(WORKERS)]
-        await eventually(lambda: all("worker is ready" in each.log.read_text() for each in self.workers), 300)
-        # The SDK would log every call that it retries while the server is down.
-        quiet = Runtime(telemetry=TelemetryConfig(logging=None))
-        address = self.servers["temporal"].address
-        self.temporal = await temporalio.client.Client.connect(address, runtime=quiet)
-        self.client = await cf.connect("soak", temporal=self.temporal, task_queue="soak")
+        await self.start(WORKERS)
         began, waiting = time.monotonic(), iter(self.jobs)
 
         async def agent():
@@ -92,7 +56,7 @@ class Soak:
                 patience.reschedule(asyncio.get_running_loop().time() + self.options.stuck_after)
 
         async with asyncio.TaskGroup() as group:
-            supervisor = group.create_task(self.supervise())
+            supervisor = group.create_task(self.supervise(could_not_start))
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.options.stuck_after) as patience:
                     await asyncio.gather(
@@ -139,20 +103,6 @@ class Soak:
                 await asyncio.sleep(2 * self.dice.random())
                 await asyncio.to_thread(self.servers[victim].start)
 
-    def replace(self, place):
-        self.workers[place].end()
-        self.workers[place] = self.worker()
-
-    async def supervise(self):
-        """A worker that starts while a server is down exits, and says why. No other may."""
-        while True:
-            await asyncio.sleep(1)
-            for place, each in enumerate(self.workers):
-                if not each.running:
-                    log = each.log.read_text()
-                    assert "worker is ready" not in log and "Traceback" not in log, f"See {each.log}"
-                    self.replace(place)
-
     async def verdict(self, seconds):
         stats = await insist(self.client.stats)
         with psycopg.connect(self.ledger) as ledger:
@@ -179,18 +129,9 @@ class Soak:
         }
 
 
-async def insist(ask, unless=None):
-    while True:
-        try:
-            return await ask()
-        except cf.Unavailable:
-            pass
-        except cf.Refused as refused:
-            if refused.code == unless:
-                return None
-            if refused.code != "busy":
-                raise
-        await asyncio.sleep(1)
+def could_not_start(log):
+    """A worker that starts while a server is down exits, and says why. No other may."""
+    return "worker is ready" not in log and "Traceback" not in log
 
 
 def main(argv=None):
@@ -203,16 +144,7 @@ def main(argv=None):
     add("--window", type=float, default=5, help="seconds: each tool's timeout, and the pause allowance")
     add("--stuck-after", type=float, default=600, help="give up after this many seconds in which no job ends")
     add("--seed", type=int, default=1)
-    options = parser.parse_args(argv)
-    folder = Path(tempfile.mkdtemp(prefix="counterfoil-soak-"))
-    print(f"Logs are in {folder}, and stay there if the soak fails.", file=sys.stderr)
-    with ExitStack() as stack:
-        result = asyncio.run(Soak(options, folder, stack).run())
-    print(json.dumps(result, indent=2))
-    if any(result["faults"].values()):
-        return 1
-    shutil.rmtree(folder)
-    return 0
+    return Soak.main(parser.parse_args(argv))
 
 
 if __name__ == "__main__":

@@ -1,48 +1,9 @@
 """The soak's worker. Its tools cover each way to recover: by lookup, by key, and by both."""
 
-import os
 from decimal import Decimal
 
-import httpx
-
 import counterfoil as cf
-
-# The soak tests the promises, so its contracts must stay true on a machine that is short of CPU.
-# The sandbox acts on a request at most 2.5 s after it arrives; the rest of each window is for that machine.
-WINDOW = float(os.environ["SOAK_WINDOW"])
-LIMITS = {"timeout": WINDOW, "attempts": 20, "resolve_within": 3600}
-HOUR = 3600
-
-http = httpx.AsyncClient(base_url=os.environ["SANDBOX_URL"], timeout=None, trust_env=False)
-
-
-async def send(action, op, **fields):
-    try:
-        response = await http.post(f"/{action}", json=fields, headers={"Idempotency-Key": op.key})
-    except httpx.ConnectError as error:
-        raise cf.NotExecuted("no connection") from error
-    if response.status_code == 429:
-        raise cf.NotExecuted("rate limited", retry_after=float(response.headers["Retry-After"]))
-    if response.status_code in (400, 402):
-        raise cf.Rejected(response.json()["error"])
-    return {"id": response.raise_for_status().json()["id"]}
-
-
-def findable(tool, action):
-    async def find(op):
-        response = await http.get(f"/{action}", params={"key": op.key})
-        return [{"id": each["id"]} for each in response.raise_for_status().json()]
-
-    find.__name__ = f"find_{tool.name}"
-    tool.lookup(visible_within=WINDOW + 3)(find)
-    return tool
-
-
-def undone_by(tool, action):
-    async def undo(op):
-        return await send(action, op, of=op.undoes.reference)
-
-    findable(tool.compensation(residue=None, name=f"undo_{tool.name}")(undo), action)
+from benchmarks.sandbox_calls import HOUR, LIMITS, WINDOW, findable, send, undone_by
 
 
 def usd(args):

@@ -36,7 +36,7 @@ async def test_runbooks_incident_undoes_the_bad_work_and_leaves_the_good(cli, cl
     queued = await bad.submit(bill(704))
 
     recall, files = "", {}
-    for line in re.findall("^counterfoil (.*)", INCIDENT, re.MULTILINE):
+    for line in re.findall(r"^(?:\| `)?counterfoil ([^`\n]*)", INCIDENT, re.MULTILINE):
         words, _, file = line.replace("RECALL_ID", recall).partition(" > ")
         files[file] = told = (await cli(*shlex.split(words, comments=True))).out
         if words.startswith("preview-recall"):

@@ -18,7 +18,7 @@ from counterfoil.client.transaction import Answered, Transaction
 from counterfoil.client.transport import TemporalTransport, Transport
 from counterfoil.model import limits, reports
 from counterfoil.model.errors import Refused, Unavailable
-from counterfoil.model.identifiers import checked_labels, checked_name
+from counterfoil.model.identifiers import checked_labels, checked_name, with_labels
 from counterfoil.model.plan import Plan, as_message
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import Started
@@ -86,7 +86,7 @@ class Client(Incidents):
             self._sender.transport,
             agent,
             tenant,
-            self.labels | checked_labels({} if labels is None else labels),
+            with_labels(self.labels, {} if labels is None else labels),
         )
 
     async def submit(self, plan: Written, *, intent: str | None = None, again: bool = False) -> Transaction:

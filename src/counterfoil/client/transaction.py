@@ -111,7 +111,7 @@ class Transaction:
     ) -> Receipt:
         """Add a step to an open transaction. If `wait` runs out, this returns the receipt so far.
 
-        With `stop_at_gate`, it also returns as soon as the step is waiting for approval. The same call
+        With `stop_at_gate`, it also returns as soon as the step is waiting for a person. The same call
         with the same `call_id` is the same step, even one that failed: a rerun is not a new try.
         For one more effect of a repeatable tool, `another` is the `operation_id` of its last receipt.
         """
@@ -200,7 +200,7 @@ class Transaction:
             receipt = await self._newest(held, first, step.repeated, settled=False)
             # The gate that ended the wait may have been approved before the receipt was read.
             is_under_way = receipt.current_state in (*UNSENT, State.DISPATCHED) and not receipt.gate
-            if not (stop_at_gate and is_under_way and deadline.left > 0):
+            if receipt.halted_by or not (stop_at_gate and is_under_way and deadline.left > 0):
                 return receipt
             held = Held()
             await asyncio.sleep(min(WATCH_SECONDS, deadline.left))

@@ -51,10 +51,11 @@ def check_control(
 
 
 def cancel(f: Facts, message: object, agent: str | None) -> None:
-    """`agent` is None for a signal."""
+    """`agent` is None for a signal. A halted one may only withdraw its own unsent work."""
     check_control(f.rules.policy, "cancel", message, transaction=f.tx.id)
     by = message.get("by") if isinstance(message, dict) else None
-    if by is None and agent and f.tx.forward:
+    undoes = any(op.stands or op.is_unsettled for op in f.ops.values())
+    if by is None and agent and f.tx.forward and (undoes or agent != f.tx.agent):
         require_free(f, agent)
     direction.cancel(f, agent if by is None else checked_name("person in 'by'", by))
 

@@ -21,7 +21,9 @@ def take_back(f: Facts, agent: str, step: str) -> Op:
     if f.tx.sealed or not f.tx.forward:
         message = f"The transaction {f.tx.intent!r} is {f.tx.status}, and no longer open."
         raise Refused("prohibited", message, "Read its report. Only a person can undo a finished one.")
-    take_over(f, agent)
+    # A halted agent may still withdraw a call of its own, which sends nothing.
+    if agent != f.tx.agent or op.state not in UNSENT:
+        take_over(f, agent)
     if op.state in GONE or op.state is S.COMPENSATING:
         return op if op.place.excuse else f.put(op, Place(excuse="accepted"))
     f.rules.policy._require(agent, op.tool)

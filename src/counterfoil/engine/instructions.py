@@ -130,6 +130,8 @@ def check_action(handler: Handler, ledger: str, recall: str, items: list[int], t
 
 
 def _waits_for(f: Facts, op: Op) -> Literal["gate", "case", "work"]:
-    if op.state in UNSENT and not f.open_gates.keys().isdisjoint((op.approval.gate, f.tx.plan_gate)):
+    at_gate = not f.open_gates.keys().isdisjoint((op.approval.gate, f.tx.plan_gate))
+    # To a caller, a halt is one more wait for a person.
+    if op.state in UNSENT and (at_gate or op.stop.halted_by):
         return "gate"
     return "case" if op.state is State.MANUAL_REVIEW else "work"

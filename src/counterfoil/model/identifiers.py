@@ -74,4 +74,14 @@ def checked_labels(labels: object) -> dict[str, str]:
             checked[name] = checked_name(f"label {name!r}", str(value) if type(value) is int else value)
         except Refused as refused:
             raise Refused(refused.code, refused.message, refused.remedy, field="labels") from None
+    if len({*map(name_key, checked)}) < len(labels):
+        message = "Two labels have names that differ only in letter case or spacing."
+        raise Refused("invalid_args", message, "Keep the one that you mean.", field="labels")
     return checked
+
+
+def with_labels(labels: Mapping[str, str], more: object) -> dict[str, str]:
+    """Each of `more` takes the place of any that has its name, in whatever letter case."""
+    added = checked_labels(more)
+    names = {*map(name_key, added)}
+    return {name: value for name, value in labels.items() if name_key(name) not in names} | added

@@ -263,6 +263,8 @@ class Gate(Frozen):
     decision: Decision | None = None
     replaced_by: str | None = None
     """The gate that an amendment, or a change of the rules, opened in its place."""
+    halted_by: str | None = None
+    """Who has halted its agent. What is approved then waits for the release."""
 
 
 class Case(Frozen):
@@ -426,6 +428,8 @@ class Decided(Frozen):
     gate: str | None = None
     """After an approval: the gate that is still open, if more are needed. An amendment gives it a new id."""
     needs: list[Need] = Field(default_factory=list)
+    halted_by: str | None = None
+    """After an approval: who has halted the agent, so that nothing is sent yet."""
 
 
 class Filed(Frozen):

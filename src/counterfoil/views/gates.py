@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from decimal import Decimal
 
+from counterfoil.core.admission.halts import halt_on
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.forward import holds_before
 from counterfoil.core.review.approvals import counted, still_needed
@@ -13,6 +14,7 @@ from counterfoil.model import records
 from counterfoil.model.op_record import Amendment, Approval, Op
 from counterfoil.model.records import GateRecord
 from counterfoil.model.reports import Compensation, Decision, Gate, GatedStep, Need
+from counterfoil.model.states import UNSENT
 from counterfoil.model.values import MASK, Message, clean, masked, moment, moment_or_none, spelled
 
 MOST_COMPENSATIONS = 50
@@ -59,7 +61,13 @@ def ticket(f: Facts, record: GateRecord) -> Gate:
         preview=None if record.decision else refusal_preview(f, record),
         decision=shown_decision(record.decision) if record.decision else None,
         replaced_by=next((each.id for each in others if each.replaces == record.id), None),
+        halted_by=halted_by(f, record),
     )
+
+
+def halted_by(f: Facts, record: GateRecord) -> str | None:
+    halts = (halt_on(f, op) for op in map(f.ops.__getitem__, record.ops) if op.state in UNSENT)
+    return next((each.decision.by for each in halts if each), None)
 
 
 def needs_of(f: Facts, record: GateRecord) -> list[Need]:

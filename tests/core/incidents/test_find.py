@@ -41,6 +41,11 @@ def test_each_call_of_an_open_transaction_has_the_labels_of_its_own_caller(world
     assert [each.labels for each in w.report().receipts] == [{"prompt": "v1"}, {"prompt": "v2"}]
 
 
+def test_a_label_replaces_one_of_its_name_in_any_case(world):
+    client = world(tool("pay")).client.acting_as("bot", labels={"prompt": "v41", "model": "m"})
+    assert client.acting_as("bot", labels={"Prompt": "v42"}).labels == {"model": "m", "Prompt": "v42"}
+
+
 def test_other_labels_make_no_other_intention(world):
     w = world(tool("pay"))
     for version in ("v1", "v2"):
@@ -53,6 +58,7 @@ def test_other_labels_make_no_other_intention(world):
     [
         (["a"], "invalid_args"),
         ({"a=b": "c"}, "invalid_args"),
+        ({"a": "1", "A": "2"}, "invalid_args"),
         ({"a": ""}, "invalid_args"),
         ({"a": None}, "invalid_args"),
         ({"a": "two\nlines"}, "invalid_args"),

@@ -243,3 +243,24 @@ def test_cancelling_frees_no_resend_of_what_could_not_be_undone(world):
     w.client.cancel("it", by="dana")
     w.advance(600)
     assert w.provider.history == []
+
+
+def test_the_approver_and_the_agent_are_told_of_a_hold_and_the_agent_can_withdraw_the_call(world):
+    w = world(tool("ship", gate="step"))
+    tx, alone = w.client.begin("it"), w.start(plan(step("ship", "2"), intent="alone"))
+    tx.call("ship", {"ref": "1"}, stop_at_gate=True)
+    w.client.halt("agent", by="dana")
+    assert w.gate().halted_by == w.client.approve(w.gate().id, by="fay").halted_by == "dana"
+    began, again = w.now, tx.call("ship", {"ref": "1"}, stop_at_gate=True, wait=HOUR)
+    assert (again.halted_by, (w.now - began).total_seconds() < 60) == ("dana", True)
+    assert tx.undo(again).current_state == "REJECTED"
+    assert w.client.cancel(alone.intent).status == "rejected"
+    assert w.client.release("agent", by="dana").count == 0
+
+
+def test_a_tenant_is_not_told_of_a_halted_agent_that_never_worked_for_it(world):
+    w = world(tool("pay"))
+    acme, globex = (w.client.acting_as("bot", each) for each in ("acme", "globex"))
+    acme.submit(plan("pay")).result()
+    w.client.halt("bot", by="dana")
+    assert (len(acme.halts()), globex.halts()) == (1, [])

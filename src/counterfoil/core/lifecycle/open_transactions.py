@@ -68,7 +68,7 @@ def call(
             break
         else:
             # An agent that runs again from the top gets the receipts that it got before.
-            if adding:
+            if adding and agent != f.tx.agent:
                 take_over(f, agent)
             return op, True
     if not adding:

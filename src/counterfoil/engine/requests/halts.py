@@ -59,7 +59,9 @@ async def release(c: Context, r: verbs.Release) -> Halt:
 async def listing(c: Context, r: verbs.ListHalts) -> HaltList:
     every = await c.engine.ledger.read(halts.every)
     own = (each for each in every if c.tenant is None or each.tenant in (None, c.tenant))
-    return HaltList(halts=[await _survey(c.engine, each, each.tenant or c.tenant) for each in own])
+    found = [await _survey(c.engine, each, each.tenant or c.tenant) for each in own]
+    # A tenant isn't told of other tenants' agents.
+    return HaltList(halts=[each for each in found if each.known or c.tenant in (None, each.tenant)])
 
 
 async def _once(c: Context, r: verbs.Halt, work: Callable[[HaltRecord, Unit], H]) -> H:

@@ -19,7 +19,7 @@ from counterfoil.model.protocol.request import checked_text
 from counterfoil.model.reports import Decided, Summary
 from counterfoil.model.states import ReportedStatus
 from counterfoil.model.values import Message
-from counterfoil.views.gates import needs_of
+from counterfoil.views.gates import halted_by, needs_of
 from counterfoil.views.receipts import summary
 
 
@@ -48,7 +48,8 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
         decide_gate(f, r, c.id, amended)
         # Here, since by a later read someone else may have denied it.
         gate = successor(f, f.gates[name])
-        return {} if gate.decision else {"gate": gate.id, "needs": needs_of(f, gate)}
+        left_open = {} if gate.decision else {"gate": gate.id, "needs": needs_of(f, gate)}
+        return left_open | {"halted_by": halted_by(f, gate)}
 
     left_open = await c.change(c.about, work)
     return (await c.engine.read(c.about, _decided)).model_copy(update=left_open)

@@ -90,23 +90,12 @@ def _notes(of: Affected) -> list[str | None]:
 
 
 def _table(found: Sequence[Affected | Receipt], notes: Iterable[list[str | None]], *, whole: bool) -> Columns:
-    """A column that is empty in every row is left out."""
-    columns: dict[str, list[Cell]] = {
-        "when (UTC)": [f"{each.requested_at:%Y-%m-%d %H:%M:%S}" for each in found],
-        "tenant": [each.tenant for each in found],
-        "agent": [each.agent for each in found],
-        "intent": [each.intent for each in found],
-        "tool": [each.tool for each in found],
-        "state": [state(each.current_state) for each in found],
-        ">amount": [amount(each) for each in found],
-        "reference": [each.provider_reference for each in found],
-        "": [
-            line(
-                "; ".join(filter(None, said)),
-                text(exact(each.args) if whole else clean(exact(each.args), ARGS_CHARS), "dim"),
-            )
-            for each, said in zip(found, notes, strict=True)
-        ],
-    }
-    kept = {name: cells for name, cells in columns.items() if any(cells)}
-    return table([*kept], zip(*kept.values(), strict=True))
+    """The details share the one column that wraps, so that the rest fit a narrow terminal."""
+    rows = []
+    for each, said in zip(found, notes, strict=True):
+        who = f"by {each.agent}" + f" in {each.tenant}" * bool(each.tenant)
+        details = "; ".join(filter(None, [each.provider_reference, who, *said]))
+        args = exact(each.args) if whole else clean(exact(each.args), ARGS_CHARS)
+        cells: list[Cell] = [each.intent, each.tool, state(each.current_state), amount(each)]
+        rows.append([f"{each.requested_at:%Y-%m-%d %H:%M}", *cells, line(details, text(args, "dim"))])
+    return table(["when (UTC)", "intent", "tool", "state", ">amount", ""], rows)

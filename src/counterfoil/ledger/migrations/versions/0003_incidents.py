@@ -36,14 +36,8 @@ EXISTS (
     WHERE t.id = NEW.tx AND (h.tenant IS NULL OR h.tenant = t.tenant)
         AND lower(h.agent) IN (lower(t.agent), lower({agent}))
         AND coalesce({role}, 'step') IN ('step', 'step.2', 'confirm', 'confirm.2')
-        AND (OLD.state IN ('PREPARED', 'NOT_EXECUTED', 'RECONCILING') OR coalesce({turn}, {recall}) IS NULL)
+        AND (OLD.state IN ('PREPARED', 'NOT_EXECUTED') OR coalesce({turn}, {recall}) IS NULL)
 )
-"""
-HALTED = """
-EXISTS (
-    SELECT 1 FROM counterfoil_halts h, counterfoil_transactions t
-    WHERE t.id = NEW.tx AND lower(h.agent) = lower(t.agent) AND (h.tenant IS NULL OR h.tenant = t.tenant)
-) AND NEW.body NOT LIKE '%"role":"fix%'
 """
 HALTED = "'the agent of this operation is halted'"
 

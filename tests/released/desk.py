@@ -15,10 +15,19 @@ async def decline(op: cf.Operation, item: str) -> dict:
     raise cf.Rejected("declined")
 
 
+@cf.tool(effect="idempotent", identity=["item"], dedupes_for=3600, timeout=300, residue=None)
+async def top_up(op: cf.Operation, item: str) -> dict:
+    """Its first answer is lost, so it is sent again under its key."""
+    answer = await op.deps.send("top_up", op, item=item)
+    if len(op.deps.records("top_up", item=item)) == 1:
+        raise ConnectionResetError
+    return answer
+
+
 def desk(provider, **options):
-    """The shop's tools, `wire`, which has a gate even without a rule, `quote` and `decline`."""
+    """The shop's tools, `wire`, which has a gate even without a rule, `quote`, `decline` and `top_up`."""
     more = [simple("wire", "irreversible"), simple("quote"), simple("decline", function=decline)]
-    return shop(provider, *more, busy_wait=0.2, **options)
+    return shop(provider, *more, top_up, busy_wait=0.2, **options)
 
 
 async def approve(gate, by):

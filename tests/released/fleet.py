@@ -12,7 +12,8 @@ from temporalio.client import Client
 import counterfoil as cf
 from counterfoil.model.protocol import names
 from counterfoil.temporal import sweeper
-from counterfoil.temporal.presence import Presence
+from counterfoil.temporal.older_workers import Rescuer
+from counterfoil.temporal.presence import Presence, without_beacon
 from tests.production.shop import Provider
 from tests.released import desk
 from tests.support.processes import Tethered
@@ -85,6 +86,28 @@ class Fleet:
         holder = last[-1].workflow_task_started_event_attributes.identity
         is_kept = kinds == ["TASK_COMPLETED", "TASK_SCHEDULED", "TASK_STARTED"]
         return is_kept and holder.startswith(f"{self.old.pid}@")
+
+    async def wake(self, *txs):
+        """So that none waits for its timer."""
+        for tx in txs:
+            await self.deployment.temporal.get_workflow_handle(tx.intent).signal(names.WAKE)
+
+    async def until_it_is_started_afresh(self, recall):
+        """Does a new worker's part in that, so that no new worker need be there to take its task by luck."""
+        temporal, queue = self.deployment.temporal, self.deployment.queue
+        handle = temporal.get_workflow_handle(names.RECALL_IDS + recall.id)
+        first, rescuer = await handle.describe(), Rescuer(self.deployment.engine, temporal, queue)
+
+        async def has_another_run():
+            await rescuer._free_recall(handle, await without_beacon(temporal, queue))
+            return (await handle.describe()).run_id != first.run_id
+
+        await eventually(has_another_run, 180, interval=0.2)
+
+    def old_has_failed_at(self, workflow):
+        """Whether the old worker has logged that it couldn't do something of this workflow's."""
+        lines = self.old.log.read_text().splitlines()
+        return any("Completing activity as failed" in each and workflow in each for each in lines)
 
     def sent(self, tool):
         return sorted(each["item"] for each in self.provider.records(tool))

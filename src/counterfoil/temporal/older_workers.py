@@ -3,10 +3,14 @@
 Such a worker can't read a transaction of format 2. It tries again without end, and keeps the workflow's task
 meanwhile. A reset to that very task takes it away, and keeps every event and signal. The task may go to an
 older worker again, and is then reset again.
+
+It doesn't know a recall's workflow at all, and fails its task. Temporal waits longer after each failure, soon
+for minutes. Such a workflow keeps nothing of its own, so it is started afresh, on this worker.
 """
 
 import asyncio
 import time
+from contextlib import suppress
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType, PendingWorkflowTaskState
@@ -14,7 +18,9 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflow.v1 import PendingWorkflowTaskInfo
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowHandle
+from temporalio.common import Priority
 from temporalio.converter import WorkflowSerializationContext
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from counterfoil.engine.engine import Engine, logger
@@ -24,8 +30,9 @@ from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.protocol import names, verbs
+from counterfoil.model.protocol.wire import VERSION
 from counterfoil.model.values import Message
-from counterfoil.temporal import ids, presence, sweeper
+from counterfoil.temporal import ids, nearby, presence, sweeper
 
 LOOK_SECONDS = 1.0
 # While there is no older worker. None can start on this ledger, but one may have been cut off.
@@ -47,8 +54,10 @@ class Rescuer:
 
     async def keep_looking(self) -> None:
         """Until cancelled."""
+        pause = LOOK_SECONDS
         while True:
-            began, pause = time.monotonic(), IDLE_SECONDS
+            # By degrees, since no worker can be told to be older until a new one has polled its beacon.
+            began, pause = time.monotonic(), min(2 * pause, IDLE_SECONDS)
             try:
                 if older := await presence.without_beacon(self._client, self._queue):
                     pause = LOOK_SECONDS
@@ -58,7 +67,9 @@ class Rescuer:
             await asyncio.sleep(max(pause, REST * (time.monotonic() - began)))
 
     async def _look(self, older: set[str]) -> None:
-        kinds = (sweeper.of_queue(self._queue, kind) for kind in (names.REQUEST, names.TRANSACTION))
+        kinds = (
+            sweeper.of_queue(self._queue, kind) for kind in (names.RECALL, names.REQUEST, names.TRANSACTION)
+        )
         runs = [
             self._client.get_workflow_handle(each.id, run_id=each.run_id)
             for kind in kinds
@@ -71,7 +82,7 @@ class Rescuer:
 
     async def _try(self, run: WorkflowHandle[object, object], older: set[str]) -> None:
         try:
-            await self._free(run, older)
+            await (self._free_recall if run.id.startswith(names.RECALL_IDS) else self._free)(run, older)
         except (RPCError, Unavailable) as error:
             logger.warning("Couldn't see to %r, which an older worker may hold. %s", run.id, error)
         except Exception:
@@ -106,6 +117,36 @@ class Rescuer:
             # once by its id, and the caller gets the answer when the older worker lets go.
             await ask(self._engine, request | {"within": None, "signal": False})
             self._carried_out.add(run.id)
+
+    async def _free_recall(self, run: WorkflowHandle[object, object], older: set[str]) -> None:
+        found = (await run.describe()).raw_description
+        if found.pending_workflow_task.attempt <= 1:
+            return
+        by = [
+            each.workflow_task_failed_event_attributes.identity async for each in run.fetch_history_events()
+        ]
+        if next(filter(None, reversed(by)), None) not in older:
+            return
+        try:
+            await run.terminate(reason="a worker of version 0.1.0 doesn't know recalls")
+        except RPCError as error:
+            if error.status in ids.ABSENT:
+                return
+            raise
+        # If this worker dies here, the sweeper starts it.
+        with suppress(WorkflowAlreadyStartedError):
+            await self._client.start_workflow(
+                names.RECALL,
+                {"v": VERSION, "ledger": self._engine.ledger.id},
+                id=run.id,
+                task_queue=self._queue,
+                task_timeout=names.TASK_TIMEOUT,
+                priority=Priority(names.URGENT),
+                request_eager_start=nearby.has_worker(nearby.place_of(self._client, self._queue)),
+            )
+        if found.workflow_extended_info.cancel_requested:
+            await self._client.get_workflow_handle(run.id).cancel()
+        logger.info("Took %r from a worker of version 0.1.0, which doesn't know recalls", run.id)
 
     def _is_unreadable(self, unit: Unit, own: str | None, request: Message) -> bool:
         """Only then is it certain that the older worker isn't doing the work, however slowly."""

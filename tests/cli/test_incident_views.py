@@ -8,10 +8,10 @@ from decimal import Decimal
 import pytest
 
 from counterfoil.cli import _parser, common, spreadsheet
-from counterfoil.cli.views import halts, recalls
+from counterfoil.cli.views import gates, halts, recalls
 from counterfoil.cli.views.screen import show
 from counterfoil.model.incident_reports import Affected, Halt, RecallPreview, RecallReport
-from counterfoil.model.reports import Receipt
+from counterfoil.model.reports import Decided, Receipt
 
 AT = datetime(2031, 5, 17, 14, tzinfo=UTC)
 ESCAPE = "\x1b[2J"
@@ -105,6 +105,11 @@ def test_release_counts_what_is_not_listed_and_names_a_halt_that_remains(drawn):
     assert (
         "250 operations, 250 USD" in told and "and 240 more" in told and "halted in the tenant acme" in told
     )
+
+
+def test_an_approver_is_told_that_a_halt_holds_what_they_approved(drawn):
+    decided = Decided(intent="it", tenant=None, status="running", halted_by="dana")
+    assert "dana has halted its agent, so nothing is sent" in drawn(gates.approved(decided, "gate_1"))
 
 
 def test_text_that_a_spreadsheet_would_interpret_gets_an_apostrophe():

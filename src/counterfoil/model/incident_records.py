@@ -40,6 +40,7 @@ class Item(Record):
     """Those that are unsent come first, and then the rest, the newest first."""
     op: str
     tx: str
+    tool: str = ""
     shown: Shown
     seen: str = ""
     """A hash of what was shown, to compare with the operation when its turn comes."""

@@ -68,7 +68,7 @@ def test_what_it_queued_during_a_pause_is_not_paid_on_resume_but_on_release(worl
     w.advance(5 * HOUR + 100)
     (receipt,) = w.report().receipts
     assert (w.provider.requests, receipt.halted_by, receipt.attempts) == ([], "dana", 0)
-    assert "HELD" in str(receipt)
+    assert "HELD" in str(receipt) and "paused" not in str(receipt)
     assert w.client.halts() == [halt]
 
     assert w.client.release("AGENT", by="fay").unsent == halt.unsent

@@ -47,6 +47,7 @@ def gate(found: Gate, *, whole: bool = False, says_how: bool = True) -> Iterator
         ("may decide", phrases.deciders(found) if found.approvals else None),
         *listed("deny undoes", [*undone, *and_more(left_out)]),
         ("send-back", "turns the transaction back, as deny does" if found.send_back_undoes else None),
+        ("halted", found.halted_by and _held(found.halted_by)),
         ("expires", when(found.deadline)),
     )
     if long and says_how:
@@ -128,6 +129,8 @@ def amended(old: GatedStep, given: Collection[str], after: Gate | None, asked_of
 def approved(decided: Decided, asked_of: str) -> Iterator[Piece]:
     if decided.gate is None:
         yield f"Approved. {decided.intent} is now {decided.status}."
+        if decided.halted_by:
+            yield _held(decided.halted_by)
         if decided.status == Status.AWAITING_APPROVAL:
             yield from ("It waits at another gate:", command("show", decided.intent, tenant=decided.tenant))
         return
@@ -137,6 +140,10 @@ def approved(decided: Decided, asked_of: str) -> Iterator[Piece]:
         yield f"A new gate takes the place of {asked_of}, whose approvals are void."
     yield text(f"{decided.gate} still needs {still_needs(decided.needs) or 'an approval'}.", "bold yellow")
     yield command("approve", decided.gate, "--by", "YOUR_NAME")
+
+
+def _held(by: str) -> Text:
+    return text(f"{by} has halted its agent, so nothing is sent until that is released.", "bold red")
 
 
 def turning_back(found: Gate, doing: str) -> Iterator[Piece]:

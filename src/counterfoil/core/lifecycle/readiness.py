@@ -18,7 +18,7 @@ from counterfoil.core.lifecycle.outcomes import hook_failed, refuse
 from counterfoil.core.lifecycle.preparation import prepare
 from counterfoil.core.review.gates import passes_gate
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Approval, Attempts, Op, Stop
+from counterfoil.model.op_record import Approval, Attempts, Op, Outcome, Stop
 from counterfoil.model.records import Finding, Reading
 from counterfoil.model.states import State as S
 from counterfoil.model.values import FOREVER_SECONDS
@@ -159,7 +159,8 @@ def may_leave_now(f: Facts, op: Op, token: str, checks: Checks, deferral: Deferr
 def _is_held(f: Facts, op: Op, agenda: Agenda) -> bool:
     by = halt.decision.by if (halt := halt_on(f, op)) else None
     if by != op.stop.halted_by:
-        f.put(op, Stop(halted_by=by))
+        # Whatever it was put off for before is no longer why it waits.
+        f.put(op, Stop(halted_by=by), *[Outcome(reason="")] * bool(op.attempts.deferrals))
         f.note(*(("held", f"{by} has halted its agent") if by else ("released", "its agent is free")), op)
     if by:
         _look_again_later(f, agenda, "Is its agent still halted?")

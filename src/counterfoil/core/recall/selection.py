@@ -105,7 +105,7 @@ class Selection:
             in_series = shape == "setter" or (
                 shape == "repeatable" and not identity.is_told_apart_by_key(f, op)
             )
-            item = item.but(seen=seen_of(f, op, verdict.shown), stops_plan=stops)
+            item = item.but(tool=op.name, seen=seen_of(f, op, verdict.shown), stops_plan=stops)
             self._chosen[op.id] = _Chosen(item, op, [each.id for each in resting], in_series)
         if len(self._chosen) > limits.RECALL_OPERATIONS:
             raise too_many()

@@ -76,14 +76,19 @@ def take_turn(f: Facts, recall: RecallRecord, item: Item, in_the_way: Item | Non
         return item.finished("withdrawn", item.reason if item.shown == "unsent" else "")
     if in_the_way and in_the_way.stage == "failed":
         return let_go(f, recall, item).finished(
-            "failed", f"it was left, since {in_the_way.op} rests on it, and stands"
+            "failed", f"it was left, since {in_the_way.tool} ({in_the_way.op}) rests on it, and stands"
         )
     if is_open(f, op):
         if not op.stop.recall:
             _mark(f, recall.decision, op)
         return item.waiting("waiting", f.now, UNKNOWN)
     if in_the_way:
-        return item.but(stage="waiting", since=None, look_at=None, reason=f"{in_the_way.op} goes first")
+        return item.but(
+            stage="waiting",
+            since=None,
+            look_at=None,
+            reason=f"{in_the_way.tool} ({in_the_way.op}) goes first",
+        )
     assert op.undo
     if by := f.shared.paused.get(op.undo.name):
         return item.waiting("waiting", f.now, f"{op.undo.name} is paused by {by}")

@@ -112,7 +112,7 @@ def upgrade() -> None:
         guard = f"SELECT RAISE(ABORT, {HALTED}) WHERE {is_halted};"
         on("halted", "UPDATE OF state", f"{IS_CLAIM} AND {ANY_HALT}", guard)
     # Making a trigger keeps writers off its table until the commit, so no row is missed.
-    # They go in as they are stored, which is roughly by time, so that a common word's entries are appended.
+    # SQLite's rowids are roughly in order of time, so a common word's entries are appended, on few pages.
     op.execute(f"{NOTE} SELECT id FROM counterfoil_operations{'' if is_postgres else ' ORDER BY rowid'}")
 
 

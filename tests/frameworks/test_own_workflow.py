@@ -102,6 +102,16 @@ async def test_example_workflow_run_twice_charges_once(client, deployment, start
     await replay(first, second)
 
 
+async def test_labels_are_kept_on_a_workflows_plan_and_call(client, start, options):
+    labelled = options | {"labels": {"prompt": 42}}
+    plan = await start(RunPlan, {"steps": GATED["steps"][:1]}, labelled)
+    call = await start(RunCall, "charge", ABC, labelled | {"intent": f"{options['intent']}-call"})
+    await asyncio.gather(plan.result(), call.result())
+    found = (await client.find(labels={"prompt": "42"})).operations
+    assert {"reserve_stock", "charge"} <= {each.tool for each in found}
+    assert found == (await client.find()).operations
+
+
 async def test_call_from_a_workflow_is_replayed_or_refused_as_any_other(client, start, sandbox, options):
     async def call(args):
         return await (await start(RunCall, "charge", args, options | {"tenant": "acme"})).result()

@@ -10,6 +10,7 @@ import counterfoil as cf
 from counterfoil.connectors.conformance import check
 from counterfoil.testing import Harness, operation
 from tests.connectors.scripted import Scripted
+from tests.mcp.test_server import receipt as receipt_of, session
 from tests.support.serving import until
 from tests.support.waiting import eventually
 
@@ -80,6 +81,13 @@ async def test_upstream_error_after_a_write_is_unknown_and_never_resent(notes, d
     again = await client.call("write", {"title": "a"}, intent=intent, wait=0)
     assert "repeat" in again.prohibited
     assert (notes.calls, len(notes.written)) == (1, 1)
+
+
+async def test_a_servers_labels_are_kept_on_the_call_of_an_upstream_tool(notes, deployment, intent):
+    client = await deployment.serve(cf.Runtime([notes.tool()], policy=STANDING))
+    async with session(client.acting_as("bot", labels={"prompt": "v42"}), intent=intent) as mcp:
+        assert receipt_of(await mcp.call_tool("write", {"title": "a"}))["labels"] == {"prompt": "v42"}
+    assert notes.written == [("a", "ours", "", 1, None, None)]
 
 
 async def test_upstream_error_means_what_the_contract_says(notes, deployment, intent):

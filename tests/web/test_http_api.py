@@ -59,7 +59,7 @@ async def test_tokens_reach_only_their_own_tenant_and_verbs(client, door, sandbo
     described = (await door.get("bot", "/openapi.json")).json()
     for path, methods in described["paths"].items():
         for method, operation in methods.items():
-            url = path.format(gate=gate.id, case="case_1")
+            url = path.format(gate=gate.id, case="case_1", recall="recall_1")
             assert refusal(await door.http.request(method, url)) == (401, "unauthenticated")
             for name, kind in (("bot", "agents"), ("acme-bot", "agents"), ("dana", "reviewers")):
                 if kind not in operation["tags"]:
@@ -194,7 +194,7 @@ async def test_schemathesis_finds_no_server_error(client, door, sandbox, tmp_pat
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{fixed}\n")
     (tmp_path / "openapi.json").write_bytes((await door.get("bot", "/openapi.json")).content)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    for name, tag, count in (("acme-bot", "agents", 10), ("dana", "reviewers", 11)):
+    for name, tag, count in (("acme-bot", "agents", 10), ("dana", "reviewers", 22)):
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()"),
             *("run", "openapi.json", f"--url={door.site.url}", f"--include-tag={tag}", f"--checks={checks}"),

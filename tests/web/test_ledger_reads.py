@@ -12,14 +12,14 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.client.transport import TemporalTransport
-from counterfoil.engine import outline
+from counterfoil.engine import indexing, outline
 from counterfoil.temporal import sweeper
 from tests.stories.plans import charge, plan_of, story
 from tests.support.provider import Provider
 from tests.support.serving import Deployment, until
 from tests.support.temporal import TemporalServer
 from tests.support.waiting import eventually
-from tests.support.world import tool
+from tests.support.world import tool, usd
 from tests.web.rig import at_gate, bearer, refusal, refused_refund, serving, unique
 
 
@@ -93,6 +93,42 @@ async def test_every_read_is_a_workers_answer_and_none_reaches_temporal(
             assert (status, text.splitlines()) == (wanted[0], wanted[1].splitlines())
         assert await ready(direct) == (200, ["temporal: ok", "ledger: ok"])
         assert asked == []
+
+
+async def test_an_incident_is_read_from_the_ledger_and_only_indexing_takes_a_worker(
+    deployment, read_only_url, asked, monkeypatch
+):
+    monkeypatch.setattr(indexing, "EVERY_SECONDS", 3600)
+    tools = [tool("pay", amount=usd), tool("fax", gate="step")]
+    client = await deployment.serve(cf.Runtime(tools, deps=Provider()))
+    bot = client.acting_as("bot", labels={"prompt": "v42"})
+    await bot.call("pay", {"ref": "INV-1"}, intent=unique("pay"), wait=120)
+    kept = await bot.call("pay", {"ref": "2"}, intent=unique("pay"), wait=120)
+    await bot.call("fax", {"ref": "3"}, intent=unique("fax"), wait=120, stop_at_gate=True)
+    await client.halt("bot", by="dana")
+    recall = await client.recall(await client.preview_recall("INV-1"), by="dana")
+    assert (await recall.result(120)).status == "completed"
+    paths = [
+        "/v1/operations?label=prompt=v42",
+        "/v1/halts",
+        "/v1/recalls",
+        f"/v1/recall-previews/{recall.id}",
+    ]
+    paths += [f"/v1/recalls/{recall.id}", f"/v1/recalls/{recall.id}/report"]
+    paths += [f"/v1/undo?intent={kept.intent}&step=call&only=true"]
+
+    async def shown(door):
+        return [
+            (await door.http.get(each, headers=bearer("dana"))).raise_for_status().json() for each in paths
+        ]
+
+    async with serving(client) as through_workers, serving(client, ledger=read_only_url) as direct:
+        asked.clear()
+        behind = await shown(direct)
+        assert asked == ["find"]
+        assert (len(behind[0]["operations"]), behind[1][0]["count"]) == (4, 1)
+        assert await shown(direct) == behind and asked == ["find"]
+        assert await shown(through_workers) == behind
 
 
 async def test_tenants_are_kept_apart(client, deployment, asked):

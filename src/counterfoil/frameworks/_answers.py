@@ -34,6 +34,10 @@ async def pause_at(client: Client, receipt: Receipt) -> Message | None:
     with suppress(Refused, Unavailable):
         gate = (await client._sender.ask(GetAwaited(kind="gate", name=receipt.gate))).item
         pause |= gate.model_dump(mode="json", include={"reasons", "needs"})
+    if receipt.halted_by:
+        # Among the reasons too, for a host that shows only those.
+        held = f"Held: {receipt.halted_by} has halted its agent. Approving won't send it until that ends."
+        pause |= {"halted_by": receipt.halted_by, "reasons": [held, *pause["reasons"]]}
     return pause
 
 

@@ -56,14 +56,20 @@ class Decider:
         key = self.signing_keys.get(by)
         await self.box.client.send_back(gate, by=by, note=clean(decision.note), signing_key=key)
 
-    async def withdraw(self, receipt: Receipt) -> None:
+    async def withdraw(self, receipt: Receipt, decision: Decision) -> None:
         """The agent takes its own call back, so nobody is recorded as deciding. One that was sent stands."""
         if (await outcome(self.box, receipt)).current_state not in UNSENT:
             return
         if self.box.tx:
             await self.box.tx.undo(receipt, wait=0)
-        else:
+            return
+        try:
             await self.box.client.cancel(receipt.intent)
+        except Refused as refused:
+            # A halted agent can't cancel, and no agent can where cancels are signed. A person may.
+            if refused.code != "not_allowed" or not (by := decision.by) or not isinstance(by, str):
+                raise
+            await self.box.client.cancel(receipt.intent, by=by, signing_key=self.signing_keys.get(by))
 
     async def _amendment(self, receipt: Receipt, edit: CallVersion, is_partial: bool) -> Message:
         if edit.tool != receipt.tool or not isinstance(edit.args, dict):

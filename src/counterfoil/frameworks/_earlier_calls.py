@@ -71,12 +71,12 @@ async def was_amended_to(receipt: Receipt, box: Toolbox, version: CallVersion) -
 
 
 async def outcome(box: Toolbox, receipt: Receipt) -> Receipt:
-    """Its receipt once it is settled or at a gate, or when the wait runs out."""
+    """Its receipt once it is settled, at a gate or held, or when the wait runs out."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + box.wait
     while True:
         receipt = await paging.stored(box.client, receipt.intent, receipt.operation_id)
-        if receipt.gate or receipt.current_state in AT_REST or clock() >= deadline:
+        if receipt.gate or receipt.halted_by or receipt.current_state in AT_REST or clock() >= deadline:
             return receipt
         await asyncio.sleep(WATCH_SECONDS)
 

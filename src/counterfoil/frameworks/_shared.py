@@ -132,7 +132,7 @@ class BoundTool:
                     return await self._answer(now, refused=refused)
                 not_recorded = refused
         try:
-            await self.decider.withdraw(receipt)
+            await self.decider.withdraw(receipt, decision)
         except Refused as refused:
             if (receipt := await outcome(self.box, receipt)).gate and can_pause:
                 return await self._answer(receipt, refused=refused)

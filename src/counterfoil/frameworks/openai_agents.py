@@ -64,8 +64,12 @@ async def approve(
 async def reject(state: RunState[Any], item: ToolApprovalItem, *, by: str, gate: str, note: str = "") -> None:
     """`state.reject`, for a person who was shown `gate`. If this raises `Refused`, the run pauses again."""
     tool, made = await _made_or_refuse(state, item)
+    decision = Decision(False, by, gate, note)
     if made.receipt.gate:
-        await tool.decider.send_back(made.receipt, Decision(False, by, gate, note))
+        await tool.decider.send_back(made.receipt, decision)
+    else:
+        # Here, since on resuming the SDK no longer says who rejected it.
+        await tool.decider.withdraw(made.receipt, decision)
     state.reject(item, rejection_message=note or None)
 
 

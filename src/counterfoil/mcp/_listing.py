@@ -25,6 +25,10 @@ INSTRUCTIONS = (
     "call times out, it may have happened: never try it another way. Repeating the same call is safe, and "
     f"{RECEIPTS} says where things stand. Only a person can approve a step, and not from here."
 )
+_HELD = (
+    "HELD. Its agent has been halted, so what is unsent stays so, approved or not. "
+    "Stop, and don't try another way. Only a person can release it."
+)
 
 
 def offered(tool: ToolInfo) -> types.Tool:
@@ -92,7 +96,7 @@ def undo_tool() -> types.Tool:
 def of_receipt(
     receipt: Receipt, envelope: Envelope | None, review_url: str | None, *, undoing: bool = False
 ) -> types.CallToolResult:
-    lines, data = _links(review_url, [receipt.gate] if receipt.gate else [])
+    lines, data = _links(review_url, [receipt.gate] if receipt.gate and not receipt.halted_by else [])
     data |= {"receipt": receipt.model_dump(mode="json")}
     if envelope:
         # It comes from a separate check, so its forecast says nothing of this call.
@@ -115,7 +119,8 @@ def of_report(
     ]
     notes = dict.fromkeys(gate.earlier_denials[-1] for gate in report.gates if gate.earlier_denials)
     said = [f"Earlier: {json.dumps(note, ensure_ascii=False)}" for note in notes]
-    lines, data = _links(review_url, [each.id for each in report.gates])
+    is_held = any(each.halted_by for each in report.receipts)
+    lines, data = ([_HELD], {}) if is_held else _links(review_url, [each.id for each in report.gates])
     text = "\n".join([str(report), *advice, *said[:BRIEF_STEPS], *lines[:BRIEF_STEPS], *hints])
     return result(text, data | {"report": report.model_dump(mode="json")}, failed=failed)
 

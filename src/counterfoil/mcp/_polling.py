@@ -1,8 +1,9 @@
 """A model waits for a gate by repeating its call, and MCP gives it no id that says it is the same one.
 
-Once the call is sent back, a repeat would ask again before the model had read the note. So the first repeat
-gets the receipt instead. This is only a courtesy to the person: a server that doesn't remember the call opens
-a new gate, whose receipt has the note too.
+Once the call is sent back or recalled, a repeat would ask again before the model had been told. So the first
+repeat gets the receipt instead. This is only a courtesy to the person: a server that doesn't remember the
+call opens a new gate. While the call is held, each repeat gets its receipt, since the refusal of a halted
+agent's request would suggest that nothing is left to be sent.
 """
 
 from contextlib import suppress
@@ -39,20 +40,20 @@ class Waiting:
     def note_plan(self, request: str, report: Report) -> None:
         self._keep(request, (report.intent, ""), not report.ended)
 
-    async def sent_back(self, request: str) -> Receipt | None:
+    async def stopped(self, request: str) -> Receipt | None:
         with suppress(Refused):
             if place := self._places.get(request):
                 receipt = await paging.stored(self._client, *place)
-                if receipt.sent_back_by:
+                if _is_stopped(receipt):
                     self.note(request, receipt)
                     return receipt
         return None
 
-    async def plan_sent_back(self, request: str) -> Report | None:
+    async def plan_stopped(self, request: str) -> Report | None:
         with suppress(Refused):
             if place := self._places.get(request):
                 report = await (await self._client.get(place[0])).report()
-                if any(each.sent_back_by for each in report.receipts):
+                if any(map(_is_stopped, report.receipts)):
                     self.note_plan(request, report)
                     return report
         return None
@@ -63,3 +64,7 @@ class Waiting:
             self._places[request] = place
         if len(self._places) > KEPT:
             del self._places[next(iter(self._places))]
+
+
+def _is_stopped(receipt: Receipt) -> bool:
+    return bool(receipt.sent_back_by or receipt.recalled_by or receipt.halted_by)

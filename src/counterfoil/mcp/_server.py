@@ -134,8 +134,8 @@ class _Handlers:
         if cursor is not None:
             return listing.of_page(await self._toolbox(intent, None).page(tool, cursor))
         request = self._waiting.name_of(intent, tool, args)
-        if sent_back := await self._waiting.sent_back(request):
-            return listing.of_receipt(sent_back, None, self._review_url)
+        if stopped := await self._waiting.stopped(request):
+            return listing.of_receipt(stopped, None, self._review_url)
         tx = await self._transaction(intent, tool, args) if intent else None
         receipt, envelope = await self._toolbox(intent, tx).call_with_envelope(tool, args)
         self._waiting.note(request, receipt)
@@ -163,7 +163,7 @@ class _Handlers:
             message = f"A plan can't be part of the open transaction {intent!r}."
             raise Refused("prohibited", message, "Call its tools one at a time.")
         request = self._waiting.name_of(None, None, plan)
-        if (report := await self._waiting.plan_sent_back(request)) is None:
+        if (report := await self._waiting.plan_stopped(request)) is None:
             await self._refresh()
             report = await self._wait_for_report(await self._toolbox(None, None).submit(plan))
             self._waiting.note_plan(request, report)
@@ -191,7 +191,14 @@ class _Handlers:
             return listing.of_report(await tx.abort(self._wait), self._review_url)
         if (owner := (await tx._report()).agent) != self._client.agent:
             raise Refused("not_allowed", f"{named!r} belongs to {owner!r}.", "Leave it to its owner.")
-        await self._client.cancel(named)
+        try:
+            await self._client.cancel(named)
+        except Refused as refused:
+            if refused.field != "signature":
+                raise
+            # The worker's remedy is for someone who has a key.
+            remedy = f"{named!r} goes on. Only a person can cancel it: tell one why."
+            raise Refused(refused.code, refused.message, remedy) from None
         return listing.of_report(await tx.result(self._wait), self._review_url)
 
     async def _receipts(self, named: str | None) -> types.CallToolResult:
@@ -215,7 +222,8 @@ class _Handlers:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._wait):
                 async for report in tx.watch():
-                    if report.ended or report.gates or report.cases:
+                    is_held = any(each.halted_by for each in report.receipts)
+                    if report.ended or report.gates or report.cases or is_held:
                         return report
         return await tx.report()
 

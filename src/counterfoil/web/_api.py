@@ -1,28 +1,34 @@
-"""The HTTP API. The token says who is asking. No request body can."""
+"""The HTTP API for transactions: an agent's requests, and a reviewer's decisions."""
 
 import re
-from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.routing import APIRoute
-from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+from fastapi import Depends, Query, Request
+from pydantic import Field, SkipValidation, StrictBool
 
 from counterfoil.client.client import Client
 from counterfoil.client.transaction import Transaction
-from counterfoil.model import limits, reports
+from counterfoil.model import reports
 from counterfoil.model.errors import Refused
-from counterfoil.model.identifiers import checked_name
+from counterfoil.model.identifiers import checked_labels, checked_name, name_key
 from counterfoil.model.plan import Plan, Step
 from counterfoil.model.states import Status
-from counterfoil.web import _bodies
-from counterfoil.web._callers import Agent, Reviewer
-from counterfoil.web._context import context
-from counterfoil.web._problems import MEDIA_TYPE
-from counterfoil.web._reviewing import ReviewerClient
+from counterfoil.web._callers import Reviewer
+from counterfoil.web._routing import (
+    LONGEST_WAIT,
+    After,
+    AsAgent,
+    AsReviewer,
+    Body,
+    Labels,
+    Note,
+    Rows,
+    WaitForEnding,
+    as_agent,
+    as_reviewer,
+    new_router,
+)
 
-LONGEST_WAIT = 60
 _BODY_FIELD = re.compile(r"(args?|step|preview|note)(?=$|[.\[])", re.IGNORECASE)
 
 Wait = Annotated[
@@ -30,15 +36,10 @@ Wait = Annotated[
     Field(ge=0, le=LONGEST_WAIT, description="Seconds to wait. After that, the answer is the state so far."),
 ]
 Again = Annotated[bool, Field(description="Run an intent again that ended compensated or rejected.")]
-Rows = Annotated[int, Query(ge=1, le=limits.PAGE_ROWS)]
-After = Annotated[str | None, Query(description="The `next` of the page before.")]
+AddedLabels = Annotated[Labels, Field(description="Kept on its operations, beside the agent's own labels.")]
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class Check(_Body):
+class Check(Body):
     # The worker checks it, and its refusal names the step.
     plan: SkipValidation[Plan]
     again: Again = False
@@ -46,22 +47,24 @@ class Check(_Body):
 
 class Submit(Check):
     wait: Wait = 0
+    labels: AddedLabels = None
 
 
-class AddStep(_Body):
+class AddStep(Body):
     intent: str
     tool: str
     args: dict[str, Any] = Field(default_factory=dict)
     wait: Wait = 20
     stop_at_gate: bool = Field(default=False, description="Answer as soon as the step waits for approval.")
     another: str | None = Field(default=None, description=Step.model_fields["another"].description)
+    labels: AddedLabels = None
 
 
 class Call(AddStep):
     again: Again = False
 
 
-class Begin(_Body):
+class Begin(Body):
     intent: str
     goal: str = ""
     expires: float = Field(default=3600, gt=0, description="Seconds until it is aborted.")
@@ -69,7 +72,7 @@ class Begin(_Body):
     again: Again = False
 
 
-class End(_Body):
+class End(Body):
     intent: str
     wait: Wait = 20
 
@@ -80,10 +83,6 @@ class Commit(End):
 
 class UndoCall(End):
     step: str = Field(description="The `step` or the `operation_id` of the call's receipt.")
-
-
-class Note(_Body):
-    note: str = ""
 
 
 class Approve(Note):
@@ -109,51 +108,7 @@ class Undo(Note):
     preview: str | None = Field(default=None, description="The `id` of the preview: do just that, or refuse.")
     tenant: str | None = None
     step: str | None = None
-
-
-class _ReadRequest(Request):
-    """A request whose body has been read already."""
-
-    raw: bytes
-    value: Any
-
-    async def body(self) -> bytes:
-        return self.raw
-
-    async def json(self) -> Any:
-        return self.value
-
-
-class _Route(APIRoute):
-    """FastAPI would read a body of any size, and do so before it asked who sent it."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def guarded(request: Request) -> Response:
-            request.state.caller = context(request).auth.bearer(request)
-            read = _ReadRequest(request.scope, request.receive)
-            read.raw = await _bodies.read(request)
-            if read.raw:
-                if not request.headers.get("content-type", "").lower().startswith("application/json"):
-                    message = "The body isn't marked as JSON."
-                    raise Refused("not_json", message, "Send it as application/json.")
-                read.value = _bodies.parsed(read.raw)
-            return await handle(read)
-
-        return guarded
-
-
-async def _agent(request: Request) -> Client:
-    if not isinstance(caller := request.state.caller, Agent):
-        raise Refused("not_allowed", "A reviewer's token can't act as an agent.", "Use an agent's token.")
-    return context(request).client.acting_as(caller.name, caller.tenant)
-
-
-async def _reviewer(request: Request) -> ReviewerClient:
-    if not isinstance(caller := request.state.caller, Reviewer):
-        raise Refused("not_allowed", "An agent's token can't review or decide.", "Leave this to a person.")
-    return ReviewerClient(context(request).client, caller)
+    only: StrictBool = Field(default=False, description="Undo `step`, and none after it.")
 
 
 async def _no_fields_in_query(request: Request) -> None:
@@ -164,20 +119,27 @@ async def _no_fields_in_query(request: Request) -> None:
             raise Refused("invalid_args", message, "Put its fields in the JSON body.")
 
 
-AsAgent = Annotated[Client, Depends(_agent)]
-AsReviewer = Annotated[ReviewerClient, Depends(_reviewer)]
+async def _no_only_in_query(request: Request) -> None:
+    """The preview takes it there. If it were ignored here, later steps would be undone too."""
+    if "only" in map(str.lower, request.query_params):
+        message = "An undo doesn't take 'only' in its query."
+        raise Refused("invalid_args", message, "Put it in the JSON body.", field="only")
 
-_PROBLEM = {"content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}}
-router = APIRouter(
-    prefix="/v1",
-    route_class=_Route,
-    dependencies=[Depends(HTTPBearer(scheme_name="token", auto_error=False))],
-    responses={
-        "4XX": {"description": "Refused: nothing changed.", **_PROBLEM},
-        "503": {"description": "Temporal or a worker didn't answer. Asking again is safe.", **_PROBLEM},
-    },
-    generate_unique_id_function=lambda route: route.name,
-)
+
+def _with_labels(client: Client, given: object) -> Client:
+    """A request adds to the labels that the operator gave its agent. A recall must be able to trust those."""
+    fixed = {name_key(name): value for name, value in client.labels.items()}
+    added = {}
+    for name, value in checked_labels({} if given is None else given).items():
+        if name_key(name) not in fixed:
+            added[name] = value
+        elif value != fixed[name_key(name)]:
+            message = f"The label {name!r} is set by the service, and a request can't change it."
+            raise Refused("not_allowed", message, "Leave it out, or use another name.", field="labels")
+    return client.acting_as(client.agent, client.tenant, labels=added)
+
+
+router = new_router()
 
 
 @router.get("/tools", tags=["agents"])
@@ -195,13 +157,15 @@ async def check(client: AsAgent, body: Check) -> reports.Preview:
 @router.post("/submit", tags=["agents"])
 async def submit(client: AsAgent, body: Submit) -> reports.Report:
     """Start a plan, or join the transaction that has its intent."""
-    return await (await client.submit(body.plan, again=body.again)).result(body.wait)
+    tx = await _with_labels(client, body.labels).submit(body.plan, again=body.again)
+    return await tx.result(body.wait)
 
 
 @router.post("/call", tags=["agents"])
 async def call(client: AsAgent, body: Call) -> reports.Receipt:
     """Run one step, as a transaction of its own."""
-    return await client.call(**dict(body))
+    fields = {name: value for name, value in body if name != "labels"}
+    return await _with_labels(client, body.labels).call(**fields)
 
 
 @router.post("/transaction/begin", tags=["agents"])
@@ -213,8 +177,8 @@ async def begin(client: AsAgent, body: Begin) -> reports.Report:
 @router.post("/transaction/call", tags=["agents"])
 async def add_step(client: AsAgent, body: AddStep) -> reports.Receipt:
     """Add a step to an open transaction."""
-    tx = Transaction(client._sender, checked_name("intent", body.intent))
-    return await tx.call(**{name: value for name, value in body if name != "intent"})
+    tx = Transaction(_with_labels(client, body.labels)._sender, checked_name("intent", body.intent))
+    return await tx.call(**{name: value for name, value in body if name not in ("intent", "labels")})
 
 
 @router.post("/transaction/undo", tags=["agents"])
@@ -241,13 +205,13 @@ async def report(
     request: Request,
     intent: str,
     tenant: Annotated[str | None, Query(description="For a reviewer of every tenant.")] = None,
-    wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait for its ending.")] = 0,
+    wait: WaitForEnding = 0,
 ) -> reports.Report:
     """Where a transaction stands."""
     if isinstance(request.state.caller, Reviewer):
-        client = (await _reviewer(request)).within(tenant)
+        client = (await as_reviewer(request)).within(tenant)
     else:
-        client = await _agent(request)
+        client = await as_agent(request)
         if tenant and tenant != client.tenant:
             raise Refused("not_allowed", "An agent can't read another tenant.", "Leave `tenant` out.")
     return await (await client.get(intent)).result(wait)
@@ -315,13 +279,14 @@ async def resolve(reviewer: AsReviewer, case: str, body: Resolve) -> reports.Dec
 
 @router.get("/undo", tags=["reviewers"])
 async def preview_undo(
-    reviewer: AsReviewer, intent: str, tenant: str | None = None, step: str | None = None
+    reviewer: AsReviewer, intent: str, tenant: str | None = None, step: str | None = None, only: bool = False
 ) -> reports.UndoPreview:
     """What undoing a finished transaction would do, and what it would leave."""
-    return await reviewer.within(tenant).preview_undo(intent, step=step)
+    return await reviewer.within(tenant).preview_undo(intent, step=step, only=only)
 
 
-@router.post("/undo", tags=["reviewers"])
+@router.post("/undo", tags=["reviewers"], dependencies=[Depends(_no_only_in_query)])
 async def undo(reviewer: AsReviewer, body: Undo) -> reports.Report:
-    """Compensate a finished transaction, or one step and those after it."""
-    return await reviewer.undo(body.intent, body.tenant, body.step, body.note, body.transaction, body.preview)
+    """Compensate a finished transaction, or one step and those after it; or `only` that step."""
+    shown = body.transaction, body.preview
+    return await reviewer.undo(body.intent, body.tenant, body.step, body.note, *shown, only=body.only)

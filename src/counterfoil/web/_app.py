@@ -12,7 +12,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from counterfoil.model.errors import Refused, Unavailable
-from counterfoil.web import _api, _login, _pages, _slack, _webhooks
+from counterfoil.web import _api, _incident_api, _login, _pages, _slack, _webhooks
 from counterfoil.web._context import Context
 from counterfoil.web._problems import Problem, problem_of
 from counterfoil.web._visit import error_page
@@ -34,7 +34,7 @@ def build(context: Context) -> ASGIApp:
         title="Counterfoil", version=version("counterfoil"), openapi_url=None, redirect_slashes=False
     )
     app.state.context = context
-    for module in (_api, _webhooks, _slack, _login, _pages):
+    for module in (_api, _incident_api, _webhooks, _slack, _login, _pages):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (Refused, Unavailable, RequestValidationError, HTTPException, Exception):

@@ -1,28 +1,36 @@
 """Who may use the service."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from counterfoil._serving import checked_secret
 from counterfoil.authoring.policy import Person
 from counterfoil.model.errors import Refused, SetupError
-from counterfoil.model.identifiers import checked_name
+from counterfoil.model.identifiers import checked_labels, checked_name
 from counterfoil.model.signing import public_key
 
 
 @dataclass
 class Agent:
-    """A program that may act, and read its tenant's reports. It can decide nothing."""
+    """A program that may act, and read its tenant's reports. It can decide nothing.
+
+    `labels` are kept on each of its operations. A request can add to them, but can't change them.
+    """
 
     name: str
     _: KW_ONLY
     token: str = field(repr=False)
     tenant: str | None = None
+    labels: Mapping[str, str | int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.name, self.tenant = _names("agent", self.name, self.tenant)
         self.token = checked_secret(f"The token of {self.name!r}", self.token)
+        try:
+            self.labels = checked_labels(self.labels)
+        except Refused as refused:
+            raise SetupError(f"Agent {self.name!r}: {refused.message} {refused.remedy}") from None
 
 
 @dataclass

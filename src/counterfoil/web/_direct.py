@@ -21,7 +21,7 @@ from counterfoil.ledger.read_only import ReadOnlyLedger, identify
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.protocol import verbs
-from counterfoil.model.protocol.wire import VERSION, Reply
+from counterfoil.model.protocol.wire import BINDING, VERSION, Reply
 from counterfoil.model.values import Message
 from counterfoil.temporal import sweeper
 from counterfoil.web._polling import SharedReads
@@ -33,7 +33,8 @@ READS = {
     for each in (
         *(verbs.GetSummary, verbs.GetReport, verbs.GetReceipt, verbs.GetJournal, verbs.PreviewUndo),
         *(verbs.GetInbox, verbs.GetAwaited, verbs.ListTransactions, verbs.ListUnmatched),
-        *(verbs.GetExposure, verbs.GetStats),
+        *(verbs.GetExposure, verbs.GetStats, verbs.Find, verbs.ListHalts),
+        *(verbs.GetRecallPreview, verbs.GetRecall, verbs.GetRecallReport, verbs.ListRecalls),
     )
 }
 LOOK_SECONDS = 2.0
@@ -87,8 +88,9 @@ class DirectTransport:
         return getattr(self._workers, name)
 
     async def ask(self, request: Message) -> Reply:
-        if request["verb"] in READS and (engine := await self._engine()):
-            # A read that must write, as an agent's first sight of a failure does, comes back unanswered.
+        if request["verb"].removesuffix(BINDING) in READS and (engine := await self._engine()):
+            # A read that must write comes back unanswered: an agent's first sight of a failure, or a search
+            # while the index is behind.
             reply = await dispatch.ask(engine, request)
             if reply.keys() & {"answer", "packed", "refusal"} and not _is_internal(reply):
                 # Temporal sorts keys on the way, and a page lists arguments in that order.

@@ -3,7 +3,9 @@
 from typing import Any, Literal
 
 from counterfoil.client.client import Client
+from counterfoil.client.recall import Recall
 from counterfoil.model.errors import Refused
+from counterfoil.model.incident_reports import Halt, RecallSummary
 from counterfoil.model.protocol.answers import GateOrCase
 from counterfoil.model.protocol.verbs import GetAwaited
 from counterfoil.model.reports import Decided, Reach, Report
@@ -55,7 +57,31 @@ class ReviewerClient:
         return await self.client.resolve(case, choice, by=name, note=note, result=result, signing_key=key)
 
     async def undo(
-        self, intent: str, tenant: str | None, step: str | None, note: str, run: str, preview: str | None
+        self,
+        intent: str,
+        tenant: str | None,
+        step: str | None,
+        note: str,
+        run: str,
+        preview: str | None,
+        only: bool = False,
     ) -> Report:
         name, key = self._reviewer.name, self._reviewer.signing_key
-        return await (await self.within(tenant)._undo(intent, run, step, preview, name, note, key)).report()
+        tx = await self.within(tenant)._undo(intent, run, step, preview, name, note, key, only)
+        return await tx.report()
+
+    async def halt(self, agent: str, tenant: str | None, note: str) -> Halt:
+        name, key = self._reviewer.name, self._reviewer.signing_key
+        return await self.within(tenant).halt(agent, by=name, note=note, signing_key=key)
+
+    async def release(self, agent: str, tenant: str | None, note: str) -> Halt:
+        name, key = self._reviewer.name, self._reviewer.signing_key
+        return await self.within(tenant).release(agent, by=name, note=note, signing_key=key)
+
+    async def recall(self, preview: str, note: str) -> RecallSummary:
+        name, key = self._reviewer.name, self._reviewer.signing_key
+        return await (await self.client.recall(preview, by=name, note=note, signing_key=key)).progress()
+
+    async def cancel_recall(self, recall: str) -> RecallSummary:
+        name, key = self._reviewer.name, self._reviewer.signing_key
+        return await Recall(self.client._sender, recall).cancel(by=name, signing_key=key)

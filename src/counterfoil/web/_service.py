@@ -78,12 +78,8 @@ class Service:
     @asynccontextmanager
     async def running(self, client: Client, *, host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[Site]:
         """Serve on this event loop until the block ends. Port 0 takes any that is free."""
-        auth = Authenticator(self.agents, self.reviewers, self.single_sign_on)
-        https = (self.url or "").startswith("https:")
-        workflows_url, direct = self._workflows_url(client), self._direct(client)
-        client = Client(cast(Transport, direct), client.agent, client.tenant) if direct else client
-        context = Context(client, auth, self.webhooks, self.slack, https, workflows_url, direct)
-        context.readiness.checks = checks(client._sender.transport, direct)
+        context = self._context(client)
+        direct = context.direct
         # No access log: a login link's code is in its address.
         config = uvicorn.Config(
             build(context),
@@ -102,13 +98,24 @@ class Service:
                 if direct:
                     # So that the log says at once if the ledger is of no use.
                     await direct.obstacle()
-                yield Site(url.rstrip("/"), auth)
+                yield Site(url.rstrip("/"), context.auth)
             finally:
                 context.readiness.draining = server.should_exit = True
                 await serving
                 context.reads.cancel()
                 if direct:
                     await direct.close()
+
+    def _context(self, client: Client) -> Context:
+        auth = Authenticator(self.agents, self.reviewers, self.single_sign_on)
+        https = (self.url or "").startswith("https:")
+        workflows_url, direct = self._workflows_url(client), self._direct(client)
+        transport = cast(Transport, direct) if direct else client._sender.transport
+        # Its labels are left out, or every agent would inherit them, and a recall by one would take in all.
+        unlabelled = Client(transport, client.agent, client.tenant)
+        context = Context(unlabelled, auth, self.webhooks, self.slack, https, workflows_url, direct)
+        context.readiness.checks = checks(transport, direct)
+        return context
 
     def _direct(self, client: Client) -> DirectTransport | None:
         transport, url = client._sender.transport, settings.ledger_url(self.ledger)

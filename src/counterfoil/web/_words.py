@@ -1,5 +1,6 @@
 """The page's words for states, gates, cases and choices. A tone is a colour."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from counterfoil.model.reports import Need, Receipt
@@ -86,6 +87,11 @@ EVENTS = {
     "evidence": Label("Evidence came", "doubt"),
     "turned_back": Label("Turned back", "back"),
     "undo": Label("Undo asked for", "back"),
+    # The journal's name for a person's closing a transaction. It has nothing to do with a halted agent.
+    "halted": Label("Closed", "back"),
+    "held": Label("Held", "bad"),
+    "recalled": Label("Recalled", "back"),
+    "recall_dropped": Label("Not recalled after all", "idle"),
 }
 
 
@@ -95,9 +101,16 @@ def label(table: dict[str, Label], name: str) -> Label:
 
 
 def state_of(receipt: Receipt) -> Label:
+    if receipt.halted_by:
+        return Label("Held", "bad")
     if receipt.gate:
         return Label("Needs approval", "wait")
     return ENDINGS["send_back"] if receipt.sent_back_by else label(STATES, receipt.current_state)
+
+
+def labels_of(receipts: Iterable[Receipt]) -> list[str]:
+    """Each once. The calls of an open transaction may have different values for a name."""
+    return sorted({f"{name}={value}" for each in receipts for name, value in each.labels.items()})
 
 
 def need_tag(need: Need) -> str | None:

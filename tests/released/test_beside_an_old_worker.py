@@ -179,3 +179,85 @@ async def test_an_amendment_or_a_send_back_on_an_old_worker_never_sends_the_orig
     assert (amended.amended_by, sent_back.failed) == ("dana", True)
     assert (await gate_of(txs[2])).id == gates[2]
     assert fleet.sent("ship") == ["amended"]
+
+
+async def test_an_old_worker_sends_nothing_of_a_halted_agent_until_its_release(fleet, postgres_url):
+    fleet.deployment.ledger = postgres_url
+    await fleet.start_old()
+    bot = fleet.client.acting_as("bot")
+    fleet.provider.hold("top_up")
+    await fleet.client.pause("quote", by="dana")
+    queued, resent = await bot.submit(plan("quote")), await bot.submit(plan("top_up"))
+    await eventually(lambda: fleet.sent("top_up"), WAIT)
+    # On a slow machine it could be given up on, and sent again before the halt.
+    await fleet.client.pause("top_up", by="dana")
+    halt = await (await fleet.start_new()).halt("Bot", by="dana")
+    assert (halt.count, halt.under_way) == (1, 1)
+    await fleet.stop_new()
+
+    await asyncio.gather(*(fleet.client.resume(each, by="dana") for each in ("quote", "top_up")))
+    fleet.provider.release("top_up")
+    await fleet.wake(queued)
+    # It knows no halts, so it admits these. `book` is a local activity.
+    later, local = await bot.submit(plan("quote")), await bot.submit(plan("book"))
+    other = await fleet.client.submit(plan("quote"))
+    assert (await other.result(WAIT)).status == "committed"
+    held = [queued, resent, later, local]
+
+    def sent_so_far():
+        return sorted(each["item"] for each in fleet.provider.records() if "item" in each)
+
+    before = sorted([resent.intent, other.intent])
+    await eventually(
+        lambda: sent_so_far() != before or all(fleet.old_has_failed_at(tx.intent) for tx in held), WAIT
+    )
+    assert sent_so_far() == before
+
+    client = await fleet.start_new()
+    assert [(each.count, each.under_way) for each in await client.halts()] == [(3, 1)]
+    assert sent_so_far() == before
+    await client.release("bot", by="dana")
+    assert [(await tx.result(WAIT)).status for tx in held] == ["committed"] * 4
+    assert sent_so_far() == sorted([*before, *(tx.intent for tx in held)])
+
+
+async def test_labels_only_and_a_recall_hold_beside_an_old_worker(fleet, refusals):
+    await fleet.start_old()
+    bot = fleet.client.acting_as("bot")
+    past, *partly = [await each.submit(plan("book", "quote")) for each in (bot, fleet.client, fleet.client)]
+    assert [(await tx.result(WAIT)).status for tx in (past, *partly)] == ["committed"] * 3
+    opened = await bot.begin(fleet.deployment.queue)
+    await opened.call("quote", {"item": "unlabelled"}, wait=WAIT)
+    labelled = bot.acting_as("bot", labels={"prompt": "v42"})
+    opened = await labelled.get(opened.intent)
+
+    client = await fleet.start_new()
+    await client.pause("undo_book", by="dana")
+    await client.undo(partly[0].intent, step="book", only=True, by="dana")
+    recall = await client.recall(await client.preview_recall(agent="bot"), by="dana")
+    await eventually(lambda: len(fleet.sent("undo_quote")) == 2, WAIT)
+    await fleet.stop_new()
+
+    # The old worker gets the recall's workflow, which it doesn't know, and carries out the accepted undo.
+    await fleet.client.resume("undo_book", by="dana")
+    await fleet.wake(partly[0])
+    assert await eventually(lambda: fleet.sent("undo_book"), WAIT) == [partly[0].intent]
+    await fleet.until_it_is_started_afresh(recall)
+
+    refusals.clear()
+    submitting = asyncio.create_task(labelled.submit(plan("book")))
+    calling = asyncio.create_task(opened.call("book", {"item": "a"}, wait=WAIT))
+    undoing = asyncio.create_task(fleet.client.undo(partly[1].intent, step="book", only=True, by="dana"))
+    asked = [submitting, calling, undoing]
+    await eventually(lambda: len(refusals) >= 3 or any(each.done() for each in asked), WAIT)
+    assert not any(each.done() for each in asked)
+
+    client = await fleet.start_new()
+    submitted, _, undone = await asyncio.gather(*asked)
+    assert [(await tx.result(WAIT)).status for tx in (submitted, undone)] == ["committed", "closed"]
+    found = await client.find(labels={"prompt": "v42"}, state="COMMITTED")
+    assert sorted(each.args["item"] for each in found.operations) == ["a", submitted.intent]
+    report = await recall.result(WAIT)
+    assert (report.status, len(report.undone)) == ("completed", 3)
+    assert fleet.sent("undo_quote") == sorted([past.intent, "unlabelled"])
+    assert fleet.sent("undo_book") == sorted(tx.intent for tx in (past, *partly))

@@ -65,17 +65,14 @@ def test_a_person_can_send_back_the_call_of_a_halted_agent(w, paused):
 
 
 @in_a_scope_on(OpenAIAgents)
-def test_a_rejection_that_a_halted_agent_cannot_carry_out_is_not_lost(w, paused, host):
+def test_a_rejection_withdraws_a_held_call_so_that_the_release_does_not_send_it(w, paused):
     agent = paused(w)
     w.client.halt("bot", by="dana")
-    if host is LangGraph:
-        assert w.wait(agent.reject(None, "No")) == 1 and "halted" in agent.pauses[0]["decision_refused"]
-    else:
-        with pytest.raises(Exception, match="halted by dana"):
-            w.wait(agent.reject(None, "No"))
-    w.client.release("bot", by="dana")
+    w.client.approve(agent.pauses[0]["gate"], by="dana")
     assert w.wait(agent.reject(None, "No")) == 0
-    assert (w.client.inbox().gates, w.provider.history) == ([], ["pay"])
+    w.client.release("bot", by="dana")
+    w.advance(60)
+    assert w.provider.requests == []
 
 
 @in_a_scope_on(LangGraph)

@@ -239,6 +239,16 @@ def test_an_agent_cannot_cancel_its_plan_by_aborting_it(world):
     assert (w.report().status, w.provider.live) == ("awaiting_approval", ["pay-1"])
 
 
+def test_slack_tells_an_approver_that_the_agent_is_halted(world):
+    from counterfoil.web._slack import _outcome
+
+    w = world(tool("fax", gate="step"))
+    [gate] = w.run(plan("fax")).gates
+    w.client.halt("agent", by="femi")
+    told = w.wait(_outcome(w.async_client.approve(gate.id, by="dana"), "You approved it", ""))
+    assert told[1] == "Nothing is sent until its agent is released: femi has halted it."
+
+
 def test_undo_with_only_leaves_the_later_steps(world):
     w = world(PAY, tool("book"))
     w.run(plan("pay", step("book", link=result_of("pay.id"))))
@@ -277,7 +287,7 @@ def test_pages_show_labels_a_hold_and_a_recall_and_an_approval_is_not_said_to_se
         ok(await door.post("femi", "/v1/halt", agent="bot"))
         for path in pages:
             assert "Held: femi halted its agent" in (page := await read(path)) and "sent at once" not in page
-        assert f"user={MARKUP}" in page
+        assert f"user={MARKUP}" in page and "Agent halted" in await read("/")
 
         await door.http.post(pages[0], data={"csrf": csrf, "verb": "approve"})
         await door.get("dana", "/v1/report", intent="it", wait=60)

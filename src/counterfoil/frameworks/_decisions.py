@@ -66,7 +66,7 @@ class Decider:
         try:
             await self.box.client.cancel(receipt.intent)
         except Refused as refused:
-            # A halted agent can't cancel, and no agent can where cancels are signed. A person may.
+            # Where cancels are signed, only a person can.
             if refused.code != "not_allowed" or not (by := decision.by) or not isinstance(by, str):
                 raise
             await self.box.client.cancel(receipt.intent, by=by, signing_key=self.signing_keys.get(by))

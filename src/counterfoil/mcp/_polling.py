@@ -2,8 +2,7 @@
 
 Once the call is sent back or recalled, a repeat would ask again before the model had been told. So the first
 repeat gets the receipt instead. This is only a courtesy to the person: a server that doesn't remember the
-call opens a new gate. While the call is held, each repeat gets its receipt, since the refusal of a halted
-agent's request would suggest that nothing is left to be sent.
+call opens a new gate.
 """
 
 from contextlib import suppress
@@ -67,4 +66,4 @@ class Waiting:
 
 
 def _is_stopped(receipt: Receipt) -> bool:
-    return bool(receipt.sent_back_by or receipt.recalled_by or receipt.halted_by)
+    return bool(receipt.sent_back_by or receipt.recalled_by)

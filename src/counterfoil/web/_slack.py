@@ -122,7 +122,8 @@ async def _outcome(deciding: Awaitable[Decided], done: str, note: str) -> list[s
     else:
         if decided.gate:
             return [f"Your approval counts, but the gate still needs {still_needs(decided.needs)}."]
-        return [f"{done}: {decided.intent}"]
+        held = f"Nothing is sent until its agent is released: {decided.halted_by} has halted it."
+        return [f"{done}: {decided.intent}", *[held] * bool(decided.halted_by)]
     return [said, f"Your note: {note}"] if note else [said]
 
 

@@ -102,7 +102,7 @@ class Shared:
         self._any_paused = any_paused
         self._restored = restored
         self._any_halted = any_halted
-        self._halts: dict[tuple[str, str | None], HaltRecord | None] = {}
+        self._halts: dict[tuple[str, str | None], list[HaltRecord]] = {}
         self._taken: set[str] = set()
         self._holders: dict[tuple[str, str], Later] = {}
         self._identities: Later | None = None
@@ -125,11 +125,11 @@ class Shared:
     def restore_ends(self) -> float | None:
         return registry.restore_ends(self.unit) if self._restored else None
 
-    def halt_of(self, agent: str, tenant: str | None) -> HaltRecord | None:
+    def halts_of(self, agent: str, tenant: str | None) -> list[HaltRecord]:
         if self._any_halted and (agent, tenant) not in self._halts:
             found = (halts.get(self.unit, halt_id(agent, each)) for each in dict.fromkeys([None, tenant]))
-            self._halts[agent, tenant] = next(filter(None, found), None)
-        return self._halts.get((agent, tenant))
+            self._halts[agent, tenant] = [*filter(None, found)]
+        return self._halts.get((agent, tenant), [])
 
     def holders(self, identity: str, besides: str = "") -> list[Holder]:
         rows = (self._holders.pop((identity, besides), None) or self._ask_for_holders(identity, besides))()

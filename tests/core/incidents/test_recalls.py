@@ -129,6 +129,14 @@ def test_an_open_transaction_stays_open_and_its_agent_must_learn_of_it_before_co
     assert (tx.commit().status, standing(w)) == ("committed", ["move"])
 
 
+def test_an_agent_that_runs_again_from_the_top_is_told_of_the_recall_before_it_can_repeat_the_call(w):
+    tx = w.client.begin("it")
+    tx.call("credit", {"ref": "1"})
+    recall(w)
+    assert (tx.call("credit", {"ref": "1"}).recalled_by, standing(w)) == ("dana", [])
+    assert (tx.call("credit", {"ref": "1"}).recalled_by, standing(w)) == (None, ["1"])
+
+
 def test_a_running_plan_goes_no_further_and_the_preview_says_so(world):
     w = world(tool("credit"), tool("move"), hold("card"), tool("ship", gate="step"))
     w.run(plan(step("move", "address"), step("card", "hold"), "credit", step("ship", "parcel")))

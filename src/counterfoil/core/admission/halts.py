@@ -9,7 +9,7 @@ from counterfoil.model.op_record import Op
 
 def require_free(f: Facts, agent: str) -> None:
     """For any request of an agent that would change something. It can still read, and so learn what is so."""
-    if halt := f.shared.halt_of(agent, f.tx.tenant):
+    for halt in f.shared.halts_of(agent, f.tx.tenant):
         note = f": {halt.decision.note.rstrip('.')}" if halt.decision.note else ""
         message = f"The agent {agent!r} has been halted by {halt.decision.by}{note}."
         raise Refused(
@@ -17,12 +17,13 @@ def require_free(f: Facts, agent: str) -> None:
         )
 
 
-def halt_on(f: Facts, op: Op) -> HaltRecord | None:
+def halt_on(f: Facts, op: Op, besides: str = "") -> HaltRecord | None:
     """What keeps it from being sent. Undoing goes on, and so does a correction that a person chose.
 
     A handoff frees nothing: a halt holds what its agent asked for, and what that agent has taken over.
     """
-    return next(filter(None, (f.shared.halt_of(each, f.tx.tenant) for each in _agents_of(f, op))), None)
+    halts = (halt for agent in _agents_of(f, op) for halt in f.shared.halts_of(agent, f.tx.tenant))
+    return next((each for each in halts if not besides or each.id != besides), None)
 
 
 def covered_by(f: Facts, halt: HaltRecord) -> list[Op]:

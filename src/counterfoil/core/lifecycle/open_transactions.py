@@ -59,6 +59,9 @@ def call(
     for op in _same_calls(f, handler, terms, another):
         if adding and f.own_original(op).place.excuse == "taken_back":
             continue
+        if adding and op.stop.recall and not op.place.excuse:
+            # It must learn of the recall before it can ask for the same again.
+            return op, True
         if adding and (op.state in GONE or op.outcome.failed):
             failed.append(op)
         elif adding and (op.is_read or identity.has_lapsed(f, op, handler.contract)):

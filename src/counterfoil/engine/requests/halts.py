@@ -21,6 +21,7 @@ from counterfoil.model.incident_reports import Affected, Halt
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import HaltList
+from counterfoil.model.records import Tx
 from counterfoil.model.states import UNSENT
 from counterfoil.model.values import moment
 from counterfoil.views.incidents import affected
@@ -39,7 +40,11 @@ async def halt(c: Context, r: verbs.Halt) -> Halt:
 
     made = await _once(c, r, once)
     logger.warning("The agent %r was halted by %r", made.agent, made.decision.by)
-    return await _survey(c.engine, made, made.tenant, changing=True)
+    # So that each notes it. None needs waking: its next claim fails, and is told what to do.
+    for tx in await _unfinished(c.engine, made, made.tenant):
+        await c.engine.change(c.engine.by_id(tx.id), lambda f: None, needs_next=lambda _: False)
+        await asyncio.sleep(0)
+    return await _survey(c.engine, made, made.tenant)
 
 
 @handles(verbs.Release)
@@ -49,10 +54,16 @@ async def release(c: Context, r: verbs.Release) -> Halt:
             halts.remove(unit, found)
         return found and asked
 
+    now = await c.engine.ledger.read(Unit.now)
+    asked = controls.halt_asked_for(c.engine.rules.policy, r, c.tenant, now, c.id)
+    # Beforehand, since afterwards it starts to leave.
+    let_go = await _survey(c.engine, asked, asked.tenant, alone=True)
     if (lifted := await _once(c, r, once)) is None:
-        raise await c.engine.ledger.read(partial(_not_halted, str(r.input["agent"]), c.tenant))
+        raise await c.engine.ledger.read(partial(_not_halted, asked.agent, c.tenant))
     logger.warning("The agent %r was released by %r", lifted.agent, lifted.decision.by)
-    return await _survey(c.engine, lifted, lifted.tenant, changing=True, released=True)
+    for tx in await _unfinished(c.engine, lifted, lifted.tenant):
+        await c.engine.wake(tx.workflow)
+    return let_go
 
 
 @handles(verbs.ListHalts)
@@ -93,13 +104,16 @@ def _not_halted(agent: str, tenant: str | None, unit: Unit) -> Refused:
     return Refused("not_found", f"{agent!r} isn't halted.", "See the list of halts.", field="agent")
 
 
-async def _survey(
-    engine: Engine, halt: HaltRecord, tenant: str | None, *, changing: bool = False, released: bool = False
-) -> Halt:
-    """What the halt holds, or held. With `changing`, each of those transactions takes that into account."""
+async def _unfinished(engine: Engine, halt: HaltRecord, tenant: str | None) -> list[Tx]:
+    every = await engine.ledger.read(partial(halts.unfinished, tenant=tenant), slow=True)
+    return [tx for tx in every if any(same_name(halt.agent, each) for each in (tx.agent, *tx.former_agents))]
+
+
+async def _survey(engine: Engine, halt: HaltRecord, tenant: str | None, *, alone: bool = False) -> Halt:
+    """What the halt holds; or with `alone`, what no other halt holds too."""
 
     def look(f: Facts) -> tuple[list[Op], list[Affected], int]:
-        own = [op for op in covered_by(f, halt) if not (released and halt_on(f, op))]
+        own = [op for op in covered_by(f, halt) if not (alone and halt_on(f, op, besides=halt.id))]
         unsent = [op for op in own if op.state in UNSENT and op.is_shown]
         shown = [affected(f, op) for op in unsent[: MOST_LISTED - len(listed)]]
         return unsent, shown, sum(op.is_unsettled for op in own)
@@ -107,17 +121,8 @@ async def _survey(
     every: list[Op] = []
     listed: list[Affected] = []
     under_way = 0
-    for tx in await engine.ledger.read(partial(halts.unfinished, tenant=tenant), slow=True):
-        if not any(same_name(halt.agent, each) for each in (tx.agent, *tx.former_agents)):
-            continue
-        if changing:
-            change = await engine.change(engine.by_id(tx.id), look, needs_next=lambda _: False)
-            unsent, shown, unsettled = change.value
-            # After a halt there is no need: its next claim fails, and is told what to do.
-            if released:
-                await engine.tell_workflow(change)
-        else:
-            unsent, shown, unsettled = await engine.read(engine.by_id(tx.id), look)
+    for tx in await _unfinished(engine, halt, tenant):
+        unsent, shown, unsettled = await engine.read(engine.by_id(tx.id), look)
         every += unsent
         listed += shown
         under_way += unsettled

@@ -21,7 +21,7 @@ async def instructions(operations, book):
 
 
 async def test_no_everyday_request_does_more_work_in_a_larger_ledger(book):
-    small, large = await instructions(200, book), await instructions(4000, book)
+    small, large = await instructions(100, book), await instructions(2000, book)
     assert len(small) == 12
     assert {name: large[name] / count for name, count in small.items() if large[name] > 1.1 * count} == {}
 

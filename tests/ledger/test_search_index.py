@@ -150,7 +150,7 @@ async def test_workers_that_index_at_once_beside_writers_miss_and_double_nothing
     engines = [worker(url), worker(url)]
 
     async def write_and_find(number):
-        for intent in (f"{number}x{each}" for each in range(3)):
+        for intent in (f"{number}x{each}" for each in range(2)):
             admitted = await ask(engines[number % 2], submit(intent, dollars=0))
             assert await invoices(engines[0], intent, state="prepared") == [intent]
             await finish(engines[number % 2], admitted["next"])

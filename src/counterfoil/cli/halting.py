@@ -13,6 +13,8 @@ def halt(options: Options) -> None:
     person = {"by": options.by, "note": options.note, "signing_key": signing_key(options)}
     made = with_client(options, lambda client: client.halt(options.of_agent, **person))
     output(options, made, halts.halted)
+    if (made.by, made.note) != (options.by.strip(), options.note):
+        say("It was halted already. That halt stands as it was.")
     if not made.known:
         show(halts.unknown_agent(made), stderr=True)
 

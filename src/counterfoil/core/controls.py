@@ -5,7 +5,7 @@ by its `nonce`, or because what it cancels can be cancelled only once.
 """
 
 from counterfoil.authoring.policy import Control, Person, Policy
-from counterfoil.core.admission.halts import require_free
+from counterfoil.core.admission.halts import only_withdraws, require_free
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import direction
 from counterfoil.core.people import decision_at
@@ -26,14 +26,19 @@ def halt_asked_for(policy: Policy, r: verbs.Halt, tenant: str | None, now: float
     return HaltRecord(agent=agent, tenant=tenant, decision=decision)
 
 
-def use_of(message: object, request: str) -> str:
-    """What makes two deliveries one request."""
+def use_of(verb: str, message: object) -> str | None:
+    """What a signed request is remembered by. Not its signature, which has more than one spelling."""
     if not (isinstance(message, dict) and message.get("signature")):
-        return request
-    if not message.get("nonce"):
-        remedy = "Sign it with a `nonce` that has never been used."
-        raise Refused("invalid_args", "It is signed, but has no nonce.", remedy, field="nonce")
-    return digest(message["nonce"], message.get("by"))
+        return None
+    return digest(
+        verb, {name: each for name, each in message.items() if name != "signature" and each is not None}
+    )
+
+
+def used_already() -> Refused:
+    return Refused(
+        "conflict", "That signature has been used.", "Sign it again, with a new `nonce`.", field="nonce"
+    )
 
 
 def check_control(
@@ -51,13 +56,13 @@ def check_control(
 
 
 def cancel(f: Facts, message: object, agent: str | None) -> None:
-    """`agent` is None for a signal. A halted one may only withdraw its own unsent work."""
+    """`agent` is None for a signal."""
     check_control(f.rules.policy, "cancel", message, transaction=f.tx.id)
-    by = message.get("by") if isinstance(message, dict) else None
-    undoes = any(op.stands or op.is_unsettled for op in f.ops.values())
-    if by is None and agent and f.tx.forward and (undoes or agent != f.tx.agent):
-        require_free(f, agent)
-    direction.cancel(f, agent if by is None else checked_name("person in 'by'", by))
+    named = message.get("by") if isinstance(message, dict) else None
+    by = agent if named is None else checked_name("person in 'by'", named)
+    if by and f.tx.forward and not only_withdraws(f, by):
+        require_free(f, by)
+    direction.cancel(f, by)
 
 
 def _check_is_for(message: verbs.Signed, **subject: object) -> None:

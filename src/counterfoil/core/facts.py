@@ -120,6 +120,8 @@ class Facts:
         self.steps: dict[str, list[str]] = {}
         self.followers: dict[str, list[str]] = {}
         self.children: dict[str, list[str]] = {}
+        self.replays: dict[str, dict[str, None]] = {}
+        """By operation: those of this transaction that have been bound to its receipt at some time."""
         self.series: dict[str | None, Series] = defaultdict(Series)
         self.requests: dict[str, str] = {}
         self.provisional: dict[str, None] = {}
@@ -319,6 +321,8 @@ class Facts:
                 self.series[each.terms.identity].mark(each, self.place_of(each), present)
             if each and each.role == "step":
                 self._tally(each, present)
+        if op.binding.replays:
+            self.replays.setdefault(op.binding.replays, {})[op.id] = None
         if op.place.request:
             self.requests.setdefault(op.place.request, op.id)
         _mark(self.provisional, op.id, not op.terms.final)
@@ -328,7 +332,8 @@ class Facts:
             _mark(self.holds, op.id, op.is_hold)
             _mark(self.past_undoing, op.id, op.is_final)
             current = self.current(op.step)
-            _mark(self.unfinished, op.step, current.state is not State.COMMITTED and not current.place.excuse)
+            is_done = current.state is State.COMMITTED and not current.stop.recall
+            _mark(self.unfinished, op.step, not (is_done or current.place.excuse))
             self.steps_to_revisit[op.step] = None
             if op.step not in self.unfinished:
                 self.steps_to_revisit.update(dict.fromkeys(self.followers.get(op.step, ())))

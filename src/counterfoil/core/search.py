@@ -20,6 +20,8 @@ from counterfoil.model.protocol.verbs import Filtered
 from counterfoil.model.states import GONE, State
 from counterfoil.model.values import MASK, canonical, masked, moment
 
+CLOCKS_DIFFER_BY = 300.0
+
 _PIECES = re.compile(r"[^\W_]+")
 
 
@@ -85,6 +87,11 @@ def search_for(r: Filtered[Any], tenant: str | None, now: float, *, to_recall: b
     times = {"since": r.since, "until": r.until}
     at = {name: resolved(name, value, now) for name, value in times.items() if value is not None}
     since, until = at.get("since", 0.0), at.get("until", math.inf)
+    if since > now + CLOCKS_DIFFER_BY:
+        message = f"'since' is in the future: it is now {moment(now):%Y-%m-%d %H:%M} UTC."
+        raise Refused(
+            "invalid_args", message, "Give a local time its zone, as in 14:00+02:00.", field="since"
+        )
     if since >= until:
         remedy = "Give `since` the earlier time, as in since=2h, until=1h."
         raise Refused("invalid_args", "'until' isn't after 'since'.", remedy, field="until")

@@ -61,11 +61,11 @@ class SetterForecast:
     def why_not_undone(self, f: Facts, op: Op) -> str | None:
         # What its resource will show, once the writes after this one are undone.
         reading = self._shown.get((op.tool, op.terms.identity), self._readings.get(op.id))
-        self._shown[op.tool, op.terms.identity] = op.current.before
         if reading and reading.at < current.visible_at(f, op, op) and current.shows_before(reading, op):
             reading = None
         if (why := current.why_not_undone(f, op, reading, self.gone)) is None:
             self.gone.add(op.id)
+        self._shown[op.tool, op.terms.identity] = op.current.before
         return why
 
 
@@ -73,7 +73,7 @@ def takers_of(f: Facts, op: Op) -> list[Op]:
     """The steps of its plan that took its result by `$from`, or will: also by way of a replay."""
     if f.tx.plan_hash is None:
         return []
-    twins = (f.ops[each] for _, each in f.series[op.terms.identity].steps) if op.terms.identity else ()
+    twins = map(f.ops.__getitem__, f.replays.get(op.id, ()))
     steps = [op.step, *(each.step for each in twins if each.binding.replays == op.id)]
     later = (f.current(each) for step in steps for each in f.followers.get(step, ()))
     return [

@@ -123,7 +123,7 @@ class Engine:
             then = instructions_for(f, agenda, changed, searchable=self.searchable, takeover=self.takeover)
         return Change(value, f.tx.workflow, then, was_active or f.tx.active)
 
-    async def record(self, find: Find, work: Callable[[Facts], T]) -> Change[T]:
+    async def record(self, find: Find, work: Callable[[Facts], T], *, needs_next: bool = True) -> Change[T]:
         """`change`, for what a provider has said, which is stored even if deciding what follows raises."""
 
         def without_deciding(unit: Unit) -> None:
@@ -133,7 +133,7 @@ class Engine:
             self.store(unit, f)
 
         try:
-            return await self.change(find, work)
+            return await self.change(find, work, needs_next=lambda _: needs_next)
         except (Refused, Unavailable):
             raise
         except Exception:

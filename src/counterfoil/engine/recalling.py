@@ -72,7 +72,7 @@ class LockedRecall:
     def change(self, item: Item, work: Callable[[Facts], Item]) -> Turn:
         """If the transaction changes and needs its workflow to know, the recall remembers that."""
         f = self.engine.by_id(item.tx)(self.unit)
-        version, had_workflow = f.version, f.tx.active
+        version, had_workflow = f.version, f.tx.active or item.had_workflow
         change = self.engine.change_in(self.unit, f, work, lambda _: f.tx.active)
         if f.version != version and change.concerns_workflow:
             self.update(unwoken=change.workflow)
@@ -203,7 +203,7 @@ def _instructions(
 ) -> RecallInstructions:
     record = recall.record
     summary = None if record.ended_at is None else incidents.summary(record)
-    given = [dict(each) for each in actions or ()]
+    given = [{**each, "for_recall": True} for each in actions or ()]
     return RecallInstructions(
         details=incidents.details(record), actions=given, sleep=max(sleep, 0.0), summary=summary
     )

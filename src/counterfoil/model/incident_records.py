@@ -11,7 +11,7 @@ Shown = Literal["undo", "unsent", "cannot"]
 Stage = Literal[
     "due", "waiting", "undoing", "checking", "undone", "withdrawn", "skipped", "failed", "cancelled", "cannot"
 ]
-UNFINISHED: tuple[Stage, ...] = ("undoing", "waiting", "due", "checking")
+UNFINISHED: tuple[Stage, ...] = ("undoing", "due", "waiting", "checking")
 
 QUICKEST_LOOK = 0.05
 SLOWEST_LOOK = 60.0
@@ -50,6 +50,8 @@ class Item(Record):
     """It is a setter whose value has been replaced."""
     stops_plan: bool = False
     """The preview showed that its plan would go no further."""
+    had_workflow: bool = False
+    """Its transaction had one at the preview. Even if it has ended since, that may not have finished yet."""
     after: tuple[int, ...] = ()
     """The items that rest on it, and so go first."""
     then: tuple[int, ...] = ()

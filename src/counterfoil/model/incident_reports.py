@@ -55,7 +55,7 @@ class Halt(Frozen):
     note: str
     at: datetime
     known: bool
-    """False if the ledger has no transaction of an agent with just this name."""
+    """False if the ledger has nothing of an agent with this name."""
     under_way: int
     """Its operations that had left already, and whose outcome is still being found out."""
     count: int

@@ -171,6 +171,7 @@ def test_a_tenant_finds_only_its_own(world):
         {"state": "done"},
         {"since": "yesterday"},
         {"since": "14:00"},
+        {"since": "2999-01-01"},
         {"since": -5},
         {"since": 1e10},
         {"since": "1h", "until": "2h"},
@@ -181,6 +182,15 @@ def test_a_filter_that_makes_no_sense_is_refused(world, filters):
     with refused("invalid_args") as caught:
         world(tool("pay")).client.find(**filters)
     assert caught.value.field == [*filters][-1]
+
+
+def test_a_misspelt_tool_is_refused_and_one_that_has_been_removed_is_found(world):
+    w = world(tool("pay"))
+    pay(w, "1")
+    w.replace_worker(tool("book"))
+    assert refs(w.client.find(tool="pay")) == ["1"]
+    with refused("unknown_tool", "book"):
+        w.client.find(tool="pays")
 
 
 def test_a_search_is_refused_and_not_cut_short_while_the_index_is_behind(world, monkeypatch):

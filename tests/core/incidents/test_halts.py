@@ -39,6 +39,7 @@ def test_a_halted_agents_requests_are_refused_and_other_agents_go_on(world):
         lambda: bot.check(plan("pay")),
         lambda: bot.dry_run(plan("quote")),
         lambda: bot.cancel("open"),
+        lambda: w.client.cancel("open", by="bot"),
         lambda: tx.call("pay", {"ref": "2"}),
         lambda: tx.undo(done),
         tx.commit,
@@ -191,7 +192,7 @@ def test_a_signed_release_or_resume_is_good_once_and_for_one_tenant(world, monke
     w.client.acting_as("x", "acme").halt("bot", **dana)
     release, resume = requests[2:4]
     for replayed in (release, resume, release | {"tenant": "acme"}):
-        w.wait(w._cluster.ask(replayed | {"id": "fresh"}))
+        assert "refusal" in w.wait(w._cluster.ask(replayed | {"id": "fresh"}))
     assert (len(w.client.halts()), w.client.tools()[0].paused) == (2, ["pay"])
 
 
@@ -254,6 +255,7 @@ def test_the_approver_and_the_agent_are_told_of_a_hold_and_the_agent_can_withdra
     began, again = w.now, tx.call("ship", {"ref": "1"}, stop_at_gate=True, wait=HOUR)
     assert (again.halted_by, (w.now - began).total_seconds() < 60) == ("dana", True)
     assert tx.undo(again).current_state == "REJECTED"
+    assert tx.abort().status == "rejected"
     assert w.client.cancel(alone.intent).status == "rejected"
     assert w.client.release("agent", by="dana").count == 0
 
@@ -262,5 +264,5 @@ def test_a_tenant_is_not_told_of_a_halted_agent_that_never_worked_for_it(world):
     w = world(tool("pay"))
     acme, globex = (w.client.acting_as("bot", each) for each in ("acme", "globex"))
     acme.submit(plan("pay")).result()
-    w.client.halt("bot", by="dana")
+    assert w.client.find(agent="bot").operations and w.client.halt("BOT", by="dana").known
     assert (len(acme.halts()), globex.halts()) == (1, [])

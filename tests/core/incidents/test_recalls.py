@@ -1,10 +1,13 @@
 """A recall undoes what its preview showed, each effect once, and nothing else."""
 
+import itertools
 import json
+import sqlite3
 
 import pytest
 
 import counterfoil as cf
+from counterfoil.ledger.shared import Shared
 from counterfoil.model import limits, signing
 from counterfoil.views.export import verified
 from tests.support.provider import LOST_REQUEST, LOST_RESPONSE, Slow
@@ -206,9 +209,55 @@ def test_a_recalled_hold_that_was_in_flight_is_released_and_never_confirmed(w):
     tx.call("card", {"ref": "1"}, wait=1)
     handle = w.client.recall(w.client.preview_recall(tool="card"), by="dana")
     w.advance(1)
-    tx.commit(wait=0)
+    with refused("conflict", "recalled by dana"):
+        tx.commit(wait=0)
+    tx.commit(wait=0, despite="card-1")
     assert (refs(handle.result(DAY).undone), w.provider.history) == (["1"], ["card", "undo_card"])
-    assert w.settle("it").status == "compensated"
+    assert w.settle("it").status == "committed"
+
+
+@pytest.mark.parametrize("asked", ["before the preview", "after it"])
+def test_no_irreversible_call_is_sent_on_the_ground_of_a_recalled_one(w, asked):
+    tx = w.client.begin("it")
+    tx.call("card", {"ref": "hold"})
+    early = w.client.preview_recall(tool="card")
+    tx.call("email", {"ref": "shipped"}, stop_at_gate=True)
+    if asked == "after it":
+        assert "email, which can't be undone" in recall(w, early).failed[0].reason
+        assert w.provider.history == ["card"]
+    else:
+        assert refs(recall(w, tool="card").withdrawn) == ["shipped"]
+        assert (tx.report().gates, w.provider.history) == ([], ["card", "undo_card"])
+
+
+def test_a_hold_in_flight_goes_with_the_plan_that_can_no_longer_confirm_it(w):
+    w.provider.next("card", Slow(20))
+    w.start(plan("credit", step("card", "hold"), step("move", "unsent")))
+    assert (sorted(refs(recall(w).undone)), standing(w)) == (["1", "hold"], [])
+
+
+def test_a_recall_sends_nothing_again_not_even_under_its_key(world):
+    w = world(tool("credit", lookup=None, dedupes_for=cf.FOREVER))
+    w.provider.next("credit", Slow(5, LOST_REQUEST))
+    w.start(plan("credit"))
+    handle = w.client.recall(w.client.preview_recall(tool="credit"), by="dana")
+    assert handle.result(HOUR).pending[0].case == w.case().id
+    w.resolve("not_executed")
+    assert (refs(handle.result(HOUR).skipped), len(w.provider.requests)) == (["1"], 1)
+
+
+def test_the_confirm_of_a_recalled_hold_is_not_sent_again(world):
+    card = tool("card")
+
+    @card.confirm(dedupes_for=cf.FOREVER)
+    async def capture(op):
+        return await op.deps.send("capture", op.key)
+
+    capture.lookup(visible_within=60)(lambda op: op.deps.find("capture", op.key))
+    w = world(card)
+    w.provider.next("capture", Slow(5, LOST_REQUEST))
+    w.start(plan(step("card") | {"optional": True}))
+    assert (refs(recall(w, tool="card").undone), w.provider.history) == (["1"], ["card", "undo_card"])
 
 
 def test_an_alternate_that_took_over_is_not_passed_off_as_nothing(w):
@@ -252,6 +301,15 @@ def test_it_outlives_its_worker_and_its_workflow(w):
     assert (len(handle.result(DAY).undone), sorted(undone(w))) == (4, [*"abcd"])
 
 
+def test_a_transactions_workflow_that_wakes_during_a_recalls_send_causes_no_second(w):
+    credit(w, "a")
+    w.provider.always("undo_credit", Slow(3))
+    handle = w.client.recall(w.client.preview_recall(tool="credit"), by="dana")
+    w.advance(1)
+    again = w.client.call("credit", {"ref": "a"}, intent="a")
+    assert (again.current_state, handle.result().status, undone(w)) == ("COMPENSATED", "completed", ["a"])
+
+
 def test_a_cancelled_recall_finishes_what_it_began_and_leaves_the_rest_as_it_was(w):
     credit(w, *"abc")
     w.advance(1)
@@ -261,6 +319,8 @@ def test_a_cancelled_recall_finishes_what_it_began_and_leaves_the_rest_as_it_was
     w.provider.always("undo_credit", Slow(3))
     handle = w.client.recall(w.client.preview_recall(tool="credit"), by="dana")
     w.advance(1)
+    with refused("not_allowed"):
+        handle.cancel(by="Agent")
     assert handle.cancel(by="fay").status == "cancelling"
     report = handle.result(DAY)
     assert (report.status, refs(report.undone), refs(report.pending)) == (
@@ -293,6 +353,13 @@ def test_a_lock_is_waited_for_but_not_for_ever(world):
     report = handle.result(HOUR)
     assert (refs(report.undone), undone(w)) == (["soon"], ["soon"])
     assert "'holds never' holds the lock" in report.failed[0].reason
+
+
+def test_a_lock_that_its_own_slow_undo_holds_fails_no_other(world):
+    w = world(tool("credit", locks=lambda args: ["account"]))
+    credit(w, *"ab")
+    w.provider.next("undo_credit", LOST_REQUEST)
+    assert refs(recall(w).undone) == ["b", "a"]
 
 
 def test_an_undo_that_the_provider_does_not_show_fails_with_a_case(w):
@@ -403,6 +470,29 @@ def test_a_recall_with_no_filter_too_large_empty_or_stale_is_refused(w, monkeypa
     with refused("not_found"):
         recall(w, preview)
     assert undone(w) == []
+
+
+def test_a_preview_whose_unit_is_run_again_loses_nothing(w, monkeypatch):
+    w.run(
+        plan(
+            "credit",
+            step("move", "taker", link=result_of("credit.id")),
+            step("card", "hold", link=result_of("move.id")),
+        )
+    )
+    replayers, calls = Shared.replayers, itertools.count()
+
+    def failing_once(*args):
+        if next(calls) == 2:
+            error = sqlite3.OperationalError("database is locked")
+            error.sqlite_errorcode = sqlite3.SQLITE_BUSY
+            raise error
+        return replayers(*args)
+
+    whole = w.client.preview_recall(tool="credit")
+    monkeypatch.setattr(Shared, "replayers", failing_once)
+    again = w.client.preview_recall(tool="credit")
+    assert (again.undo, again.unsent, next(calls) > 3) == (whole.undo, whole.unsent, True)
 
 
 def test_a_preview_and_a_report_of_many_pages_are_whole(w, monkeypatch):

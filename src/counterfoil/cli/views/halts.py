@@ -21,7 +21,7 @@ def halted(found: Halt, *, whole: bool = False) -> Iterator[Piece]:
 
 def unknown_agent(found: Halt) -> Iterator[Piece]:
     where = f" {_where(found)}" * bool(found.tenant)
-    warning = f"WARNING: the ledger has no work by an agent named just {found.agent!r}{where}."
+    warning = f"WARNING: the ledger has no work by an agent named {found.agent!r}{where}."
     yield from heading(warning, "bold yellow")
     yield "If that is misspelt, the agent you mean is NOT halted. `counterfoil list` has the agents' names."
     yield "To take this halt back:"

@@ -33,7 +33,7 @@ def page(found: OperationPage) -> Iterator[Piece]:
     if found.operations:
         yield receipts(found.operations)
     else:
-        yield "No operation matches. Give a value whole, since a part of one finds nothing."
+        yield "No operation matches. Check each filter's spelling. A value must be given whole."
     yield from next_page(found.next)
 
 

@@ -17,6 +17,11 @@ def require_free(f: Facts, agent: str) -> None:
         )
 
 
+def only_withdraws(f: Facts, agent: str) -> bool:
+    """Whether it is the agent's transaction, and turning it back sends nothing. A halt allows that."""
+    return agent == f.tx.agent and not any(op.stands or op.is_unsettled for op in f.ops.values())
+
+
 def halt_on(f: Facts, op: Op, besides: str = "") -> HaltRecord | None:
     """What keeps it from being sent. Undoing goes on, and so does a correction that a person chose.
 

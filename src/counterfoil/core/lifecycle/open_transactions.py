@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.terms import differences
 from counterfoil.core.admission import identity, repeats, series
-from counterfoil.core.admission.halts import require_free
+from counterfoil.core.admission.halts import only_withdraws, require_free
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.direction import check_not_recalled, turn_back
 from counterfoil.model.errors import Refused
@@ -112,7 +112,7 @@ def unseen_failures(f: Facts) -> list[Op]:
     return [
         op
         for op in unseen
-        if op.state in GONE or (op.state is State.COMPENSATING and (op.outcome.failed or op.stop.recall))
+        if op.state in GONE or op.stop.recall or (op.outcome.failed and op.state is State.COMPENSATING)
     ]
 
 
@@ -158,7 +158,8 @@ def abort(f: Facts, agent: str) -> None:
         message = f"The transaction {f.tx.intent!r} is {f.tx.status} already."
         raise Refused("prohibited", message, "Only a person can undo it now.")
     if f.tx.forward:
-        take_over(f, agent)
+        if not only_withdraws(f, agent):
+            take_over(f, agent)
         turn_back(f, f"Aborted by {agent}.")
 
 

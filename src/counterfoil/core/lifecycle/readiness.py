@@ -115,14 +115,14 @@ def may_resend(f: Facts, op: Op) -> bool:
         return False
     listed = op.role != "step" or f.tx.lists(op.tool)
     allowed = listed and f.rules.policy._allows(op.agent, f.root_tool(op))
-    if op.role in ("step", "confirm") and not (f.tx.forward and allowed and not op.stop.recall):
+    if op.role in ("step", "confirm") and not (f.tx.forward and allowed and not f.root_of(op).stop.recall):
         # A resend may be what causes the effect. So once the transaction has turned back, it is made only
         # if no lookup can settle the doubt, and if the effect would leave nothing behind.
         leaves_nothing = op.role == "step" and contract.effect == "idempotent" and not contract.residue
         has_no_proof = contract.lag is None
-        if not (
-            (f.tx.turn or op.stop.recall) and listed and has_no_proof and (contract.undo or leaves_nothing)
-        ):
+        # A recall undoes only what it showed, and can be cancelled, so it is no ground for one.
+        turned_back = f.tx.turn and f.tx.turn.scope != () and not f.root_of(op).stop.recall
+        if not (turned_back and listed and has_no_proof and (contract.undo or leaves_nothing)):
             return False
     lands_by = f.now + contract.timeout + f.rules.pause_allowance + (contract.lag or 0)
     return lands_by <= op.attempts.first_sent + contract.dedupes_for
@@ -174,8 +174,7 @@ def _look_again_later(f: Facts, agenda: Agenda, why: str) -> None:
 
 def _is_to_be_undone(f: Facts, op: Op) -> bool:
     """Then a resend is only the way to find out what there is to undo."""
-    turned_back = f.tx.turn and f.tx.turn.scope is None and not f.past_undoing
-    return bool(op.undo and (op.stop.recall or turned_back))
+    return bool(op.undo and f.tx.turn and f.tx.turn.scope is None and not f.past_undoing)
 
 
 def _why_never(f: Facts, op: Op) -> str | None:

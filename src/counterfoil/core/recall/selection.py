@@ -59,7 +59,21 @@ def would_stop_plan(f: Facts, op: Op) -> bool:
 
 def left_unfinished(f: Facts) -> list[Op]:
     """What a plan that goes no further would never send, or never confirm."""
-    return [op for op in map(f.current, f.steps) if op.state in UNSENT or op.is_hold]
+    return [
+        op
+        for op in map(f.current, f.steps)
+        if op.state in UNSENT or op.is_hold or (op.is_unsettled and op.lacks_confirm)
+    ]
+
+
+def irreversible_after(f: Facts, op: Op) -> list[Op]:
+    """Unsent calls that can't be undone. Each is approved on the ground that the earlier ones stand."""
+    later = (each for each in f.live_ops() if f.tx.plan_hash is None and each.seq > op.seq)
+    return [
+        each
+        for each in later
+        if each.role == "step" and each.state in UNSENT and each.contract.effect == "irreversible"
+    ]
 
 
 def too_many() -> Refused:
@@ -83,34 +97,12 @@ class Selection:
         self._agents: dict[str, None] = {}
 
     def add(self, f: Facts, matched: Iterable[Op]) -> None:
-        queue = [(f.current(op.step), "") for op in matched]
-        first, stops = len(self._chosen), False
-        for op, why in queue:
-            if op.id in self._chosen or (verdict := verdict_on(f, op)) is None:
-                continue
-            resting = [] if verdict.shown == "cannot" else [*_resting_on(f, op)]
-            queue += [(each, f"it rests on the step {op.step!r}") for each in resting]
-            if verdict.shown != "cannot" and not stops and would_stop_plan(f, op):
-                stops = True
-                queue += [
-                    (each, f"its plan can't be finished without {op.step!r}") for each in left_unfinished(f)
-                ]
-            item = Item(
-                op=op.id,
-                tx=f.tx.id,
-                shown=verdict.shown,
-                reason="; ".join(filter(None, [why, verdict.reason])),
-            )
-            shape = f.contract(op).shape
-            in_series = shape == "setter" or (
-                shape == "repeatable" and not identity.is_told_apart_by_key(f, op)
-            )
-            item = item.but(tool=op.name, seen=seen_of(f, op, verdict.shown), stops_plan=stops)
-            self._chosen[op.id] = _Chosen(item, op, [each.id for each in resting], in_series)
+        """It keeps nothing until it has all, since the unit that it reads in may be run again."""
+        if found := _covered(f, matched):
+            self._chosen |= found
+            self._agents |= dict.fromkeys([f.tx.agent, *f.tx.former_agents])
         if len(self._chosen) > limits.RECALL_OPERATIONS:
             raise too_many()
-        if len(self._chosen) > first:
-            self._agents |= dict.fromkeys([f.tx.agent, *f.tx.former_agents])
 
     def setters(self) -> list[tuple[str, Op]]:
         """With their transactions: the writes that are to be set back, each resource's newest first."""
@@ -171,6 +163,38 @@ def totals_of(ops: Iterable[Op]) -> dict[str, Decimal]:
     return sums
 
 
+def _covered(f: Facts, matched: Iterable[Op]) -> dict[str, _Chosen]:
+    """The steps of these operations, and all that must go with them."""
+    found: dict[str, _Chosen] = {}
+    queue, stops = [(f.current(op.step), "") for op in matched], False
+    for op, why in queue:
+        if op.id in found or (verdict := verdict_on(f, op)) is None:
+            continue
+        resting = [] if verdict.shown == "cannot" else [*_resting_on(f, op)]
+        queue += [(each, f"it rests on the step {op.step!r}") for each in resting]
+        if verdict.shown != "cannot" and not stops and would_stop_plan(f, op):
+            stops, lost = True, f"its plan can't be finished without {op.step!r}"
+            queue += [(each, lost) for each in left_unfinished(f)]
+        item = Item(
+            op=op.id,
+            tx=f.tx.id,
+            tool=op.name,
+            shown=verdict.shown,
+            seen=seen_of(f, op, verdict.shown),
+            reason="; ".join(filter(None, [why, verdict.reason])),
+            stops_plan=stops,
+            had_workflow=f.tx.active,
+        )
+        found[op.id] = _Chosen(item, op, [each.id for each in resting], _goes_in_series(f, op))
+    return found
+
+
+def _goes_in_series(f: Facts, op: Op) -> bool:
+    """Whether it can be undone only after the next operation that has its identity."""
+    shape = f.contract(op).shape
+    return shape == "setter" or (shape == "repeatable" and not identity.is_told_apart_by_key(f, op))
+
+
 def _obstacle(f: Facts, op: Op) -> str | None:
     if op.binding.replays:
         return f"it only replayed {op.binding.replays}, which isn't in this recall"
@@ -195,7 +219,7 @@ def _resting_on(f: Facts, op: Op) -> Iterator[Op]:
     for each in (sources := [op]):
         waiting = (f.current(step) for step in f.followers.get(each.step, ()) if f.tx.forward)
         needing = [one for one in waiting if each.step in one.place.needs and one.state in UNSENT]
-        for later in (*takers_of(f, each), *needing):
+        for later in (*takers_of(f, each), *needing, *irreversible_after(f, each)):
             if later.id not in met and later.state not in GONE:
                 met.add(later.id)
                 yield later
@@ -227,4 +251,4 @@ def _later_ones(ordered: list[_Chosen]) -> Iterator[list[str]]:
         reference = op.outcome.reference or ""
         is_telling = len(reference) >= SHORTEST_TELLING_REFERENCE and reference not in leaves(op.terms.shown)
         users = naming.get(reference, []) if is_telling else []
-        yield following.get(op.id, []) + [each.id for each in users if each.created_at > op.requested_at]
+        yield following.get(op.id, []) + [each.id for each in users if each.created_at >= op.requested_at]

@@ -10,6 +10,7 @@ from counterfoil.core.people import decision_at
 from counterfoil.core.recall import checks
 from counterfoil.core.recall.selection import (
     UNKNOWN,
+    irreversible_after,
     is_open,
     left_unfinished,
     seen_of,
@@ -21,6 +22,7 @@ from counterfoil.core.review.gates import close_gates_of
 from counterfoil.core.review.roles import authorize_among
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
+from counterfoil.model.identifiers import same_name
 from counterfoil.model.incident_records import Item, RecallRecord
 from counterfoil.model.op_record import NOT_RECALLED, Op, Stop, Undoing
 from counterfoil.model.protocol import verbs
@@ -52,6 +54,19 @@ def decided(policy: Policy, recall: RecallRecord, r: verbs.Recall, now: float) -
     return recall.but(decision=decision.but(roles=person.roles))
 
 
+def cancelled(recall: RecallRecord, by: str) -> RecallRecord:
+    if any(same_name(by, each) for each in recall.agents):
+        raise Refused(
+            "not_allowed",
+            f"{by!r} is an agent whose work it recalls.",
+            "Someone else must cancel it.",
+            field="by",
+        )
+    if not (recall.is_running or recall.cancelled_by):
+        raise Refused("prohibited", f"{recall.id} has ended already.", "Read its report.")
+    return recall.but(cancelled_by=recall.cancelled_by or by)
+
+
 def is_in_the_way(later: Item) -> bool:
     """Whether an item that rests on another keeps that one from being undone."""
     return later.stage in ("due", "waiting", "undoing", "failed") and later.shown != "cannot"
@@ -69,6 +84,8 @@ def take_turn(f: Facts, recall: RecallRecord, item: Item, in_the_way: Item | Non
         return item.finished("skipped", f"nothing was sent: it was given the receipt of {op.binding.replays}")
     if op.state is S.COMPENSATING or item.stage == "undoing":
         return _follow(f, item, op)
+    # First, or another transaction could be given its receipt just after that was looked at.
+    identity.guard(f, [op.terms])
     if why := _change_since_preview(f, item, op):
         return let_go(f, recall, item).finished("failed", why)
     if op.state in UNSENT:
@@ -103,7 +120,8 @@ def wait_while_busy(f: Facts, recall: RecallRecord, item: Item, busy: Refused) -
     item = (item if item.reason == busy.message else item.but(since=None)).waiting(
         "waiting", f.now, busy.message
     )
-    if f.now < (item.since or f.now) + BUSY_SECONDS:
+    # What it waits for may be the recall's own work, which ends, or fails, by itself.
+    if recall.counts.get("undoing") or f.now < (item.since or f.now) + BUSY_SECONDS:
         return item
     return let_go(f, recall, item).finished("failed", f"{busy.message} Recall it again once that has ended.")
 
@@ -127,6 +145,8 @@ def _change_since_preview(f: Facts, item: Item, op: Op) -> str | None:
         return (
             f"{_CHANGED}: it has been amended or confirmed, or another transaction has been given its receipt"
         )
+    if later := next(iter(irreversible_after(f, op)), None):
+        return f"{_CHANGED}: {later.name}, which can't be undone, has been asked for after it"
     if (
         would_stop_plan(f, op)
         and not item.stops_plan
@@ -163,7 +183,6 @@ def _follow(f: Facts, item: Item, op: Op) -> Item:
 
 
 def _take_what_it_needs(f: Facts, op: Op) -> None:
-    identity.guard(f, [op.terms])
     later = series.replacement(f, op) if f.contract(op).shape == "setter" else None
     if later and later.state not in (*AT_REST, S.MANUAL_REVIEW):
         raise Refused("busy", f"A later write to {op.terms.business} is under way.", "Wait.")

@@ -38,7 +38,8 @@ async def perform(engine: Engine, action: Action) -> Reply:
     if action["kind"] == "check":
         return await check(engine, action)
     work = await _KINDS[action["kind"]](engine, action)
-    change = await engine.record(engine.by_id(action["tx"]), work or (lambda f: None))
+    find, needs_next = engine.by_id(action["tx"]), not action.get("for_recall")
+    change = await engine.record(find, work or (lambda f: None), needs_next=needs_next)
     if action["kind"] == "recheck":
         await engine.tell_workflow(change)
         return {"status": change.next["status"]}

@@ -52,7 +52,11 @@ async def send(engine: Engine, action: Action) -> Reply:
     if name not in engine.sends:
         engine.sends[name] = engine.spawn(_send(engine, action))
         engine.sends[name].add_done_callback(lambda _: engine.sends.pop(name))
-    return await asyncio.shield(engine.sends[name])
+    reply = await asyncio.shield(engine.sends[name])
+    if reply["next"] or action.get("for_recall"):
+        return reply
+    # It has joined a send that a recall began.
+    return reply | {"next": (await engine.change(engine.by_id(action["tx"]), lambda f: None)).next}
 
 
 async def _send(engine: Engine, action: Action) -> Reply:
@@ -89,7 +93,7 @@ async def _send(engine: Engine, action: Action) -> Reply:
             op = attempts.stopped_running(f, op, attempt)
         return awaited, attempts.apply_answer(f, op, attempt, answer)
 
-    recorded = await _record_patiently(engine, find, record)
+    recorded = await _record_patiently(engine, find, record, needs_next=not action.get("for_recall"))
     await _reach(engine, "recorded", claim.call)
     awaited, op = recorded.value
     if straggler:
@@ -208,14 +212,16 @@ def _warn_if_unreferenced(engine: Engine, handler: Handler, answer: Finding) -> 
         )
 
 
-async def _record_patiently(engine: Engine, find: Find, work: Callable[[Facts], T]) -> Change[T]:
+async def _record_patiently(
+    engine: Engine, find: Find, work: Callable[[Facts], T], *, needs_next: bool = True
+) -> Change[T]:
     for tries in range(1, RECORD_TRIES):
         try:
-            return await engine.record(find, work)
+            return await engine.record(find, work, needs_next=needs_next)
         except Unavailable as error:
             engine.outages.failed(f"An answer can't be recorded yet. {error}")
             await asyncio.sleep(backoff(tries, 0.2, 5.0))
-    return await engine.record(find, work)
+    return await engine.record(find, work, needs_next=needs_next)
 
 
 async def _tell(engine: Engine, change: Change[T]) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar, cast
 
 from counterfoil.core import controls
 from counterfoil.core.admission.halts import covered_by, halt_on
@@ -11,8 +10,10 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.recall.selection import totals_of
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.requests.context import Context, handles
+from counterfoil.engine.requests.once import once
 from counterfoil.engine.requests.paging import fitting
-from counterfoil.ledger import halts, registry
+from counterfoil.engine.requests.search import has_any
+from counterfoil.ledger import halts
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import same_name
@@ -26,43 +27,44 @@ from counterfoil.model.states import UNSENT
 from counterfoil.model.values import moment
 from counterfoil.views.incidents import affected
 
-H = TypeVar("H", bound=HaltRecord | None)
-
 MOST_LISTED = 100
 
 
 @handles(verbs.Halt)
 async def halt(c: Context, r: verbs.Halt) -> Halt:
-    def once(asked: HaltRecord, unit: Unit) -> HaltRecord:
+    engine, asked = c.engine, await _asked_for(c, r)
+
+    def add(unit: Unit) -> str:
         if (first := halts.get(unit, asked.id)) is None:
             halts.add(unit, asked)
-        return first or asked
+        return (first or asked).model_dump_json()
 
-    made = await _once(c, r, once)
+    made = HaltRecord.model_validate_json(await _switch(c, r, asked, add))
     logger.warning("The agent %r was halted by %r", made.agent, made.decision.by)
     # So that each notes it. None needs waking: its next claim fails, and is told what to do.
-    for tx in await _unfinished(c.engine, made, made.tenant):
-        await c.engine.change(c.engine.by_id(tx.id), lambda f: None, needs_next=lambda _: False)
+    for tx in await _unfinished(engine, made, made.tenant):
+        await engine.change(engine.by_id(tx.id), lambda f: None, needs_next=lambda _: False)
         await asyncio.sleep(0)
-    return await _survey(c.engine, made, made.tenant)
+    return await _survey(engine, made, made.tenant)
 
 
 @handles(verbs.Release)
 async def release(c: Context, r: verbs.Release) -> Halt:
-    def once(asked: HaltRecord, unit: Unit) -> HaltRecord | None:
+    engine, asked = c.engine, await _asked_for(c, r)
+
+    def remove(unit: Unit) -> str:
         if found := halts.get(unit, asked.id):
             halts.remove(unit, found)
-        return found and asked
+        return "released" if found else ""
 
-    now = await c.engine.ledger.read(Unit.now)
-    asked = controls.halt_asked_for(c.engine.rules.policy, r, c.tenant, now, c.id)
     # Beforehand, since afterwards it starts to leave.
-    let_go = await _survey(c.engine, asked, asked.tenant, alone=True)
-    if (lifted := await _once(c, r, once)) is None:
-        raise await c.engine.ledger.read(partial(_not_halted, asked.agent, c.tenant))
-    logger.warning("The agent %r was released by %r", lifted.agent, lifted.decision.by)
-    for tx in await _unfinished(c.engine, lifted, lifted.tenant):
-        await c.engine.wake(tx.workflow)
+    let_go = await _survey(engine, asked, asked.tenant, alone=True)
+    # Even a release of nothing uses its signature up, or that could lift a later halt.
+    if not await _switch(c, r, asked, remove):
+        raise await engine.ledger.read(partial(_not_halted, asked.agent, c.tenant))
+    logger.warning("The agent %r was released by %r", asked.agent, asked.decision.by)
+    for tx in await _unfinished(engine, asked, asked.tenant):
+        await engine.wake(tx.workflow)
     return let_go
 
 
@@ -75,21 +77,18 @@ async def listing(c: Context, r: verbs.ListHalts) -> HaltList:
     return HaltList(halts=[each for each in found if each.known or c.tenant in (None, each.tenant)])
 
 
-async def _once(c: Context, r: verbs.Halt, work: Callable[[HaltRecord, Unit], H]) -> H:
-    """Temporal may run a halt again after the release that followed it. It then gets its first outcome."""
+async def _asked_for(c: Context, r: verbs.Halt) -> HaltRecord:
+    now = await c.engine.ledger.read(Unit.now)
+    return controls.halt_asked_for(c.engine.rules.policy, r, c.tenant, now, c.id)
 
-    def in_unit(unit: Unit) -> H:
-        asked = controls.halt_asked_for(c.engine.rules.policy, r, c.tenant, unit.now(), c.id)
+
+async def _switch(c: Context, r: verbs.Halt, asked: HaltRecord, work: Callable[[Unit], str]) -> str:
+    def in_unit(unit: Unit) -> str:
         unit.guard([asked.id])
-        done = f"request:{controls.use_of(r.input, c.id)}"
-        if (first := registry.setting(unit, done)) is not None:
-            return cast(H, HaltRecord.model_validate_json(first) if first else None)
-        outcome = work(asked, unit)
-        registry.set_setting(unit, done, outcome.model_dump_json() if isinstance(outcome, HaltRecord) else "")
-        return outcome
+        return once(unit, c.id, r.verb, r.input, lambda: work(unit))
 
     outcome = await c.engine.ledger.write(in_unit)
-    c.has_written = outcome is not None
+    c.has_written = bool(outcome)
     return outcome
 
 
@@ -121,22 +120,27 @@ async def _survey(engine: Engine, halt: HaltRecord, tenant: str | None, *, alone
     every: list[Op] = []
     listed: list[Affected] = []
     under_way = 0
-    for tx in await _unfinished(engine, halt, tenant):
+    for tx in (unfinished := await _unfinished(engine, halt, tenant)):
         unsent, shown, unsettled = await engine.read(engine.by_id(tx.id), look)
         every += unsent
         listed += shown
         under_way += unsettled
         await asyncio.sleep(0)
-    known = await engine.ledger.read(partial(halts.has_worked, agent=halt.agent, tenant=tenant))
+    known = await engine.ledger.read(partial(_has_worked, halt.agent, tenant))
     return Halt(
         agent=halt.agent,
         tenant=halt.tenant,
         by=halt.decision.by or "",
         note=halt.decision.note,
         at=moment(halt.decision.at),
-        known=known or bool(every or under_way),
+        known=known or bool(unfinished),
         under_way=under_way,
         count=len(every),
         totals=totals_of(every),
         unsent=fitting(listed),
     )
+
+
+def _has_worked(agent: str, tenant: str | None, unit: Unit) -> bool:
+    """The index knows every letter case, but may be behind."""
+    return halts.has_worked(unit, agent, tenant) or has_any(unit, verbs.Find(of_agent=agent), tenant)

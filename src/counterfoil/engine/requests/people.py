@@ -11,6 +11,7 @@ from counterfoil.engine.engine import decide_fully, logger
 from counterfoil.engine.readings import before_undoing
 from counterfoil.engine.requests import amendments
 from counterfoil.engine.requests.context import Context, handles
+from counterfoil.engine.requests.once import once
 from counterfoil.ledger import registry, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
@@ -83,15 +84,12 @@ async def pause(c: Context, r: verbs.Pause) -> None:
     controls.check_control(
         c.engine.rules.policy, "resume" if resuming else "pause", r.input, tool=r.tool, by=r.by
     )
-    done = f"request:{controls.use_of(r.input, c.id)}"
 
-    def once(unit: Unit) -> None:
-        # Temporal may run a pause again after the resume that followed it.
-        if registry.setting(unit, done) is None:
-            registry.set_setting(unit, done, f"{r.verb} {r.tool} by {r.by}")
-            registry.set_paused(unit, r.tool, None if resuming else r.by)
+    def switch(unit: Unit) -> str:
+        registry.set_paused(unit, r.tool, None if resuming else r.by)
+        return f"{r.verb} {r.tool} by {r.by}"
 
-    await c.engine.ledger.write(once)
+    await c.engine.ledger.write(lambda unit: once(unit, c.id, r.verb, r.input, lambda: switch(unit)))
     logger.warning("%s was %s by %r", r.tool, "resumed" if resuming else "paused", r.by)
 
 

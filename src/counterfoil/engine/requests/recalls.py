@@ -39,16 +39,16 @@ TRANSACTIONS_AT_ONCE = 50
 
 @handles(verbs.PreviewRecall)
 async def preview(c: Context, r: verbs.PreviewRecall) -> RecallPreviewPage:
-    engine, name = c.engine, f"recall_{digest(c.engine.ledger.id, c.id, length=20)}"
-    search = await searching(c, r, to_recall=True)
-    previewed_at = await engine.ledger.read(Unit.now)
-    selection = await _select(engine, search)
-    made, items = selection.result(
-        RecallRecord(id=name, tenant=c.tenant, filters=search.filters, previewed_at=previewed_at)
-    )
+    engine, search = c.engine, await searching(c, r, to_recall=True)
+    now = await engine.ledger.read(Unit.now)
+    empty = RecallRecord(id="", tenant=c.tenant, filters=search.filters, previewed_at=now)
+    made, items = (await _select(engine, search)).result(empty)
+    # A signature covers only the id, so no other preview may ever have the same.
+    shown = [(each.op, each.shown, each.seen) for each in items]
+    made = made.but(id=(name := f"recall_{digest(engine.ledger.id, c.id, now, shown, length=24)}"))
 
     def store(unit: Unit) -> None:
-        # If this request has run before, what it stored then may have been shown.
+        # A unit may run twice.
         if recalls.get(unit, name) is None:
             recalls.add(unit, made, items)
 
@@ -174,7 +174,7 @@ async def _for_each(engine: Engine, pairs: Sequence[tuple[str, T]], work: Callab
             done += 1
 
     while done < len(pairs):
-        await engine.ledger.read(some)
+        await engine.ledger.read(some, slow=True)
         await asyncio.sleep(0)
 
 
@@ -205,11 +205,7 @@ def _started(c: Context, unit: Unit, name: str) -> RecallRecord:
 
 
 def _cancel(c: Context, name: str, by: str, unit: Unit) -> RecallRecord:
-    if (recall := _started(c, unit, name)).cancelled_by:
-        return recall
-    if not recall.is_running:
-        raise Refused("prohibited", f"{name} has ended already.", "Read its report.")
-    recalls.put(unit, recall := recall.but(cancelled_by=by))
+    recalls.put(unit, recall := turns.cancelled(_started(c, unit, name), by))
     return recall
 
 

@@ -12,6 +12,8 @@ from counterfoil.engine.requests.context import Context, handles
 from counterfoil.engine.requests.paging import NEVER, fitting, position
 from counterfoil.ledger.search import candidates
 from counterfoil.ledger.unit import Unit
+from counterfoil.model.errors import Refused
+from counterfoil.model.identifiers import same_name
 from counterfoil.model.incident_reports import OperationPage
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol import verbs
@@ -38,7 +40,20 @@ async def searching(c: Context, r: verbs.Filtered[Any], *, to_recall: bool = Fal
     """What a request asks for, once the index can answer it."""
     search = search_for(r, c.tenant, await c.engine.ledger.read(Unit.now), to_recall=to_recall)
     await indexing.catch_up(c.engine)
+    tools = sorted({each.contract.name for each in c.engine.rules.catalog.values()})
+    is_gone = r.tool and not any(same_name(r.tool, each) for each in tools)
+    # It may be one that the workers had once.
+    if is_gone and not await c.engine.ledger.read(
+        lambda unit: has_any(unit, verbs.Find(tool=r.tool), c.tenant)
+    ):
+        remedy = f"Use one of: {', '.join(tools[:40])}."
+        raise Refused("unknown_tool", f"There is no tool {r.tool!r}.", remedy, field="tool")
     return search
+
+
+def has_any(unit: Unit, r: verbs.Find, tenant: str | None) -> bool:
+    """As far as the index knows. The request has no time in it."""
+    return bool(candidates(unit, search_for(r, tenant, 0.0), (NEVER, ""), 1))
 
 
 def _matches(

@@ -41,6 +41,8 @@ class Action(TypedDict):
     """How long its worker may be silent."""
     run: NotRequired[str]
     """The run of the workflow that asked for it. The activity adds this."""
+    for_recall: NotRequired[bool]
+    """A recall's workflow runs it, and has no use for the transaction's instructions."""
     items: NotRequired[list[int]]
     """For a `check`, whose subject is a recall: the places of those to look up."""
 

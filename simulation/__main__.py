@@ -9,6 +9,7 @@ from contextlib import nullcontext
 
 from simulation.approvals import features as approvals
 from simulation.features import FEATURES
+from simulation.incidents import features as incidents
 from simulation.reach import features as reach
 from simulation.removals import REMOVALS, without, world_of
 from simulation.schedule import WORLDS, Result, simulator
@@ -20,6 +21,7 @@ _FEATURES = {
     "shapes": shapes.FEATURES,
     "approvals": approvals.FEATURES,
     "reach": reach.FEATURES,
+    "incidents": incidents.FEATURES,
 }
 
 

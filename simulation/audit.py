@@ -20,9 +20,9 @@ _LOCKS = Statement(tables.locks.select())
 
 def audit(checks: Checks, ledger: Ledger, rules: Rules, unit: Unit) -> None:
     all_has_ended(checks, ledger, rules, unit)
-    _every_effect_is_known(checks)
+    every_effect_is_known(checks)
     checks.wishes.audit()
-    _books(checks, unit)
+    books_balance(checks, unit)
 
 
 def all_has_ended(checks: Observer, ledger: Ledger, rules: Rules, unit: Unit) -> None:
@@ -36,7 +36,7 @@ def all_has_ended(checks: Observer, ledger: Ledger, rules: Rules, unit: Unit) ->
     checks.require(not unit.rows(_LOCKS), "locks", "a lock has outlived its transaction")
 
 
-def _every_effect_is_known(checks: Checks) -> None:
+def every_effect_is_known(checks: Checks) -> None:
     """Even where a contract was broken, a late, second or reversed effect must have reached a person."""
     mirror, providers = checks.mirror, checks.providers
     reviewed = {each.op for each in mirror.awaited.values() if isinstance(each, CaseRecord)}
@@ -57,7 +57,7 @@ def _every_effect_is_known(checks: Checks) -> None:
             checks.require(op.id in reviewed, "evidence", f"{effect.id} was reversed, and no case says so")
 
 
-def _books(checks: Checks, unit: Unit) -> None:
+def books_balance(checks: Checks, unit: Unit) -> None:
     ops = checks.mirror.ops.values()
     settled_by_people = checks.providers.lied_about or any(op.state is State.CLOSED for op in ops)
     priced = [each for each in checks.providers.effects if each.handler.options.get("amount")]

@@ -47,13 +47,16 @@ class Checks(Observer):
             allowed = self.mirror.tx_of(op.id).tools or [name]
             permitted = name in allowed and (sent.agent != "intern" or name in tools.INTERN_TOOLS)
             self.require(permitted, "P6", f"{sent.agent} may not use {name}")
-            self._approved(handler, sent, op)
-            self.decisions.sent(op, sent)
+            self._decided(handler, sent, op)
         elif op.role != "fix" and self.is_honest(op):
             target = self.providers.target(sent)
             self.require(target, "P3", f"{name} was sent for an effect that never happened")
         if name == "unpost":
             self.require(op.approval.by == "dana", "P6", "unpost was sent without the role that it needs")
+
+    def _decided(self, handler: Handler, sent: cf.Operation, op: Op) -> None:
+        self._approved(handler, sent, op)
+        self.decisions.sent(op, sent)
 
     def _approved(self, handler: Handler, sent: cf.Operation, op: Op) -> None:
         name, contract = handler.key, handler.contract
@@ -67,7 +70,7 @@ class Checks(Observer):
             )
             standing = name in tools.STANDING_TOOLS and cents <= tools.STANDING_CENTS and not op.approval.gate
             return self.require(standing, "P5", f"{name} was sent with no approval")
-        shown = [(step.tool, step.args["item"].lower(), step.args["cents"]) for step in gate.steps]
+        shown = [(step.tool, step.args["item"].lower(), step.args.get("cents")) for step in gate.steps]
         self.require(
             (name, sent.args.item, sent.args.cents) in shown, "P5", f"{name} isn't what was approved"
         )
@@ -144,6 +147,9 @@ class Checks(Observer):
             self.world.reached["lock taken"] += 1
             holder = self._locks.setdefault(tx.tenant, tx.id)
             self.require(holder == tx.id, "locks", "two unfinished transactions have used one lock")
+        self._in_order(tx, op, own)
+
+    def _in_order(self, tx: Tx, op: Op, own: list[Op]) -> None:
         steps = [each for each in own if each.role == "step"]
         if op.role == "step" and op.attempts.count == 1 and tx.plan_hash:
             self.world.reached["pivot"] += any(
@@ -195,6 +201,10 @@ class Checks(Observer):
                 flying = op.binding.key in self.providers.flying
                 self.require(not flying, "P3", f"{op.name} is {op.state}, but a request can still land")
 
+    def _is_known_to_be_gone(self, tx: Tx, op: Op) -> bool:
+        """Whether it replays a step of its own transaction that its agent chose to commit without."""
+        return False
+
     def _ended(self, tx: Tx) -> None:
         if self._locks.get(tx.tenant) == tx.id:
             del self._locks[tx.tenant]
@@ -210,12 +220,12 @@ class Checks(Observer):
                 stays = op.binding.replays or op.contract.effect == "idempotent"
                 orphans = [each.id for each in effects if each.state in ("live", "pending") and not stays]
                 self.require(not orphans, "P4", f"{tx.intent} is {tx.status}, but {orphans} stand")
-            elif op.state is S.COMMITTED:
+            elif op.state is S.COMMITTED and not self._is_known_to_be_gone(tx, op):
                 whole = [each for each in effects if each.state in ("live", "reversed")]
                 whole = [each for each in whole if each.captured or not op.contract.confirm]
                 self.require(whole, "P4", f"{tx.intent} is committed, but {op.name} doesn't stand")
         if tx.status is Status.COMMITTED and tx.plan_hash:
-            for step in {op.step for op in steps}:
+            for step in {op.step for op in steps if not (op.place.optional or op.place.needs)}:
                 ways = [op for op in self.mirror.ops_of(tx) if op.step == step and op.role == "step"]
                 done = sum(op.state is S.COMMITTED for op in ways)
                 honest = all(map(self.is_honest, ways))

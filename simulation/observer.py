@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from counterfoil.ledger.unit import Unit
 from counterfoil.model.records import Awaited, Tx
 from counterfoil.model.values import Message
 from simulation.mirror import Mirror, Stored
@@ -14,15 +15,18 @@ _COUNTED += ("notified", "case_raised")
 
 
 class Observer(ABC):
-    def __init__(self, world: World, providers: object) -> None:
+    def __init__(self, world: World, providers: object, mirror: Mirror | None = None) -> None:
         """`providers` is what tools get as `op.deps`."""
-        self.world, self.providers, self.mirror = world, providers, Mirror()
+        self.world, self.providers, self.mirror = world, providers, mirror or Mirror()
         self.on_awaited: Callable[[Tx, Awaited], None]
         self._units = 0
 
     @abstractmethod
     def committed(self, worker: str, stores: list[Stored]) -> None:
         """Called after each commit to the ledger."""
+
+    def committing(self, unit: Unit) -> None:  # noqa: B027
+        """Called just before each commit, to read what `stores` don't have."""
 
     def require(self, holds: object, check: str, text: str) -> None:
         if not holds:

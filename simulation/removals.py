@@ -18,6 +18,7 @@ from counterfoil.model.records import Finding, Tx
 from counterfoil.model.states import State
 from counterfoil.views import gates
 from simulation.approvals import removals as approvals
+from simulation.incidents import removals as incidents
 from simulation.patches import Patches
 from simulation.reach import removals as reach
 from simulation.shapes import removals as shapes
@@ -157,6 +158,7 @@ _BY_WORLD = {
     "shapes": shapes.REMOVALS,
     "approvals": approvals.REMOVALS,
     "reach": reach.REMOVALS,
+    "incidents": incidents.REMOVALS,
 }
 REMOVALS = {rule: patches for rules in _BY_WORLD.values() for rule, patches in rules.items()}
 

@@ -16,6 +16,7 @@ from simulation.agents import Agents
 from simulation.approvals import schedule as approvals
 from simulation.audit import Audit, audit
 from simulation.checks import Checks
+from simulation.incidents import schedule as incidents
 from simulation.people import People
 from simulation.providers import Providers
 from simulation.reach import schedule as reach
@@ -88,6 +89,7 @@ WORLDS: dict[str, Callable[[World, Ledger], Audit]] = {
     "shapes": shapes.start,
     "approvals": approvals.start,
     "reach": reach.start,
+    "incidents": incidents.start,
 }
 
 

@@ -56,7 +56,7 @@ def _findable(tool: cf.Tool) -> cf.Tool:
     return tool
 
 
-def _tools(local: bool) -> list[cf.Tool]:
+def tools(local: bool, refund: str = "refund") -> list[cf.Tool]:
     def make(name: str, effect: Any = "compensatable", **options: Any) -> cf.Tool:
         usual = {"identity": ["item"], "cosmetic": ["memo"], "timeout": TIMEOUT, "attempts": 3}
         return cf.tool(name=name, effect=effect, local=local, resolve_within=10, **usual | options)(_step)
@@ -67,7 +67,7 @@ def _tools(local: bool) -> list[cf.Tool]:
     # A lookup and no keys.
     charge = _findable(make("charge", amount=_usd, outcomes={"written_off": None, "credited": "credit"}))
     charge.normalize(_canonical)
-    _findable(undo(charge, "refund", "Both stay on the statement"))
+    _findable(undo(charge, refund, "Both stay on the statement"))
 
     # Keys that are soon forgotten, and no lookup.
     reserve = make("reserve", dedupes_for=4, locks=lambda args: ["stock"])
@@ -101,10 +101,9 @@ def _tools(local: bool) -> list[cf.Tool]:
     ]
 
 
-@cache
-def runtime(local: bool, notifies: bool) -> cf.Runtime:
+def policy() -> cf.Policy:
     per_item: Callable[[cf.Operation], Decimal] = lambda op: Decimal(CREDIT_CENTS_PER_ITEM) / 100  # noqa: E731
-    policy = cf.Policy(
+    return cf.Policy(
         agents={"intern": INTERN_TOOLS, "*": ("*",)},
         budgets=(
             cf.Budget(
@@ -121,9 +120,13 @@ def runtime(local: bool, notifies: bool) -> cf.Runtime:
         approvers=tuple(cf.Approver(name=name, roles=roles) for name, roles in APPROVERS.items()),
         gate_expires=120,
     )
+
+
+@cache
+def runtime(local: bool, notifies: bool) -> cf.Runtime:
     return cf.Runtime(
-        _tools(local),
-        policy=policy,
+        tools(local),
+        policy=policy(),
         notify=(lambda item: None) if notifies else None,
         pause_allowance=PAUSE_ALLOWANCE,
         busy_wait=0.15,

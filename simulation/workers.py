@@ -69,6 +69,8 @@ class Worker(Database, Probe):
         def watched(unit: Unit) -> T:
             self._stores = []
             value = work(unit)
+            if writes:
+                self._temporal.checks.committing(unit)
             if not heard:
                 unit.on_commit.clear()
             unit.on_commit.append(partial(self._temporal.checks.committed, self.name, self._stores))

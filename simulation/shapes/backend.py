@@ -27,10 +27,10 @@ Landing = Callable[[Request, float], Any]
 
 
 class Backend:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, is_calm: bool = False) -> None:
         self.world, self.records = world, Records()
-        self._faults = world.some(FAULTS)
-        if world.chance(0.25):
+        self._faults = {} if is_calm else world.some(FAULTS)
+        if world.chance(0.25) and not is_calm:
             # Some races need the same fault several times over.
             self._faults = {
                 world.dice.choice(("land_late", "land_late", "lose_request", "lose_response")): 0.5

@@ -3,7 +3,7 @@
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import CaseRecord, Tx
 from counterfoil.model.states import GONE, State as S, Status
-from simulation.mirror import Stored
+from simulation.mirror import Mirror, Stored
 from simulation.observer import Observer
 from simulation.shapes import tools
 from simulation.shapes.backend import Backend
@@ -19,8 +19,8 @@ def is_setter(op: Op) -> bool:
 
 
 class Checks(Observer):
-    def __init__(self, world: World, backend: Backend) -> None:
-        super().__init__(world, backend)
+    def __init__(self, world: World, backend: Backend, mirror: Mirror | None = None) -> None:
+        super().__init__(world, backend, mirror)
         self.records = records = backend.records
         self._setters, self._repeats = Setters(self, records), Repeats(self, records)
         self.wishes = Wishes(self, records, self._repeats)
@@ -72,15 +72,15 @@ class Checks(Observer):
             mirror.take(stored)
             self._narrate(worker, stored)
             for op in moved:
-                self._added_at.setdefault(op.id, self.world.now())
-                self._moved(op)
+                self.moved(op)
             for each in opened:
                 if isinstance(each, CaseRecord):
-                    self.require(self._has_cause(each), "no person", f"a case has no cause: {each.summary}")
+                    self.require(self.has_cause(each), "no person", f"a case has no cause: {each.summary}")
             if stored.tx.ended_at is not None and (was is None or was.ended_at != stored.tx.ended_at):
                 self._ended(stored.tx)
 
-    def _moved(self, op: Op) -> None:
+    def moved(self, op: Op) -> None:
+        self._added_at.setdefault(op.id, self.world.now())
         if op.state is S.COMMITTED and op.id not in self.wishes.done_at:
             self.wishes.done_at[op.id] = self.world.now()
             (self._was_set if is_setter(op) else self._was_added)(op)
@@ -124,7 +124,7 @@ class Checks(Observer):
             is_untrue = can_land or self.records.has_landed(subject(op), op.id)
             self.require(not is_untrue, "P3", f"{op.name} is {op.state}, but has landed or still can")
 
-    def _has_cause(self, case: CaseRecord) -> bool:
+    def has_cause(self, case: CaseRecord) -> bool:
         """Only an outsider, a later write or a provider that won't undo gives a person anything to do."""
         op = self.mirror.ops[case.op or ""]
         if self.records.resources[subject(op)].has_outsiders:

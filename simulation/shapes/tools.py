@@ -52,7 +52,7 @@ async def _canonical(op: cf.Operation) -> dict[str, str]:
     return {"item": op.args.item.lower()}
 
 
-def _tools(local: bool) -> list[cf.Tool]:
+def tools(local: bool) -> list[cf.Tool]:
     # Time enough for any outage here to pass, so that a case is never just the engine's impatience.
     usual: dict[str, Any] = {"timeout": TIMEOUT, "attempts": ATTEMPTS, "resolve_within": 7200}
 
@@ -90,5 +90,5 @@ def _tools(local: bool) -> list[cf.Tool]:
 def runtime(local: bool, busy_wait: float) -> cf.Runtime:
     policy = cf.Policy(gate_expires=120)
     return cf.Runtime(
-        _tools(local), policy=policy, pause_allowance=PAUSE_ALLOWANCE, busy_wait=busy_wait, sweep_every=15
+        tools(local), policy=policy, pause_allowance=PAUSE_ALLOWANCE, busy_wait=busy_wait, sweep_every=15
     )

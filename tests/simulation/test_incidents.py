@@ -12,13 +12,13 @@ from tests.simulation.runs import (
 
 QUICK_RUN = 20
 # Seeds that reach the rarest features. They only save time.
-RARE = [44, 48, 49, 50, 848]
+RARE = [29, 49, 70, 848]
 
 # The check, and the seed to search from. That seed only saves time: any later one will do.
 NOTICED_BY = {
-    "halt-claims": ("halted", 6),
+    "halt-claims": ("halted", 8),
     "halt-requests": ("halted", 9),
-    "release-wakes": ("promptly", 29),
+    "release-wakes": ("promptly", 30),
     "only-listed": ("as previewed", 4),
     "unchanged": ("as previewed", 48),
     "takers-first": ("order", 18),

@@ -39,7 +39,7 @@ async def _write_csv(client: Client, options: Options) -> None:
             _write(spreadsheet.rows(page.operations))
             written += len(page.operations)
             if page.next is None:
-                return
+                break
             page = await client.find(**asked, after=page.next)
     except BrokenPipeError:
         raise
@@ -49,6 +49,8 @@ async def _write_csv(client: Client, options: Options) -> None:
             _write(spreadsheet.cut_short())
         say(f"The CSV is INCOMPLETE: it stopped after {written:,} operations. Don't use it; export again.")
         raise
+    if not written:
+        say("No operation matches, so the CSV has only its header.")
 
 
 def _write(data: bytes) -> None:

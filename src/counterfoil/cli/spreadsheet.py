@@ -30,6 +30,7 @@ _SEMICOLON_BEFORE_FORMULA = re.compile(r';(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20]
 
 _TEXTS: dict[str, Callable[[Receipt], str | None]] = {
     "currency": lambda each: each.currency,
+    "account": lambda each: each.account,
     "tool": lambda each: each.tool,
     "state": lambda each: each.current_state,
     "reference": lambda each: each.provider_reference,
@@ -44,7 +45,7 @@ _TEXTS: dict[str, Callable[[Receipt], str | None]] = {
     "operation_id": lambda each: each.operation_id,
     "undoes": lambda each: each.undoes,
     "confirms": lambda each: each.confirms,
-    "replayed": lambda each: "yes" * each.replayed,
+    "replays": lambda each: each.replays,
     "key": lambda each: each.key,
 }
 

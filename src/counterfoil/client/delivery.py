@@ -48,7 +48,7 @@ class Delivery:
         remedy = f"To find out, {look}ask again in the same words, which is safe."
         if self.durable and self.held:
             fate = "Temporal holds the request: if no worker has acted on it yet, the next one will."
-            return Unavailable(f"{problem} {fate} {remedy}", queued=True)
+            return Unavailable(f"{problem} {fate} It may yet be refused. {remedy}", queued=True)
         fate = "It isn't known whether the request was taken, and it may still take effect."
         return Unavailable(f"{problem} {fate} {remedy}")
 

@@ -22,6 +22,8 @@ MOST_PATIENCE = 300.0
 WATCH_SECONDS = 0.2
 # Most one-step plans end within this, and then need no Update to watch for a gate that opens late.
 QUICK_SECONDS = 1.0
+# A first `result` that follows `submit` this closely takes the workflow's word, which saves a read.
+FRESH_SECONDS = 1.0
 
 
 class Answered(NamedTuple):
@@ -38,6 +40,7 @@ class Transaction:
         self._workflow = workflow_id(sender.tenant, intent)
         self._ended = ended
         self._made = made
+        self._fresh_until = asyncio.get_running_loop().time() + FRESH_SECONDS if made else -math.inf
         self.intent = intent
 
     @classmethod
@@ -58,13 +61,15 @@ class Transaction:
         It waits through restarts of workers and of Temporal.
         """
         deadline, patience = Deadline(wait), FIRST_PATIENCE
+        # A workflow's result says how it first ended. By now, an undo or a recall may have followed.
+        is_late, self._fresh_until = asyncio.get_running_loop().time() > self._fresh_until, -math.inf
         if self._ended and (report := await self._report()).ended:
             return report
         while deadline.left > 0:
             slice_ = Deadline(min(patience, deadline.left))
             ending = await self._ending(slice_.left)
             with suppress(Unavailable):
-                if ending:
+                if ending and not is_late:
                     return await self._whole(ending)
                 # Its workflow is slow, or gone, or may be another run's. The ledger knows.
                 if deadline.left > 0 and (report := await self._report()).ended:

@@ -78,7 +78,9 @@ class Search(NamedTuple):
 def search_for(r: Filtered[Any], tenant: str | None, now: float, *, to_recall: bool = False) -> Search:
     named = {"text": r.text, "agent": r.of_agent, "tool": r.tool, "state": r.state}
     given = {name: name_key(value) for name, value in named.items() if value is not None}
-    if empty := next((name for name, value in given.items() if not value), None):
+    if empty := next(
+        (name for name, value in (*given.items(), ("labels", r.with_labels)) if value in ("", {})), None
+    ):
         # As from a variable that wasn't set. Left out, it would match far more than was meant.
         raise Refused("invalid_args", f"{empty!r} is empty.", "Give a value, or leave it out.", field=empty)
     if given.get("state", State.COMMITTED).upper() not in [*State]:

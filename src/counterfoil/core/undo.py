@@ -145,7 +145,8 @@ def begin_undo(f: Facts, r: Decide, request_id: str, readings: Mapping[str, Read
         changed = f"{f.tx.intent!r} has changed since the preview. Undoing it would now run: {now}."
         raise Refused("conflict", changed, "Read a fresh preview, and confirm that one.", field="preview")
     if not can:
-        message = f"Nothing of {f.tx.intent!r} is left that can be undone."
+        what = f"step {r.input['step']!r} of " if r.input.get("step") else ""
+        message = f"Nothing of {what}{f.tx.intent!r} is left that can be undone."
         raise Refused("prohibited", message, "See its report.")
     authorize(f, r.verb, r.input, person, [op.undo.authority for op in can if op.undo])
     identity.guard(f, [op.terms for op in can])

@@ -42,8 +42,8 @@ class Item(Record):
     tx: str
     tool: str = ""
     shown: Shown
-    seen: str = ""
-    """A hash of what was shown, to compare with the operation when its turn comes."""
+    seen: dict[str, str] = {}
+    """Hashes of what was shown, to compare with the operation when its turn comes."""
     stage: Stage = "due"
     reason: str = ""
     needs_case: bool = False

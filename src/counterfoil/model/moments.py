@@ -2,13 +2,15 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from counterfoil.model.errors import Refused
 from counterfoil.model.values import clean, seconds
 
-Moment = datetime | timedelta | float | str
+Moment = date | timedelta | float | str
 
+# A larger number is more likely a timestamp, and would match everything.
+_LONGEST_AGO = 1e9
 _PERIOD = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhdw])")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _REMEDY = "Give how long ago, as in 30m, 1h or 7d; or a date, as in 2031-05-17 or 2031-05-17T14:00+02:00."
@@ -24,6 +26,8 @@ def as_sent(name: str, given: Moment | None) -> str | float | None:
     """A `datetime` with no zone is in this machine's, as everywhere in Python."""
     if given is None or isinstance(given, str):
         return given
+    if isinstance(given, date) and not isinstance(given, datetime):
+        return given.isoformat()
     try:
         return given.astimezone(UTC).isoformat() if isinstance(given, datetime) else seconds(given)
     except (ValueError, OverflowError):
@@ -33,13 +37,12 @@ def as_sent(name: str, given: Moment | None) -> str | float | None:
 def resolved(name: str, given: str | float, now: float) -> float:
     """A number is so many seconds ago. A date that is written with no zone is in UTC."""
     ago = period(given) if isinstance(given, str) else given
-    if ago is not None and 0 <= ago < now:
-        return now - ago
+    if ago is not None and 0 <= ago < _LONGEST_AGO:
+        return max(now - ago, 0.0)
     with suppress(ValueError, OverflowError):
         if ago is None:
             at = datetime.fromisoformat(re.sub(" ?UTC$", "Z", str(given).strip().upper()))
             return max((at if at.tzinfo else at.replace(tzinfo=UTC)).astimezone(UTC).timestamp(), 0.0)
-    # A number that reaches back to 1970 is more likely a timestamp, and would match everything.
     raise _unreadable(name, given)
 
 

@@ -111,6 +111,10 @@ class Receipt(Frozen):
     halted_by: str | None = None
     """While it is unsent: who has halted its agent."""
     recalled_by: str | None = None
+    replays: str | None = None
+    """The operation whose receipt it was given, even if that has been undone since."""
+    account: str = "origin"
+    """Where its amount is: `settled` if it stands, `in_transit` while that is open, or else `origin`."""
 
     def __str__(self) -> str:
         lines = [f"{self.tool} (step {self.step}): {self._meaning()}"]

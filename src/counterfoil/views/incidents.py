@@ -9,7 +9,7 @@ from counterfoil.model import limits
 from counterfoil.model.incident_records import UNFINISHED, Item, RecallRecord
 from counterfoil.model.incident_reports import Affected, RecallSummary
 from counterfoil.model.op_record import Op
-from counterfoil.model.states import UNSENT, ReportedState
+from counterfoil.model.states import UNSENT, ReportedState, State
 from counterfoil.model.values import Message, masked, moment, moment_or_none
 from counterfoil.views.temporal_ui import as_text
 
@@ -33,12 +33,17 @@ def affected(f: Facts, op: Op, item: Item | None = None) -> Affected:
         requested_at=moment(op.requested_at),
         current_state=cast(ReportedState, op.state),
         compensation=op.undo.name if op.undo and is_undone else None,
-        reason=masked(item.reason, op.terms.secrets) if item else "",
+        reason=masked(_reason(item, op), op.terms.secrets) if item else "",
         case=case_of(f, op),
         gate=gate if gate in f.open_gates and op.state in UNSENT else None,
-        relied_on_by=[tx.intent for tx in relying_on(f, [op])[:MOST_RELYING]] if is_undone else [],
+        relied_on_by=[tx.intent for tx in relying_on(f, [op])[:MOST_RELYING]] if item else [],
         checked=bool(item and item.checked),
     )
+
+
+def _reason(item: Item, op: Op) -> str:
+    is_outdated = item.stage == "failed" and op.state is State.COMPENSATED
+    return f"it has been undone since. Before that, {item.reason}" if is_outdated else item.reason
 
 
 def list_of(stage: str) -> str:

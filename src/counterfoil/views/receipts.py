@@ -119,6 +119,8 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         **(sent if op.binding.replays else op).terms.price,
         halted_by=halt.decision.by if halt else None,
         recalled_by=op.stop.recalled_by,
+        replays=op.binding.replays,
+        account=op.account,
     )
 
 

@@ -126,6 +126,7 @@ def test_filters_combine_and_the_newest_comes_first(world):
     ):
         assert refs(w.client.find(agent="bot", tool="PAY", since=since)) == ["declined", "c", "a"]
     assert refs(w.client.find(agent="bot", state="rejected")) == ["declined"]
+    assert len(w.client.find(since=began.date() - timedelta(days=1)).operations) == 6
     assert refs(w.client.find(until="1h")) == ["old"]
     assert refs(w.client.find(agent="nobody")) == []
 
@@ -173,7 +174,8 @@ def test_a_tenant_finds_only_its_own(world):
         {"since": "14:00"},
         {"since": "2999-01-01"},
         {"since": -5},
-        {"since": 1e10},
+        {"since": 1.7e9},
+        {"labels": {}},
         {"since": "1h", "until": "2h"},
         {"after": "nonsense"},
     ],

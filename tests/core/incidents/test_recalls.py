@@ -281,6 +281,14 @@ def test_two_recalls_that_overlap_undo_each_effect_once(w):
     ]
 
 
+def test_the_handle_that_submitted_it_tells_of_the_recall(w):
+    asked, never_asked = (w.client.submit(plan(step("credit", each), intent=each)) for each in "ab")
+    assert asked.result().status == "committed"
+    w.advance(2)
+    recall(w)
+    assert (asked.result().status, never_asked.result().status) == ("compensated", "compensated")
+
+
 def test_asking_again_joins_the_recall_and_another_person_is_told_of_it(w):
     credit(w, "a")
     preview = w.client.preview_recall(tool="credit")
@@ -371,7 +379,9 @@ def test_an_undo_that_the_provider_does_not_show_fails_with_a_case(w):
     report = handle.result(DAY)
     assert (report.status, refs(report.undone), refs(report.failed)) == ("incomplete", ["a"], ["b"])
     assert report.failed[0].case == w.case("b").id
+    assert w.report("b").receipts[0].account == "in_transit"
     w.resolve("retry", "b")
+    assert "undone since" in handle.report().failed[0].reason
     assert standing(w) == []
 
 
@@ -431,6 +441,7 @@ def test_a_tenant_recalls_and_sees_only_its_own(w):
 def test_a_replay_undoes_nothing_of_anothers(w):
     credit(w, "a")
     w.client.acting_as("bot").call("credit", {"ref": "a"}, intent="again")
+    assert "'again' asked for the same" in w.client.preview_recall(agent="agent").cannot[0].reason
     assert "only replayed" in w.client.preview_recall(agent="bot").cannot[0].reason
     preview = w.client.preview_recall(tool="credit")
     assert ([each.relied_on_by for each in preview.undo], preview.cannot) == ([["again"]], [])
@@ -440,7 +451,8 @@ def test_a_replay_undoes_nothing_of_anothers(w):
         == w.client.find(agent="bot", state="committed").operations
         == []
     )
-    assert [each.intent for each in w.client.find(agent="bot", state="compensated").operations] == ["again"]
+    (replay,) = w.client.find(agent="bot", state="compensated").operations
+    assert replay.replays == preview.undo[0].operation_id
 
 
 def test_an_unsent_step_that_turned_out_to_be_a_replay_is_no_failure(w):

@@ -194,7 +194,7 @@ def _failures(failed: Sequence[Affected], most: int | None) -> Iterator[Piece]:
     yield from (indented(text(f"{each} that failed")) for each in and_more(len(failed) - len(shown)))
     if any(each.case for each in failed):
         yield from ("", "`show` gives a case's evidence and its choices.")
-    if not all(each.case for each in failed):
+    if not all(each.case or each.current_state == "COMPENSATED" for each in failed):
         yield from ("", "Recall again for those with no case, once what stopped them is put right.")
 
 

@@ -1,7 +1,7 @@
 """What a recall of some operations would cover, and in which order."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.incident_records import Item, RecallRecord, Shown
 from counterfoil.model.op_record import Op
-from counterfoil.model.records import Reading
-from counterfoil.model.states import GONE, UNSENT, State as S
+from counterfoil.model.records import Reading, Tx
+from counterfoil.model.states import GONE, UNSENT, State as S, Status
 from counterfoil.model.values import clean, digest
 
 UNKNOWN = "its outcome isn't known yet, and it is undone only once it is known to have happened"
@@ -47,10 +47,12 @@ def is_open(f: Facts, op: Op) -> bool:
     return op.is_unsettled or any(each.is_unsettled for each in f.children_of(op, "confirm"))
 
 
-def seen_of(f: Facts, op: Op, shown: Shown) -> str:
-    """It changes with anything that the person who read the preview would have to read again."""
-    others = [] if shown == "unsent" else [undo_tool(op), *sorted(tx.id for tx in relying_on(f, [op]))]
-    return digest(len(op.amendment.versions), others, length=16)
+def seen_of(f: Facts, op: Op, shown: Shown) -> dict[str, str]:
+    """A hash of each thing that the person who read the preview would have to read again, if it changed."""
+    seen: dict[str, object] = {"arguments": len(op.amendment.versions)}
+    if shown != "unsent":
+        seen |= {"compensation": undo_tool(op), "others": sorted(tx.id for tx in relying_on(f, [op]))}
+    return {name: digest(value, length=12) for name, value in seen.items()}
 
 
 def would_stop_plan(f: Facts, op: Op) -> bool:
@@ -92,13 +94,15 @@ class _Chosen(NamedTuple):
 class Selection:
     """Give it each transaction's matches, then each of its `setters` again, and then take the `result`."""
 
-    def __init__(self) -> None:
+    def __init__(self, transactions: Collection[str]) -> None:
+        self._transactions = transactions
+        """All that have a match."""
         self._chosen: dict[str, _Chosen] = {}
         self._agents: dict[str, None] = {}
 
     def add(self, f: Facts, matched: Iterable[Op]) -> None:
         """It keeps nothing until it has all, since the unit that it reads in may be run again."""
-        if found := _covered(f, matched):
+        if found := _covered(f, matched, self._transactions):
             self._chosen |= found
             self._agents |= dict.fromkeys([f.tx.agent, *f.tx.former_agents])
         if len(self._chosen) > limits.RECALL_OPERATIONS:
@@ -163,13 +167,18 @@ def totals_of(ops: Iterable[Op]) -> dict[str, Decimal]:
     return sums
 
 
-def _covered(f: Facts, matched: Iterable[Op]) -> dict[str, _Chosen]:
+def _covered(f: Facts, matched: Iterable[Op], transactions: Collection[str]) -> dict[str, _Chosen]:
     """The steps of these operations, and all that must go with them."""
     found: dict[str, _Chosen] = {}
     queue, stops = [(f.current(op.step), "") for op in matched], False
     for op, why in queue:
         if op.id in found or (verdict := verdict_on(f, op)) is None:
             continue
+        if verdict.shown == "undo" and (other := _wanted_elsewhere(f, op, transactions)):
+            remedy = "To undo it all the same, undo only this step, or recall that transaction too"
+            verdict = Verdict(
+                "cannot", f"{other.intent!r} asked for the same, and was given its receipt. {remedy}"
+            )
         resting = [] if verdict.shown == "cannot" else [*_resting_on(f, op)]
         queue += [(each, f"it rests on the step {op.step!r}") for each in resting]
         if verdict.shown != "cannot" and not stops and would_stop_plan(f, op):
@@ -187,6 +196,12 @@ def _covered(f: Facts, matched: Iterable[Op]) -> dict[str, _Chosen]:
         )
         found[op.id] = _Chosen(item, op, [each.id for each in resting], _goes_in_series(f, op))
     return found
+
+
+def _wanted_elsewhere(f: Facts, op: Op, recalled: Collection[str]) -> Tx | None:
+    """Work outside the recall that ended on the strength of this effect, which is then its own too."""
+    kept = (tx for tx in relying_on(f, [op]) if tx.status in (Status.COMMITTED, Status.CLOSED))
+    return next((tx for tx in kept if tx.id not in recalled), None)
 
 
 def _goes_in_series(f: Facts, op: Op) -> bool:

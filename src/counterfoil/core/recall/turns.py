@@ -28,12 +28,17 @@ from counterfoil.model.op_record import NOT_RECALLED, Op, Stop, Undoing
 from counterfoil.model.protocol import verbs
 from counterfoil.model.records import Decision
 from counterfoil.model.states import AT_REST, GONE, UNSENT, State as S, Status
-from counterfoil.model.values import clean, span
+from counterfoil.model.values import clean, moment, span
 
 # How long an item waits for a lock, or for another transaction's write.
 BUSY_SECONDS = 60.0
 
 _CHANGED = "it has changed since the preview, so it was left"
+_CHANGES = {
+    "arguments": "it has been amended",
+    "compensation": "its hold has been confirmed",
+    "others": "another transaction has been given its receipt",
+}
 
 
 def decided(policy: Policy, recall: RecallRecord, r: verbs.Recall, now: float) -> RecallRecord:
@@ -141,10 +146,9 @@ def _change_since_preview(f: Facts, item: Item, op: Op) -> str | None:
         return f"{_CHANGED}: {now.reason if now else 'it has been sent'}"
     if now.shown == "undo" and item.shown == "unsent":
         return f"{_CHANGED}: it has been sent"
-    if seen_of(f, op, item.shown) != item.seen:
-        return (
-            f"{_CHANGED}: it has been amended or confirmed, or another transaction has been given its receipt"
-        )
+    for name, now_seen in seen_of(f, op, item.shown).items():
+        if now_seen != item.seen.get(name):
+            return f"{_CHANGED}: {_CHANGES[name]}"
     if later := next(iter(irreversible_after(f, op)), None):
         return f"{_CHANGED}: {later.name}, which can't be undone, has been asked for after it"
     if (
@@ -178,8 +182,15 @@ def _follow(f: Facts, item: Item, op: Op) -> Item:
         and not op.outcome.resume_state
         and not (undo and undo.state is S.MANUAL_REVIEW)
     ):
-        return item.waiting("undoing", f.now, (undo and undo.outcome.reason) or "it is being undone")
+        return item.waiting("undoing", f.now, _delay_of(undo))
     return item.finished("failed", checks.trouble_with(f, op))
+
+
+def _delay_of(undo: Op | None) -> str:
+    if undo and undo.in_doubt:
+        until = f"{moment(undo.doubt.resolve_by or 0):%Y-%m-%d %H:%M} UTC"
+        return f"{undo.name} may or may not have happened; unless that is found out, a case opens at {until}"
+    return (undo and undo.outcome.reason) or "it is being undone"
 
 
 def _take_what_it_needs(f: Facts, op: Op) -> None:

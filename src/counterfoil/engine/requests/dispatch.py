@@ -125,6 +125,9 @@ def _fitted(answer: Any, *, may_pack: bool) -> Reply:
 
 
 async def _note(c: Context, verb: str, refused: Refused) -> None:
+    if c.message.get("durable") and not c.about:
+        # Its caller may have given up long ago, and there is no journal for it.
+        logger.warning("A %r was refused: %r", clean(verb, 64), refused.message)
     if c.about:
         by = c.message["input"].get("by") if isinstance(c.message.get("input"), dict) else None
         who = f" by {clean(by, 80)}" if isinstance(by, str) else ""

@@ -146,7 +146,7 @@ async def _select(engine: Engine, search: Search) -> Selection:
     matched: dict[str, list[str]] = {}
     for _, op, tx in rows:
         matched.setdefault(tx, []).append(op)
-    selection, calls = Selection(), dict[tuple[str, str | None], Call]()
+    selection, calls = Selection(matched), dict[tuple[str, str | None], Call]()
 
     def add(f: Facts, names: list[str]) -> None:
         selection.add(f, [op for op in map(f.ops.__getitem__, names) if search.matches(f, op)])

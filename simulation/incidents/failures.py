@@ -18,6 +18,7 @@ def cause_of(checks: "Checks", recall: Recalled, item: Item, op: Op) -> str | No
     tx, then = mirror.tx_of(op.id), recall.ops.get(op.id)
     own = [op, *(each for each in mirror.ops.values() if each.parent == op.id)]
     others = [each for each in mirror.ops.values() if mirror.owners[each.id] != tx.id]
+    own_tx = [each for each in mirror.ops.values() if mirror.owners[each.id] == tx.id]
     cases = [each for each in mirror.cases_of(tx) if not each.decision]
     named = [each for each in mirror.ops.values() if each.id in item.reason and each.id != op.id]
 
@@ -44,6 +45,9 @@ def cause_of(checks: "Checks", recall: Recalled, item: Item, op: Op) -> str | No
         true = [each for each in own_cases if not (each.kind == "undo_authority" and is_allowed)]
         return bool(true or op.state is S.CLOSED or op.outcome.resume_state)
 
+    def is_irreversible_and_later(each: Op) -> bool:
+        return each.contract.effect == "irreversible" and each.seq > op.seq
+
     was_sent = not recall.to_undo(op.id) and op.attempts.count
     was_confirmed = op.outcome.captured and not (then and then.outcome.captured)
     is_sealed = tx.sealed and not (tx.id in recall.txs and recall.txs[tx.id].sealed)
@@ -53,7 +57,12 @@ def cause_of(checks: "Checks", recall: Recalled, item: Item, op: Op) -> str | No
         "has taken its place": ("an alternate", lambda: any(each.step == op.step for each in named)),
         "it has been sent": ("sent", lambda: was_sent),
         "no compensation": ("sent", lambda: not op.undo and (was_sent or was_confirmed)),
-        "amended or confirmed": ("confirmed or given out", lambda: was_confirmed or is_given_out()),
+        "its hold has been confirmed": ("confirmed or given out", lambda: was_confirmed),
+        "has been given its receipt": ("confirmed or given out", is_given_out),
+        "has been asked for after it": (
+            "an irreversible call",
+            lambda: any(map(is_irreversible_and_later, own_tx)),
+        ),
         "was given its receipt": ("confirmed or given out", lambda: checks.replays_of(op)),
         "only replayed": ("replayed", lambda: op.binding.replays),
         "now committing": ("committing", lambda: is_sealed),

@@ -112,5 +112,5 @@ def test_no_query_reads_a_whole_table_and_no_search_sorts(url, worker):
             # SQLite calls it a scan though it stops at the limit.
             assert not re.search("Seq Scan|SCAN (?!counterfoil_unindexed$)", plan), (name, plan)
             assert not (name in searches and re.search("Sort|Bitmap|TEMP B-TREE", plan)), (name, plan)
-        for statement in (recalls._DUE, recalls._NEXT_LOOK):
+        for statement in (recalls._DUE, recalls._NEXT_LOOK, recalls._WAITING):
             assert "by_recall_stage_place" in plan_of(connection, url, statement)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from counterfoil.model.protocol.wire import ActionKind
 from counterfoil.model.values import Message
 
+LOOK_AGAIN_SECONDS = 3600.0
+
 
 class Todo(NamedTuple):
     kind: ActionKind
@@ -34,6 +36,10 @@ class Agenda:
         if self.wake_at is None or at < self.wake_at:
             self.wake_at, self.why = at, why
         return False
+
+    def look_again(self, why: str) -> None:
+        """For a wait whose end wakes the transaction, in case that is cut short."""
+        self.reached((self.now // LOOK_AGAIN_SECONDS + 1) * LOOK_AGAIN_SECONDS, why)
 
 
 def backoff(tries: int, first: float = 0.5, most: float = 60.0) -> float:

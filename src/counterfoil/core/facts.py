@@ -132,6 +132,8 @@ class Facts:
         """This transaction's own part of each rule's sum."""
         self.live: dict[str, None] = {}
         self.holds: dict[str, None] = {}
+        self.awaiting_recall: dict[str, None] = {}
+        """Steps that stand, and that a recall has yet to come back to."""
         self.past_undoing: dict[str, None] = {}
         self.unfinished: dict[str, None] = {}
         self.steps_to_revisit: dict[str, None] = {}
@@ -330,6 +332,7 @@ class Facts:
         if op.role == "step":
             _mark(self.amended, op.id, op.amendment.by is not None)
             _mark(self.holds, op.id, op.is_hold)
+            _mark(self.awaiting_recall, op.id, op.state is State.COMMITTED and bool(op.stop.recall))
             _mark(self.past_undoing, op.id, op.is_final)
             current = self.current(op.step)
             is_done = current.state is State.COMMITTED and not current.stop.recall

@@ -248,7 +248,7 @@ class Recall(Row, table=True):
 
 class RecallItem(Row, table=True):
     __tablename__ = "counterfoil_recall_items"
-    __table_args__ = (_index("recall_items", "recall", "stage", "place", where="look_at IS NOT NULL"),)
+    __table_args__ = (_index("recall_items", "recall", "stage", "place"),)
     recall: str = _text(primary_key=True)
     place: int = Field(primary_key=True)
     stage: str = _text()

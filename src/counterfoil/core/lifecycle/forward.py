@@ -20,6 +20,8 @@ from counterfoil.model.states import GONE, State as S
 
 
 def go_forward(f: Facts, agenda: Agenda) -> None:
+    if f.awaiting_recall:
+        agenda.look_again("Is a step still to be recalled?")
     while f.steps_awaiting_room and _has_room(f) and f.tx.forward and not f.stopped:
         step = next(iter(f.steps_awaiting_room))
         del f.steps_awaiting_room[step]

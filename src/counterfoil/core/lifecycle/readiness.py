@@ -23,8 +23,6 @@ from counterfoil.model.records import Finding, Reading
 from counterfoil.model.states import State as S
 from counterfoil.model.values import FOREVER_SECONDS
 
-LOOK_AGAIN_SECONDS = 3600.0
-
 _FORGOTTEN = Finding(source="response", outcome="unknown", reason="it was sent after the ledger's backup")
 
 
@@ -63,7 +61,6 @@ def may_send(f: Facts, op: Op, agenda: Agenda) -> bool:
     if op.role in ("step", "confirm") and f.stopped:
         return False
     if op.role == "confirm" and f.root_of(op).stop.recall:
-        _look_again_later(f, agenda, f"Is {op.step} still to be recalled?")
         return False
     if op.role == "step":
         f.rules.policy._require(op.agent, op.tool)
@@ -163,13 +160,8 @@ def _is_held(f: Facts, op: Op, agenda: Agenda) -> bool:
         f.put(op, Stop(halted_by=by), *[Outcome(reason="")] * bool(op.attempts.deferrals))
         f.note(*(("held", f"{by} has halted its agent") if by else ("released", "its agent is free")), op)
     if by:
-        _look_again_later(f, agenda, "Is its agent still halted?")
+        agenda.look_again("Is its agent still halted?")
     return by is not None
-
-
-def _look_again_later(f: Facts, agenda: Agenda, why: str) -> None:
-    """Whatever ends the wait wakes the transaction. This is in case that is cut short."""
-    agenda.reached((f.now // LOOK_AGAIN_SECONDS + 1) * LOOK_AGAIN_SECONDS, why)
 
 
 def _is_to_be_undone(f: Facts, op: Op) -> bool:

@@ -89,7 +89,7 @@ def upgrade() -> None:
         sa.Column("look_at", sa.Double()),
         sa.Column("body", sa.Text(), nullable=False),
     )
-    _index("recall_items", "recall", "stage", "place", where="look_at IS NOT NULL")
+    _index("recall_items", "recall", "stage", "place")
 
     is_postgres = op.get_bind().dialect.name == "postgresql"
     on = _on_postgres if is_postgres else _on_sqlite

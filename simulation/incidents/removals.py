@@ -51,7 +51,7 @@ def _only_listed() -> Patches:
 
 def _unchanged() -> Patches:
     """A recall undoes an operation whatever has changed since its preview."""
-    return {selection.seen_of: lambda *_: ""}
+    return {selection.seen_of: lambda *_: {}}
 
 
 def _takers_first() -> Patches:
@@ -72,7 +72,7 @@ def _known_first() -> Patches:
 
 def _gives_up() -> Patches:
     """A recall takes every operation to have changed."""
-    return {selection.seen_of: lambda f, op, shown: str(f.now)}
+    return {selection.seen_of: lambda f, op, shown: {"others": str(f.now)}}
 
 
 def _provider_check() -> Patches:

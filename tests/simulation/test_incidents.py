@@ -12,7 +12,7 @@ from tests.simulation.runs import (
 
 QUICK_RUN = 20
 # Seeds that reach the rarest features. They only save time.
-RARE = [29, 49, 70, 848]
+RARE = [48, 49, 70, 848]
 
 # The check, and the seed to search from. That seed only saves time: any later one will do.
 NOTICED_BY = {
@@ -25,7 +25,7 @@ NOTICED_BY = {
     "known-first": ("report", 6),
     "gives-up": ("failed", 0),
     "provider-check": ("checked", 17),
-    "recall-roles": ("P6", 29),
+    "recall-roles": ("P6", 48),
     "recall-cancel": ("cancel", 7),
     "own-tenant": ("tenants", 6),
     "catch-up": ("find", 5),

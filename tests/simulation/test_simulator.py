@@ -10,12 +10,12 @@ from tests.simulation.runs import (
 )
 
 QUICK_RUN = 300
-# A seed that reaches the rarest feature, a confirm that fails after another. It only saves time.
-RARE = 3890
+# Seeds that reach the rarest features. They only save time.
+RARE = [421, 664, 758, 3890]
 
 
 def test_a_quick_run_keeps_every_promise_and_reaches_every_feature():
-    check_quick_run("once", FEATURES, QUICK_RUN, [RARE])
+    check_quick_run("once", FEATURES, len(RARE) + QUICK_RUN, RARE)
 
 
 NOTICED_BY = {
@@ -36,7 +36,7 @@ NOTICED_BY = {
     "surplus": "P8",
 }
 # Seeds to search from, where a search from 0 is long.
-FIRST = {"straggler": 493, "despite": 257, "lapse": 187, "preview": 541, "surplus": 115}
+FIRST = {"straggler": 493, "despite": 711, "lapse": 187, "preview": 541, "surplus": 421, "sticky-doubt": 154}
 
 
 @pytest.mark.parametrize("rule", [each for each in REMOVALS if world_of(each) == "once"])

@@ -47,7 +47,9 @@ class StripeFront(Scripted):
         return [self._shown(p) for p in self._all("/v1/payment_intents") if p["customer"] == customer]
 
     def refunds(self, payment):
-        return [r for r in self._all("/v1/refunds") if r["payment_intent"] == payment]
+        """The oldest first. localstripe gives the newest second first, and each second's oldest first."""
+        own = (r for r in self._all("/v1/refunds") if r["payment_intent"] == payment)
+        return sorted(own, key=lambda refund: refund["created"])
 
     def events(self, object_id):
         return [e for e in self._all("/v1/events") if e["data"]["object"].get("id") == object_id]

@@ -12,6 +12,7 @@ from activities.providers import TIMEOUT, VISIBLE_WITHIN, Record, providers
     identity=["account"],
     locks=lambda args: [f"account:{args.account}"],
     timeout=TIMEOUT,
+    summary="Set up account {account} on the {tier} tier, in {region}",
 )
 async def provision(op: cf.Operation, account: str, region: Literal["eu", "us"], tier: str = "pro") -> Record:
     """Set an account up on a tier, in one region. A region can be full."""

@@ -15,6 +15,7 @@ from activities.providers import TIMEOUT, VISIBLE_WITHIN, Record, providers, usd
     authority="finance",
     escalate_to="finance",
     timeout=TIMEOUT,
+    summary="Pay {amount} to {vendor} for invoice {invoice}",
 )
 async def transfer(op: cf.Operation, invoice: str, vendor: str, cents: PositiveInt) -> Record:
     """Pay a vendor's invoice by bank transfer, in US cents. The bank takes up to three days."""
@@ -48,6 +49,7 @@ def settled(record: Record) -> Record:
     outcomes=["sent_by_post"],
     resolve_within=2,
     timeout=TIMEOUT,
+    summary="Fax {document} to {number}",
 )
 async def send_fax(op: cf.Operation, document: str, number: str) -> Record:
     """Fax a document."""

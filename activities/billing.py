@@ -16,6 +16,7 @@ from activities.providers import TIMEOUT, VISIBLE_WITHIN, Providers, Record, pro
     escalate_to="finance",
     outcomes=["written_off"],
     timeout=TIMEOUT,
+    summary="Charge {customer} {amount} for invoice {invoice}",
 )
 async def charge(op: cf.Operation, invoice: str, customer: str, cents: PositiveInt, memo: str = "") -> Record:
     """Charge a customer's card for one invoice, in US cents."""
@@ -44,7 +45,13 @@ def simulated_charge(op: cf.Operation) -> Record:
     return Record(id="ch_simulated", status="live")
 
 
-@cf.tool(effect="compensatable", identity=["charge"], escalate_to="finance", timeout=TIMEOUT)
+@cf.tool(
+    effect="compensatable",
+    identity=["charge"],
+    escalate_to="finance",
+    timeout=TIMEOUT,
+    summary="Book the charge {charge} as revenue",
+)
 async def post_entry(op: cf.Operation, charge: str) -> Record:
     """Book a charge as revenue, given the charge's id."""
     return await providers(op).send("entries", op.key, charge=charge)

@@ -32,6 +32,7 @@ async def get_order(op: cf.Operation, order: str) -> Order:
     amount=usd,
     escalate_to="finance",
     timeout=TIMEOUT,
+    summary="Refund {amount} of order {order}",
 )
 async def refund_order(op: cf.Operation, order: str, cents: PositiveInt, reason: str = "") -> Record:
     """Give a customer money back for all or part of an order, in US cents."""
@@ -59,6 +60,7 @@ async def no_more_than_was_paid(op: cf.Operation) -> dict[str, int]:
     cosmetic=["text"],
     identity_for=timedelta(days=1),
     timeout=TIMEOUT,
+    summary="Write to the customer about the {topic} of order {order}",
 )
 async def message_customer(
     op: cf.Operation, order: str, topic: Literal["refund", "delivery"], text: str
@@ -72,7 +74,12 @@ async def find_message(op: cf.Operation) -> list[Record]:
     return await providers(op).find("messages", op.key)
 
 
-@cf.tool(effect="compensatable", identity=["order", "sku"], timeout=TIMEOUT)
+@cf.tool(
+    effect="compensatable",
+    identity=["order", "sku"],
+    timeout=TIMEOUT,
+    summary="Set aside {quantity} of {sku} for order {order}",
+)
 async def reserve_stock(op: cf.Operation, order: str, sku: str, quantity: PositiveInt) -> Record:
     """Set stock aside for an order."""
     return await providers(op).send("reservations", op.key, order=order, sku=sku, quantity=quantity)
@@ -91,6 +98,7 @@ async def find_reservation(op: cf.Operation) -> list[Record]:
     escalate_to="purchasing",
     delay=1,  # time for the approver to think again and cancel; minutes, outside a sandbox
     timeout=TIMEOUT,
+    summary="Order {quantity} of {sku} from {vendor} for {amount}",
 )
 async def place_purchase_order(
     op: cf.Operation, requisition: str, vendor: str, sku: str, quantity: PositiveInt, cents: PositiveInt

@@ -11,6 +11,7 @@ from activities.providers import TIMEOUT, VISIBLE_WITHIN, Record, providers
     residue="The charge and its refund both stay on the card statement",
     within=timedelta(days=90),
     timeout=TIMEOUT,
+    summary="Refund {amount} to {customer} for invoice {invoice}",
 )
 async def refund(op: cf.Operation) -> Record:
     """Refund the whole charge."""

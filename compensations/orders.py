@@ -8,7 +8,10 @@ from activities.providers import TIMEOUT, VISIBLE_WITHIN, Record, providers
 
 
 @refund_order.compensation(
-    residue="The customer may see the refund appear and disappear", within=timedelta(days=4), timeout=TIMEOUT
+    residue="The customer may see the refund appear and disappear",
+    within=timedelta(days=4),
+    timeout=TIMEOUT,
+    summary="Withdraw the refund of {amount} for order {order}",
 )
 async def reclaim_refund(op: cf.Operation) -> Record:
     """Withdraw the refund before it is paid out."""

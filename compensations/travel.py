@@ -33,6 +33,7 @@ async def find_void(op: cf.Operation) -> list[Record]:
     residue="The charge and its refund both stay on the card statement",
     within=timedelta(days=90),
     timeout=TIMEOUT,
+    summary="Refund {amount} for trip {trip}",
 )
 async def refund_capture(op: cf.Operation) -> Record:
     """Refund the money that was taken."""

@@ -22,6 +22,7 @@ from tests.stories.plans import story
 from tests.support.serving import ROOT, until
 
 MANUAL = ROOT / "docs" / "serve.md"
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 SECRET = "whsec_" + "c2VjcmV0LWZvci10aGUtdGVzdHMtb25seS0wMQ=="
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><!channel> &amp; *bold*'
 

@@ -7,7 +7,7 @@ from operator import attrgetter
 from types import CodeType
 from typing import Any
 
-from counterfoil.authoring import mistakes
+from counterfoil.authoring import mistakes, summaries
 from counterfoil.authoring.arguments import Signature
 from counterfoil.authoring.parameters import Bound, Parameters, Source, parameters_of, parameters_of_tool
 from counterfoil.authoring.readings import Current, SetterCurrent
@@ -50,6 +50,15 @@ class Handler:
     def reads_reference(self) -> bool:
         """As far as its own code shows."""
         return _reads(self.function, "reference")
+
+    @property
+    def summary(self) -> str | None:
+        return self.options.get("summary")
+
+    @property
+    def arguments(self) -> dict[str, bool]:
+        """By name: whether each is required."""
+        return {name: each.is_required() for name, each in self.signature.fields.items()}
 
     def hook_for(self, hook: str) -> str:
         """A setter's `current` stands in for a lookup or a check that it has none of its own for."""
@@ -108,8 +117,11 @@ class Catalog(dict[str, Handler]):
         if kind == "compensation" and options["residue"] is MISSING:
             problems.append("it has no residue=. Say what stays after it runs, or None if nothing does.")
         signature = _signature(tool, kind, options, problems)
-        own = _Parent(parent.tool if parent else key, options, parent.arguments if parent else signature)
+        own = _Parent(key, options, signature, options.get("amount") is not None)
+        own = replace(parent, options=options, setter=None) if parent else own
         takes = _parameters(tool, kind, own.arguments, problems) if own.arguments else {}
+        if own.arguments:
+            problems += summaries.mistakes_in(options.get("summary"), own.arguments.fields, own.has_amount)
         hooks, current = dict(tool._hooks), None
         calls = {name: each.bind(hooks.get(name, tool.function)) for name, each in takes.items()}
         if "lookup" in takes:
@@ -147,6 +159,7 @@ class _Parent:
     tool: str
     options: Mapping[str, Any]
     arguments: Signature | None
+    has_amount: bool
     setter: tuple[Function, Bound, SetterCurrent] | None = None
 
 

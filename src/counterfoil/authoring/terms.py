@@ -106,6 +106,14 @@ def final_terms(
     return under_rules(handler, terms, policy, who)
 
 
+def noting_normalized(terms: Terms, asked: BaseModel) -> Terms:
+    """`asked` has the arguments as they were before `normalize`. One that it only filled in isn't noted."""
+    before = _shown(asked)
+    given = {name: value for name, value in before["shown"].items() if name in asked.model_fields_set}
+    changed = {name: value for name, value in given.items() if value != terms.shown.get(name)}
+    return terms.but(normalized_from=masked(changed, [*before["secrets"], *terms.secrets]))
+
+
 @contextmanager
 def masking(secrets: Sequence[str]) -> Iterator[None]:
     """A secret that came by `$from` may stand in a plain argument, and so in what is said of that."""

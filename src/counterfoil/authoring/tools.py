@@ -72,6 +72,7 @@ class Tool:
         resolve_within: Duration | None = None,
         name: str | None = None,
         reference: Reference = "id",
+        summary: str | None = None,
     ) -> Callable[[Function], "Tool"]:
         """Register `(op) -> result`, which undoes `op.undoes`. It has its own key and its own hooks.
 
@@ -91,6 +92,7 @@ class Tool:
         resolve_within: Duration | None = None,
         name: str | None = None,
         reference: Reference = "id",
+        summary: str | None = None,
     ) -> Callable[[Function], "Tool"]:
         """Register the second phase of `op.confirms`. `within` is when the hold lapses.
 
@@ -159,6 +161,7 @@ def tool(
     repeatable: bool = False,
     identity_group: str | None = None,
     reference: Reference = "id",
+    summary: str | None = None,
 ) -> Callable[[Function], Tool]:
     """Give a function a contract. It may take `op` besides its arguments. docs/tools.md has every option."""
     options = _given(locals())

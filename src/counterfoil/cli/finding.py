@@ -14,7 +14,8 @@ from counterfoil.model.errors import Refused
 
 
 def filters(options: Options) -> dict[str, Any]:
-    named = {name: getattr(options, name) for name in ("text", "tool", "state", "since", "until")}
+    alike = ("text", "tool", "state", "since", "until", "min_amount", "max_amount")
+    named = {name: getattr(options, name) for name in alike}
     return named | {"agent": options.of_agent, "labels": options.with_labels}
 
 

@@ -1,6 +1,7 @@
 """The client's methods for an incident: find, halt and recall."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 
 from counterfoil.authoring.tools import Tool, name_of
 from counterfoil.client.recall import Recall, whole_preview
@@ -12,6 +13,7 @@ from counterfoil.model.protocol import verbs
 from counterfoil.model.values import Message
 
 Labels = Mapping[str, str | int]
+Amount = Decimal | float | str
 
 
 class Incidents:
@@ -27,15 +29,17 @@ class Incidents:
         state: str | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
+        min_amount: Amount | None = None,
+        max_amount: Amount | None = None,
         limit: int = 100,
         after: str | None = None,
     ) -> OperationPage:
         """The operations that match every filter, in any letter case, the newest first.
 
         `text` is an argument's value, a reference, a key, or words of an intent. A time is a date, or how
-        long ago: "1h", a `timedelta` or seconds.
+        long ago: "1h", a `timedelta` or seconds. Amounts are of any currency, and signs are ignored.
         """
-        filters = _filters(text, agent, tool, labels, state, since, until)
+        filters = _filters(text, agent, tool, labels, state, since, until, min_amount, max_amount)
         return await self._sender.ask(verbs.Find(**filters, limit=limit, after=after))
 
     async def halt(self, agent: str, *, by: str, note: str = "", signing_key: str | None = None) -> Halt:
@@ -60,9 +64,11 @@ class Incidents:
         state: str | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
+        min_amount: Amount | None = None,
+        max_amount: Amount | None = None,
     ) -> RecallPreview:
         """What a recall of the operations that `find` would give does. At least one filter is needed."""
-        filters = _filters(text, agent, tool, labels, state, since, until)
+        filters = _filters(text, agent, tool, labels, state, since, until, min_amount, max_amount)
         return await whole_preview(self._sender, await self._sender.ask(verbs.PreviewRecall(**filters)))
 
     async def recall(
@@ -104,6 +110,8 @@ def _filters(
     state: str | None,
     since: Moment | None,
     until: Moment | None,
+    min_amount: Amount | None,
+    max_amount: Amount | None,
 ) -> Message:
     return {
         "text": str(text) if type(text) is int else text,
@@ -113,4 +121,12 @@ def _filters(
         "state": state,
         "since": as_sent("since", since),
         "until": as_sent("until", until),
+        "min_amount": _in_digits(min_amount),
+        "max_amount": _in_digits(max_amount),
     }
+
+
+def _in_digits(amount: Amount | None) -> str | None:
+    if isinstance(amount, Decimal):
+        return f"{amount:f}"
+    return None if amount is None else str(amount)

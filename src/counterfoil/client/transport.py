@@ -33,7 +33,8 @@ from counterfoil.client.delivery import Delivery, is_beyond_0_1_0, is_unknown_ve
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.protocol import names
-from counterfoil.model.protocol.wire import BINDING, Held, Progress, Reply
+from counterfoil.model.protocol.verbs import Hello
+from counterfoil.model.protocol.wire import BINDING, VERSION, Held, Progress, Reply
 from counterfoil.model.values import Message
 from counterfoil.temporal import forks, ids, nearby
 
@@ -152,6 +153,37 @@ class TemporalTransport(Attendant):
         except RPCError as error:
             raise Unavailable(self._trouble(error)) from None
         return self._presence.seems_alive(attending.WORKER_SECONDS)
+
+    @_surviving_forks
+    async def remember(self, kind: str, name: str, seconds: float) -> None:
+        """Leave a mark that every client can see for this long, with no worker and no ledger.
+
+        It is a workflow whose start is put off, so no retention setting can remove it early.
+        """
+        with suppress(WorkflowAlreadyStartedError):
+            try:
+                await self.temporal.start_workflow(
+                    names.REQUEST,
+                    {"v": VERSION, "verb": Hello.verb, "id": name},
+                    id=names.OWN_IDS.format(kind=kind, name=name),
+                    task_queue=self.queue,
+                    start_delay=timedelta(seconds=seconds),
+                    execution_timeout=timedelta(seconds=seconds + attending.ANSWER_SECONDS),
+                    rpc_timeout=attending.RPC_TIMEOUT,
+                )
+            except RPCError as error:
+                raise Unavailable(self._trouble(error)) from None
+
+    @_surviving_forks
+    async def remembers(self, kind: str, name: str) -> bool:
+        handle = self.temporal.get_workflow_handle(names.OWN_IDS.format(kind=kind, name=name))
+        try:
+            await handle.describe(rpc_timeout=attending.RPC_TIMEOUT)
+        except RPCError as error:
+            if error.status is RPCStatusCode.NOT_FOUND:
+                return False
+            raise Unavailable(self._trouble(error)) from None
+        return True
 
     async def _past_older_workers(self, request: Message, reply: Reply) -> Reply:
         """While it is a worker of 0.1.0 that refuses, ask again. The request's id makes that safe."""

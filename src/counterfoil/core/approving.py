@@ -7,12 +7,13 @@ from counterfoil.core.lifecycle.direction import deny, send_back
 from counterfoil.core.people import decision_of, too_late
 from counterfoil.core.review.approvals import adds_to, counted, lacking, still_needed
 from counterfoil.core.review.gates import close_gate, replace_gate, shown_at
-from counterfoil.core.review.roles import authorize, lacks
+from counterfoil.core.review.roles import authorize, lacks, may_decide
 from counterfoil.core.undo import refusal_preview
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import same_name
 from counterfoil.model.protocol.verbs import Decide
-from counterfoil.model.records import Decision, GateRecord
+from counterfoil.model.records import Awaited, Decision, GateRecord
+from counterfoil.model.review_reports import Say
 
 
 def decide_gate(f: Facts, r: Decide, request_id: str, amended: Amended | None = None) -> None:
@@ -51,6 +52,18 @@ def check_decision(f: Facts, gate: GateRecord, r: Decide, request_id: str) -> De
     return decision.but(roles=person.roles)
 
 
+def say_at(f: Facts, awaited: Awaited, person: Person) -> Say:
+    """What a person can do about a gate or a case, if it is open."""
+    if not isinstance(awaited, GateRecord):
+        return "decides" if may_decide(f, person, [awaited.role]) else "none"
+    if not may_decide(f, person, (each.role for quorum in awaited.needs for each in quorum)):
+        return "none"
+    if _has_approved(f, awaited, person.name):
+        return "has_approved"
+    approval = Decision(choice="approve", at=f.now, by=person.name, roles=person.roles)
+    return "decides" if adds_to(f, awaited, approval) else "may_only_refuse"
+
+
 def successor(f: Facts, gate: GateRecord) -> GateRecord:
     """The last of the gates that have taken its place, or else itself."""
     replacements = {each.replaces: each for each in f.gates.values()}
@@ -65,9 +78,14 @@ def _check_has_a_say(f: Facts, gate: GateRecord, person: Person) -> None:
         raise lacks(person, roles[0])
 
 
+def _has_approved(f: Facts, gate: GateRecord, by: str) -> bool:
+    """If the policy has changed so that it lacks nobody, they may approve again, to close it."""
+    return any(same_name(by, each.by or "") for each in counted(f, gate)) and bool(still_needed(f, gate))
+
+
 def _check_counts(f: Facts, gate: GateRecord, approval: Decision) -> None:
     by, needed = approval.by or "", still_needed(f, gate)
-    if needed and any(same_name(by, each.by or "") for each in counted(f, gate)):
+    if _has_approved(f, gate, by):
         message = f"{by!r} has approved {gate.id} already, and nobody counts twice."
         raise Refused(
             "conflict", message, "Ask someone else for the approval that it still needs.", field="by"

@@ -62,7 +62,7 @@ def _advance(f: Facts, op: Op, agenda: Agenda) -> None:
         # Whoever runs this finds the claim, and so sends nothing: see engine/actions/send.py.
         agenda.do("send", op.id, op.attempts.count)
     elif op.state in AT_REST:
-        _tell_parent(f, op)
+        tell_parent(f, op)
     elif op.in_doubt:
         reconcile(f, op, agenda)
     elif op.state is S.COMMITTING:
@@ -71,7 +71,7 @@ def _advance(f: Facts, op: Op, agenda: Agenda) -> None:
         compensate(f, op)
 
 
-def _tell_parent(f: Facts, op: Op) -> None:
+def tell_parent(f: Facts, op: Op) -> None:
     assert op.parent
     parent = f.ops[op.parent]
     if op.role == "undo" and not undo_ended(f, op, parent):

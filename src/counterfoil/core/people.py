@@ -50,19 +50,32 @@ def resolve_case(f: Facts, r: Decide, request_id: str) -> None:
         # Only the door's roles refuse here. If the policy lacks one, the compensation gets a case of its own.
         if not person.is_vouched_for(role):
             raise lacks(person, role)
-    # A result that comes with any other choice is not of the operation's own effect.
-    describes = choice in ("executed", "retry", "compensate") and case.kind not in (*STOPPING, "fix_failed")
-    given = _given(f, op, person, result if describes and not op.outcome.resume_state else None)
-    if choice == "executed" and (missing := needs(f, case, given.effect.result)):
-        raise _lacking(op, missing)
-    _check_reference(f, op, given.effect.reference)
+    given = said_by(f, op, person, result if takes_result(case, op, decision.choice) else None)
+    if choice == "executed":
+        check_has_what_is_needed(f, case, given.effect.result)
+    check_reference(f, op, given.effect.reference)
     fix = _fix(f, op, person, decision.choice, result)
+    if (choice, case.kind) == ("retry", "fix_failed"):
+        _check_may_correct(f, person, op.tool, op.terms)
+    carry_out(f, case, decision, person, given)
+    if fix:
+        _add_fix(f, op, *fix, person.name)
+
+
+def takes_result(case: CaseRecord, op: Op, choice: str) -> bool:
+    """A result that comes with any other choice is not of the operation's own effect."""
+    describes = choice in ("executed", "retry", "compensate") and case.kind not in (*STOPPING, "fix_failed")
+    return describes and not op.outcome.resume_state
+
+
+def carry_out(f: Facts, case: CaseRecord, decision: Decision, person: Person, given: Finding) -> None:
+    """What a choice that has passed every check changes."""
+    op, choice = f.ops[case.op or ""], decision.choice
     close_case(f, case, decision)
     if case.kind in STOPPING:
         _resolve_transaction(f, case, op, decision.choice, person)
     elif case.kind == "fix_failed":
         if choice == "retry":
-            _check_may_correct(f, person, op.tool, op.terms)
             _add_fix(f, f.ops[op.parent or ""], op.tool, op.terms, person.name)
     else:
         if op.state is S.CLOSED:
@@ -72,11 +85,9 @@ def resolve_case(f: Facts, r: Decide, request_id: str) -> None:
             corrects = op.outcome.given_by and given.effect.reference not in (None, op.outcome.reference)
             op = outcomes.apply_effect(f, outcomes.forget_given(f, op) if corrects else op, given)
         _resolve_operation(f, case, op, decision.choice, person, given)
-    if fix:
-        _add_fix(f, op, *fix, person.name)
 
 
-def _given(f: Facts, op: Op, person: Person, result: Any) -> Finding:
+def said_by(f: Facts, op: Op, person: Person, result: Any) -> Finding:
     """What a person says that the tool would have returned. Part of that is enough, but not another kind."""
     handler, problem, reference = f.rules.catalog.get(op.tool), None, reference_of(result)
     if handler and result is not None:
@@ -86,18 +97,23 @@ def _given(f: Facts, op: Op, person: Person, result: Any) -> Finding:
             remedy = f'Give at least {{"{returns.reference_field}": "..."}}.'
             raise Refused("invalid_args", message, remedy, field="result")
         problem, reference = returns.store(result)[1], returns.reference_in(result)
+        # Where a function finds the reference, it may fail on a part of the result.
+        reference = reference or reference_of(result, returns.reference_field)
     effect = Effect(reference=reference, result=result)
     return Finding(source=f"person:{person.name}", outcome="executed", effect=effect, reason=problem or "")
 
 
-def _lacking(op: Op, missing: list[str]) -> Refused:
+def check_has_what_is_needed(f: Facts, case: CaseRecord, result: Any) -> None:
+    if not (missing := needs(f, case, result)):
+        return
+    op = f.ops[case.op or ""]
     fields = ", ".join(repr(clean(each, 100)) for each in missing[:20] if each)
     message = f"Later steps need {fields + ' from ' if fields else ''}the result of {op.step!r}."
     remedy = f"Give what {op.name} would have returned as the result, from the provider's own record."
-    return Refused("invalid_args", message, remedy, field="result")
+    raise Refused("invalid_args", message, remedy, field="result")
 
 
-def _check_reference(f: Facts, op: Op, reference: str | None) -> None:
+def check_reference(f: Facts, op: Op, reference: str | None) -> None:
     """A compensation or a confirm acts on whatever the reference names."""
     if reference is None or reference == op.outcome.reference:
         return

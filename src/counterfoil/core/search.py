@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from counterfoil.core import amounts
 from counterfoil.core.admission import series
 from counterfoil.core.facts import Facts
 from counterfoil.model.errors import Refused
@@ -37,8 +38,9 @@ _RECALLABLE = _word("recallable")
 def words_of(op: Op, tenant: str | None, intent: str) -> set[int]:
     if not op.is_shown:
         return set()
-    asked = op.amendment.asked
-    values = [op.terms.shown, asked and asked.shown, op.outcome.reference, [*op.outcome.seen]]
+    asked, money = op.amendment.asked, op.terms.amount
+    arguments = [[each.shown, each.normalized_from] for each in (op.terms, asked) if each]
+    values = [arguments, op.outcome.reference, [*op.outcome.seen]]
     texts = [op.id, op.binding.key or "", *leaves(masked(values, op.terms.secrets))]
     named = {"agent": op.agent, "tool": op.name, "state": op.state.value}
     is_recallable = op.role in ("step", "confirm") and not op.is_read and op.state not in GONE
@@ -52,6 +54,7 @@ def words_of(op: Op, tenant: str | None, intent: str) -> set[int]:
         *(_label(*each) for each in op.labels.items()),
         *(_word("text", name_key(each)) for each in texts if each and MASK not in each),
         *(_word("intent", each) for each in _pieces(intent)),
+        *(_word("amount", each) for each in (amounts.buckets_of(money.value) if money else ())),
     }
 
 
@@ -64,10 +67,20 @@ class Search(NamedTuple):
     state: str = ""
     filters: str = ""
     """In words. Empty if it has none."""
+    amount: amounts.Range | None = None
+
+    @property
+    def ways_in_index(self) -> list[frozenset[int]]:
+        """A text narrows it down enough, and its ways needn't be multiplied."""
+        if self.amount is None or self.text:
+            return self.ways
+        return [(self.ways[0] - {_ANY}) | {_word("amount", each)} for each in self.amount.buckets()]
 
     def matches(self, f: Facts, op: Op) -> bool:
         """The index only narrows it down: it may lag, and it doesn't know the order of an intent's words."""
         if self.state and self.state != name_key(series.shown_state(f, op)):
+            return False
+        if self.amount and not self.amount.has(op.terms.price["amount"]):
             return False
         words = words_of(op, f.tx.tenant, f.tx.intent)
         by_value, *by_intent = (each <= words for each in self.ways)
@@ -101,9 +114,12 @@ def search_for(r: Filtered[Any], tenant: str | None, now: float, *, to_recall: b
     said = [f"{name} {value!r}" for name, value in named.items() if value is not None]
     said += [f"label {f'{name}={value}'!r}" for name, value in (r.with_labels or {}).items()]
     said += [f"{name} {moment(value):%Y-%m-%d %H:%M:%S} UTC" for name, value in at.items()]
+    amount = amounts.range_between(r.min_amount, r.max_amount)
+    bounds = {"at least": r.min_amount, "at most": r.max_amount}
+    said += [f"amount {name} {value.strip()}" for name, value in bounds.items() if value is not None]
 
     if to_recall and not said:
-        remedy = "Say what to recall: by agent, labels, tool, text, state, since or until."
+        remedy = "Say what to recall: by agent, labels, tool, text, state, amount, since or until."
         raise Refused("invalid_args", "A recall needs a filter, or it would undo everything.", remedy)
 
     text = given.pop("text", "")
@@ -113,7 +129,9 @@ def search_for(r: Filtered[Any], tenant: str | None, now: float, *, to_recall: b
     ways = [words | {_word("text", text)} if text else words or {_ANY}]
     if pieces := _pieces(text):
         ways.append(words | {_word("intent", each) for each in pieces})
-    return Search([*map(frozenset, ways)], since, until, text, given.get("state", ""), ", ".join(said))
+    return Search(
+        [*map(frozenset, ways)], since, until, text, given.get("state", ""), ", ".join(said), amount
+    )
 
 
 def _label(name: str, value: str) -> int:

@@ -160,7 +160,7 @@ def begin_undo(f: Facts, r: Decide, request_id: str, readings: Mapping[str, Read
             raise Refused("busy", message, "Preview the undo again once that has ended.")
     identity.hold_for_undo(f, can)
     locks.take(f, [op.terms for op in can])
-    why = f"Undone by {decision.by}" + (f": {decision.note}" if decision.note else ".")
+    why = f"{decision.by} asked for an undo" + (f": {decision.note}" if decision.note else ".")
     scope = tuple(op.step for op in can)
     f.update(turn=Turn(reason=why, by=decision.by, roles=person.roles, scope=scope, request=request_id))
     f.update(ended_at=None, halted_by=None, status=Status.COMPENSATING, undos=(*f.tx.undos, decision))

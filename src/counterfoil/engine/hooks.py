@@ -8,7 +8,7 @@ from typing import Any
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.drafts import Draft
 from counterfoil.authoring.sums import Who, budgets_of
-from counterfoil.authoring.terms import check_size, final_terms, masking, needs_hooks
+from counterfoil.authoring.terms import check_size, final_terms, masking, needs_hooks, noting_normalized
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.invoking import call_hook, text_of
 from counterfoil.engine.probe import Call
@@ -52,7 +52,7 @@ async def terms_of(
         if not needs_hooks(handler, policy, who):
             return final_terms(handler, args, policy, who, {})
         check_size(args)
-        op = unbound_operation(engine, handler, args, who)
+        asked = op = unbound_operation(engine, handler, args, who)
         if "normalize" in handler.hooks:
             call = Call("normalize", handler, step, op, secrets)
             replaced = await _value(engine, call, handler.calls["normalize"])
@@ -67,7 +67,8 @@ async def terms_of(
             for budget in budgets_of(handler, policy, who)
             if callable(budget.limit)
         }
-        return final_terms(handler, args, policy, who, ceilings)
+        terms = final_terms(handler, args, policy, who, ceilings)
+        return terms if op is asked else noting_normalized(terms, asked.args)
 
 
 def unbound_operation(engine: Engine, handler: Handler, args: Message, who: Who) -> Operation:

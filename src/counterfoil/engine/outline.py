@@ -32,6 +32,8 @@ class _Handler(Frozen):
     reads_reference: bool
     has_amount: bool
     description: str = ""
+    summary: str | None = None
+    arguments: dict[str, bool] = {}  # noqa: RUF012
 
     @classmethod
     def of(cls, handler: Handler) -> "_Handler":

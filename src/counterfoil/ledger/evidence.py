@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import and_, bindparam, exists, func, or_, select, tuple_
+from sqlalchemy import Text, and_, bindparam, exists, func, or_, select, tuple_
 
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant, insert_into
@@ -54,13 +54,25 @@ _MATCHABLE = Statement(
         ),
     ).limit(200)
 )
-_PAGE = for_tenant(_unmatched.where(_after).limit(bindparam("most")), _e)
+_page = _unmatched.where(_after).limit(bindparam("most"))
+_PAGE = for_tenant(_page, _e)
+_NAMED = for_tenant(
+    _page.where(
+        or_(
+            *(
+                func.lower(each) == func.lower(bindparam("text", type_=Text))
+                for each in (_e.c.key, _e.c.reference)
+            )
+        )
+    ),
+    _e,
+)
 
 
 def file(unit: Unit, piece: Piece) -> Piece | None:
     """Returns the earlier copy, if this is a repeat."""
-    if found := unit.rows(_GET, id=piece.id):
-        return _piece(found[0])
+    if earlier := get(unit, piece.id):
+        return earlier
     unit.run(_FILE, **piece._asdict() | {"body": piece.finding.model_dump_json(exclude_defaults=True)})
     return None
 
@@ -83,9 +95,16 @@ def matchable(unit: Unit, after: tuple[float, str]) -> list[Piece]:
     return [*map(_piece, unit.rows(_MATCHABLE, at=after[0], id=after[1]))]
 
 
-def unmatched(unit: Unit, tenant: str | None, after: tuple[float, str], most: int) -> list[Piece]:
-    rows = unit.rows(_PAGE[tenant is not None], tenant=tenant, at=after[0], id=after[1], most=most)
-    return [*map(_piece, rows)]
+def unmatched(
+    unit: Unit, tenant: str | None, after: tuple[float, str], most: int, text: str | None = None
+) -> list[Piece]:
+    """With `text`, only those that have it as their key or their reference."""
+    query = (_NAMED if text else _PAGE)[tenant is not None]
+    return [*map(_piece, unit.rows(query, tenant=tenant, at=after[0], id=after[1], most=most, text=text))]
+
+
+def get(unit: Unit, name: str) -> Piece | None:
+    return next(map(_piece, unit.rows(_GET, id=name)), None)
 
 
 def _piece(row: Row) -> Piece:

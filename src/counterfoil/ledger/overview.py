@@ -10,11 +10,12 @@ from counterfoil.ledger import tables, totals
 from counterfoil.ledger.postings import age_of
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant
 from counterfoil.model.records import Tx
+from counterfoil.model.states import Status
 from counterfoil.model.values import Message
 
 _RECOVERIES = ("retry", "reconciliation", "alternate", "compensation", "review")
 
-_t, _o = tables.transactions, tables.operations
+_t, _o, _c = tables.transactions, tables.operations, tables.cases
 _after = tuple_(bindparam("at"), bindparam("id"))
 
 _AWAITED = [
@@ -38,16 +39,24 @@ _WAITING = {
 
 @cache
 def _listing(filters: tuple[str, ...]) -> Statement:
-    query = select(_t.c.body).where(tuple_(_t.c.created_at, _t.c.id) < _after)
+    is_open = _c.c.due_at.is_not(None)
+    open_cases = select(func.count()).where(_c.c.tx == _t.c.id, is_open).scalar_subquery()
     start = func.substr(_t.c.workflow, 1, func.length(cast(bindparam("under"), Text)))
-    query = query.where(*((start if name == "under" else _t.c[name]) == bindparam(name) for name in filters))
+    special = {"under": start == bindparam("under"), "in_review": _t.c.id.in_(select(_c.c.tx).where(is_open))}
+    query = select(_t.c.body, open_cases).where(tuple_(_t.c.created_at, _t.c.id) < _after)
+    query = query.where(
+        *(special[name] if name in special else _t.c[name] == bindparam(name) for name in filters)
+    )
     return Statement(query.order_by(_t.c.created_at.desc(), _t.c.id.desc()).limit(bindparam("most")))
 
 
-def newest(unit: Unit, before: tuple[float, str], most: int, **filters: Any) -> list[Tx]:
+def newest(unit: Unit, before: tuple[float, str], most: int, **filters: Any) -> list[tuple[Tx, int]]:
+    """Each with the number of its open cases. One that has any needs review, even if it has ended."""
+    if filters.get("status") == Status.NEEDS_REVIEW:
+        filters |= {"status": None, "in_review": True}
     given = {name: value for name, value in filters.items() if value}
     rows = unit.rows(_listing(tuple(sorted(given))), at=before[0], id=before[1], most=most, **given)
-    return [Tx.model_validate_json(body) for (body,) in rows]
+    return [(Tx.model_validate_json(body), cases) for body, cases in rows]
 
 
 def awaited(unit: Unit, tenant: str | None, after: tuple[float, str], most: int) -> list[Row]:

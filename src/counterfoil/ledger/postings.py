@@ -10,10 +10,11 @@ from counterfoil.core.facts import Facts
 from counterfoil.ledger import tables, totals
 from counterfoil.ledger.unit import Statement, Unit, for_tenant, insert_into
 from counterfoil.model.op_record import Op
-from counterfoil.model.reports import Balance, Exposed, Exposure
+from counterfoil.model.reports import Balance, Exposed, Exposure, ToolTotal
 
 AGES = ((60, "under 1 min"), (900, "1 to 15 min"), (3600, "15 to 60 min"), (86400, "1 to 24 h"))
 _ACCOUNTS = ("origin", "in_transit", "settled")
+_BY_TOOL = "settled_by_tool"
 
 _p, _o = tables.postings, tables.operations
 
@@ -51,7 +52,9 @@ def exposure(unit: Unit, tenant: str | None) -> Exposure:
                 if money:
                     sums[group] = sums.get(group, Decimal(0)) + money.value
     books: dict[str, dict[str, Decimal]] = {}
-    for account, amounts in totals.read(unit, tenant, *_ACCOUNTS).items():
+    counted = totals.read(unit, tenant, *_ACCOUNTS, _BY_TOOL)
+    by_tool = sorted((label.split(" ", 1), amount) for label, amount in counted.pop(_BY_TOOL).items())
+    for account, amounts in counted.items():
         for currency, amount in amounts.items():
             books.setdefault(currency, dict.fromkeys(_ACCOUNTS, Decimal(0)))[account] = amount
     return Exposure(
@@ -66,4 +69,7 @@ def exposure(unit: Unit, tenant: str | None) -> Exposure:
             for group in sorted(counts, key=lambda group: (not group[0], group[:2]))
         ],
         balances=[Balance(currency=currency, **book) for currency, book in sorted(books.items())],
+        settled=[
+            ToolTotal(tool=tool, currency=name, amount=amount) for (tool, name), amount in by_tool if amount
+        ],
     )

@@ -157,7 +157,7 @@ def candidates(unit: Unit, search: Search, before: tuple[float, str], most: int)
     at, op = min(before, (search.until, ""))
     within = {"since": search.since, "at": at, "op": op}
     found: set[Row] = set()
-    for way in search.ways:
+    for way in search.ways_in_index:
         if words := _rarest_first(unit, sorted(way), within):
             first, *others = words[:MOST_WORDS]
             found.update(

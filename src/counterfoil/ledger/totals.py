@@ -9,6 +9,7 @@ waits for another. A total is its stored amount plus its deltas, and `fold` move
 | `recovery`, `complete` | That column's value | Operations |
 | `unmatched` | `evidence` | Evidence that matches no operation |
 | An account | A currency | Postings |
+| `settled_by_tool` | A tool, a space and a currency | Postings to `settled` |
 
 Deleting old rows lowers only `unmatched`.
 """

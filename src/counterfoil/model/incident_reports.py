@@ -43,6 +43,8 @@ class Affected(Frozen):
     """The intents of other transactions that were given its receipt."""
     checked: bool = False
     """Whether the provider's lookup has shown that it is undone."""
+    summary: str = ""
+    normalized_from: Message = Field(default_factory=dict)
 
 
 class Halt(Frozen):

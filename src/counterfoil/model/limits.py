@@ -34,4 +34,6 @@ PAGE_BYTES = 480 * KIB
 # A larger receipt is read apart, so that it doesn't fill its transaction's history.
 HANDED_BYTES = 32 * KIB
 PAGE_ROWS = 500
+# A person's queue is filtered and counted in memory.
+QUEUE_ITEMS = 5000
 REPLY_BYTES = 1900 * KIB

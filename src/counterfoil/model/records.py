@@ -90,6 +90,8 @@ class Terms(Record):
     args: Message = {}
     shown: Message = {}
     """The arguments for people to read: validated, with secrets hidden."""
+    normalized_from: Message = {}
+    """Those of them that `normalize` changed, as they were asked for."""
     secrets: tuple[str, ...] = ()
     material: dict[str, str] = {}
     """A hash of each material argument."""
@@ -125,7 +127,8 @@ class Terms(Record):
 
     def hiding(self, secrets: Iterable[str]) -> "Terms":
         if more := [each for each in secrets if each not in self.secrets]:
-            hidden = {"shown": masked(self.shown, more), "business": masked(self.business, more)}
+            said = ("shown", "normalized_from", "business")
+            hidden = {name: masked(getattr(self, name), more) for name in said}
             return self.but(secrets=(*self.secrets, *more), **hidden)
         return self
 

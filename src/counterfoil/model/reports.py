@@ -115,6 +115,14 @@ class Receipt(Frozen):
     """The operation whose receipt it was given, even if that has been undone since."""
     account: str = "origin"
     """Where its amount is: `settled` if it stands, `in_transit` while that is open, or else `origin`."""
+    summary: str = ""
+    """Its contract's, filled in."""
+    normalized_from: Message = Field(default_factory=dict)
+    """The arguments that `normalize` changed, as they were asked for."""
+    alternate: int = 0
+    """As in an envelope."""
+    otherwise: list[str] = Field(default_factory=list)
+    """The tools of its step's later alternates."""
 
     def __str__(self) -> str:
         lines = [f"{self.tool} (step {self.step}): {self._meaning()}"]
@@ -193,7 +201,9 @@ class GatedStep(Frozen):
     amended_by: str | None = None
     asked: Message | None = None
     changed: list[str] = Field(default_factory=list)
-    """As on a receipt."""
+    summary: str = ""
+    normalized_from: Message = Field(default_factory=dict)
+    """The last five are as on a receipt."""
 
 
 class Need(Frozen):
@@ -228,6 +238,10 @@ class Compensation(Frozen):
     amount: Decimal | None = None
     currency: str | None = None
     """Those of the step that it undoes."""
+    reference: str | None = None
+    """The provider's, of the effect that it undoes."""
+    summary: str = ""
+    """What it does, in one line."""
 
 
 class Gate(Frozen):
@@ -296,6 +310,9 @@ class Case(Frozen):
     deadline: datetime
     needs: list[str] = Field(default_factory=list)
     """The fields that the `result` of `executed` must have, since later steps take them. "" is any result."""
+    step_summary: str = ""
+    normalized_from: Message = Field(default_factory=dict)
+    """As a receipt's `summary` and `normalized_from`."""
 
 
 class Summary(Frozen):
@@ -312,6 +329,8 @@ class Summary(Frozen):
     expires_at: datetime | None = None
     runs: list[str] = []
     """The Temporal runs that hold its steps, oldest first. Of over 20, the first 19 and the last."""
+    open_cases: int = 0
+    """A transaction that has ended keeps its status when a case opens, as for a chargeback."""
 
     @property
     def ended(self) -> bool:
@@ -578,9 +597,17 @@ class Balance(Frozen):
     settled: Decimal
 
 
+class ToolTotal(Frozen):
+    tool: str
+    currency: str
+    amount: Decimal
+
+
 class Exposure(Frozen):
     in_transit: list[Exposed]
     balances: list[Balance]
+    settled: list[ToolTotal] = Field(default_factory=list)
+    """By tool, since a balance adds what one tool takes in to what another pays out."""
 
 
 class Reach(Frozen):

@@ -91,6 +91,7 @@ def _whole(gate: Gate) -> list[str]:
 
 def _about(step: GatedStep) -> str:
     said = {
+        f"{step.summary.rstrip('.')}.": step.summary,
         "It can't be undone.": step.irreversible,
         "It is sent only if the way before it fails.": step.alternate,
         "If it fails, the rest goes on.": step.optional,

@@ -1,24 +1,29 @@
 """A gate as a person sees it: all that approving it releases, who must, and what refusing it would undo."""
 
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 
 from counterfoil.core.admission.halts import halt_on
 from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.direction import refusal_in_words
 from counterfoil.core.lifecycle.forward import holds_before
 from counterfoil.core.review.approvals import counted, still_needed
 from counterfoil.core.review.gates import released_at
 from counterfoil.core.review.standing import standing_that_covers
 from counterfoil.core.undo import refusal_preview, send_back_turns_back, undone_by_denial
 from counterfoil.model import records
+from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Amendment, Approval, Op
 from counterfoil.model.records import GateRecord
-from counterfoil.model.reports import Compensation, Decision, Gate, GatedStep, Need
+from counterfoil.model.reports import Decision, Gate, GatedStep, Need
 from counterfoil.model.states import UNSENT
-from counterfoil.model.values import MASK, Message, clean, masked, moment, moment_or_none, spelled
+from counterfoil.model.values import MASK, Message, clean, masked, moment, spelled
+from counterfoil.views.steps import MOST_COMPENSATIONS, compensation_of, described
 
-MOST_COMPENSATIONS = 50
 DESCRIPTION_CHARS = 200
+REFUSALS = ("deny", "expired", "send_back")
 
 
 def ticket(f: Facts, record: GateRecord) -> Gate:
@@ -26,7 +31,6 @@ def ticket(f: Facts, record: GateRecord) -> Gate:
     released, holds = [_as_shown_at(record, op) for op in released_at(f, record)], holds_behind(f, record)
     leaving = released if record.step else [op for op in f.ops.values() if not op.binding.replays]
     steps = {op.step for op in released}
-    denials = [*f.tx.denials, *(op.approval.denial for op in own.values() if op.approval.denial)]
     undone, others = ([], [*f.gates.values()]) if record.decision else (undone_by_denial(f), [])
     roles = dict.fromkeys(each.role for quorum in record.needs for each in quorum)
     return Gate(
@@ -42,20 +46,26 @@ def ticket(f: Facts, record: GateRecord) -> Gate:
             _step(f, op, op.name, None if op.id in own else _why_it_passes(f, op, steps)) for op in released
         ],
         confirms=[
-            _step(f, op, op.contract.confirm.name, f"it confirms the hold made by {op.name}")
+            _step(
+                f,
+                op,
+                op.contract.confirm.name,
+                f"it confirms the hold made by {op.name}",
+                part_key(op.tool, "confirm"),
+            )
             for op in holds
             if op.contract.confirm
         ],
         totals=totals([*released, *holds]),
         residue=list(dict.fromkeys(op.contract.residue for op in leaving if op.contract.residue)),
-        earlier_denials=list(dict.fromkeys(denials))[:10],
+        earlier_denials=_earlier_denials(f, record),
         opened_at=moment(record.opened_at),
         deadline=moment(_deadline(f, record)),
         reasons=[*record.reasons] or [record.summary],
         approvals=[*map(shown_decision, record.every_approval if record.decision else counted(f, record))],
         needs=needs_of(f, record),
         roles=[] if None in roles else [*filter(None, roles)],
-        denial_undoes=[*map(compensation_of, undone[:MOST_COMPENSATIONS])],
+        denial_undoes=[compensation_of(f, op) for op in undone[:MOST_COMPENSATIONS]],
         denial_undoes_more=len(undone[MOST_COMPENSATIONS:]),
         send_back_undoes=not record.decision and send_back_turns_back(f, record),
         preview=None if record.decision else refusal_preview(f, record),
@@ -63,6 +73,23 @@ def ticket(f: Facts, record: GateRecord) -> Gate:
         replaced_by=next((each.id for each in others if each.replaces == record.id), None),
         halted_by=halted_by(f, record),
     )
+
+
+def _earlier_denials(f: Facts, record: GateRecord) -> list[str]:
+    """A gate that is decided leaves out what was said at it, and since."""
+    since = record.decision.at if record.decision else math.inf
+    refused = (each for each in f.gates.values() if each.decision and each.decision.choice in REFUSALS)
+    later = [
+        refusal_in_words(each, each.decision)
+        for each in refused
+        if each.decision and each.decision.at >= since
+    ]
+    said = [*f.tx.denials]
+    for each in later:
+        with suppress(ValueError):
+            said.remove(each)
+    own = (f.ops[each].approval.denial for each in record.ops)
+    return list(dict.fromkeys([*said, *(each for each in own if each and each not in later)]))[:10]
 
 
 def halted_by(f: Facts, record: GateRecord) -> str | None:
@@ -145,7 +172,7 @@ def is_priced(f: Facts, op: Op) -> bool:
     return op.terms.priced or (handler is not None and handler.options["amount"] is None)
 
 
-def _step(f: Facts, op: Op, tool: str, why: str | None) -> GatedStep:
+def _step(f: Facts, op: Op, tool: str, why: str | None, part: str | None = None) -> GatedStep:
     about = handler.description if (handler := f.rules.catalog.get(op.tool)) else ""
     return GatedStep(
         step=op.step,
@@ -161,6 +188,7 @@ def _step(f: Facts, op: Op, tool: str, why: str | None) -> GatedStep:
         rules=[each.rule for each in op.approval.rules if each.rule],
         optional=op.place.optional,
         **amendment_of(op),
+        **described(f, op, part),
     )
 
 
@@ -175,16 +203,3 @@ def _why_it_passes(f: Facts, op: Op, released: set[str]) -> str:
         )
     other = next((each for each in op.place.after if each in f.unfinished and each not in released), None)
     return f"{why}; it also waits for step {other}" if other else why
-
-
-def compensation_of(op: Op) -> Compensation:
-    assert op.undo
-    return Compensation(
-        step=op.step,
-        tool=op.undo.name,
-        undoes=op.id,
-        residue=op.undo.residue,
-        until=moment_or_none(op.undo_by),
-        authority=op.undo.authority,
-        **op.terms.price,
-    )

@@ -11,6 +11,7 @@ from counterfoil.model.incident_reports import Affected, RecallSummary
 from counterfoil.model.op_record import Op
 from counterfoil.model.states import UNSENT, ReportedState, State
 from counterfoil.model.values import Message, masked, moment, moment_or_none
+from counterfoil.views.steps import described
 from counterfoil.views.temporal_ui import as_text
 
 MOST_RELYING = 10
@@ -38,6 +39,7 @@ def affected(f: Facts, op: Op, item: Item | None = None) -> Affected:
         gate=gate if gate in f.open_gates and op.state in UNSENT else None,
         relied_on_by=[tx.intent for tx in relying_on(f, [op])[:MOST_RELYING]] if item else [],
         checked=bool(item and item.checked),
+        **described(f, op),
     )
 
 

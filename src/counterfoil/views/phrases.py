@@ -77,7 +77,11 @@ def escalation(contract: Contract) -> str:
     return f"a case for {contract.escalate_to or 'any approver'}{endings}"
 
 
-def money(of: GatedStep | Case | Envelope | Compensation) -> str | None:
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def money(of: GatedStep | Case | Envelope | Compensation | Receipt) -> str | None:
     return None if of.amount is None else f"{figures(of.amount)} {of.currency}"
 
 

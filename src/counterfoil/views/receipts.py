@@ -12,17 +12,26 @@ from counterfoil.model.op_record import Approval, Op, Outcome
 from counterfoil.model.plan import ANOTHER
 from counterfoil.model.protocol.answers import ReportPage
 from counterfoil.model.records import Tx
-from counterfoil.model.reports import Event, Receipt, Summary
+from counterfoil.model.reports import Decided, Event, Receipt, Summary
 from counterfoil.model.states import AT_REST, GONE, UNSENT, ReportedState, ReportedStatus, State
 from counterfoil.model.values import Frozen, Message, digest, masked, moment, moment_or_none, size
 from counterfoil.views import phrases
 from counterfoil.views.gates import amendment_of
+from counterfoil.views.steps import described
 from counterfoil.views.tickets import evidence_of, gate_or_case
 
 Cursor = tuple[int, str]
 
 
-def summary(tx: Tx) -> Summary:
+def decided(f: Facts) -> Decided:
+    return Decided(intent=f.tx.intent, tenant=f.tx.tenant, status=cast(ReportedStatus, f.tx.status))
+
+
+def summary_of(f: Facts) -> Summary:
+    return summary(f.tx, len(f.open_cases))
+
+
+def summary(tx: Tx, open_cases: int) -> Summary:
     return Summary(
         id=tx.id,
         intent=tx.intent,
@@ -35,12 +44,13 @@ def summary(tx: Tx) -> Summary:
         ended_at=moment_or_none(tx.ended_at),
         expires_at=None if tx.sealed or not tx.forward else moment_or_none(tx.expires_at),
         runs=[*tx.runs],
+        open_cases=open_cases,
     )
 
 
 def report_page(f: Facts, after: Cursor | None = None, most_bytes: int = limits.PAGE_BYTES) -> ReportPage:
     """If it has a `next`, the rest of its lists follow from there."""
-    page: Message = dict(summary(f.tx), gates=[], cases=[], receipts=[], residue=residue(f), **_counts(f))
+    page: Message = dict(summary_of(f), gates=[], cases=[], receipts=[], residue=residue(f), **_counts(f))
     page["refusal"] = f.tx.refusal
     page["permitted"], page["prohibited"] = _next_for_transaction(f)
     last = after
@@ -121,6 +131,9 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         recalled_by=op.stop.recalled_by,
         replays=op.binding.replays,
         account=op.account,
+        **described(f, op),
+        alternate=op.place.alternate,
+        otherwise=_alternates_after(f, op),
     )
 
 
@@ -152,6 +165,11 @@ def residue(f: Facts) -> list[str]:
         if op.role == "step"
     )  # fmt: skip
     return list(dict.fromkeys(filter(None, left)))
+
+
+def _alternates_after(f: Facts, op: Op) -> list[str]:
+    planned = (each for each in f.alternates(op.step) if op.role == "step" and not each.place.request)
+    return [each.name for each in planned if each.place.alternate > op.place.alternate]
 
 
 def _approvers(approval: Approval) -> list[str]:

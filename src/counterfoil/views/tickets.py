@@ -11,7 +11,8 @@ from counterfoil.model.op_record import Op
 from counterfoil.model.records import CaseRecord, Reading
 from counterfoil.model.reports import Case, Evidence, Gate, Obstacle, UndoPreview
 from counterfoil.model.values import masked, moment
-from counterfoil.views.gates import MOST_COMPENSATIONS, compensation_of, ticket
+from counterfoil.views.gates import ticket
+from counterfoil.views.steps import MOST_COMPENSATIONS, compensation_of, described
 
 
 def gate_or_case(f: Facts, name: str) -> Gate | Case:
@@ -20,7 +21,7 @@ def gate_or_case(f: Facts, name: str) -> Gate | Case:
 
 def case(f: Facts, record: CaseRecord) -> Case:
     op = f.ops[record.op or ""]
-    undos = f.children_of(op, "undo")
+    undos, said = f.children_of(op, "undo"), described(f, op)
     valid = (
         each
         for each in reversed(f.ops.values())
@@ -40,11 +41,13 @@ def case(f: Facts, record: CaseRecord) -> Case:
         tool=op.name,
         args=op.terms.shown,
         key=op.binding.key,
-        **op.terms.price,
+        **f.root_of(op).terms.price,
+        step_summary=said["summary"],
+        normalized_from=said["normalized_from"],
         evidence=evidence_of(op) + (evidence_of(undos[-1]) if undos else []),
         choices=choices(f, record),
         needs=needs(f, record),
-        compensations=[compensation_of(each) for each in islice(valid, MOST_COMPENSATIONS)],
+        compensations=[compensation_of(f, each) for each in islice(valid, MOST_COMPENSATIONS)],
         role=record.role,
         raised=record.raised,
         opened_at=moment(record.opened_at),
@@ -62,7 +65,7 @@ def undo_preview(f: Facts, step: str | None, only: bool, readings: Mapping[str, 
         step=step,
         only=only,
         taken_by=[each.step for op in can if only for each in takers_of(f, op) if each.stands],
-        compensations=[compensation_of(op) for op in can],
+        compensations=[compensation_of(f, op) for op in can],
         residue=list(dict.fromkeys(op.undo.residue for op in can if op.undo and op.undo.residue)),
         cannot=[Obstacle(step=op.step, tool=op.name, reason=why) for op, why in cannot],
         relied_on_by=list(dict.fromkeys(others))[: limits.PAGE_ROWS],

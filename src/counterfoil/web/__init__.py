@@ -1,7 +1,7 @@
 """The HTTP service: a review page, an API, and endpoints for webhooks and Slack. See docs/serve.md.
 
-Start at `_service.py`. `_app.py` joins the routes of `_api.py`, `_incident_api.py`, `_pages.py`,
-`_login.py`, `_webhooks.py` and `_slack.py`. `_auth.py` finds out who sent a request, and the route then calls
+Start at `_service.py`. `_app.py` joins the routes of `_api.py`, `_incident_api.py`, `_pages/`,
+`_webhooks.py` and `_slack.py`. `_auth.py` finds out who sent a request, and the route then calls
 the client under that name.
 Given a ledger, `_direct.py` stands in for the client's transport, and answers reads without a worker.
 """

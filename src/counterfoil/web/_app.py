@@ -12,10 +12,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from counterfoil.model.errors import Refused, Unavailable
-from counterfoil.web import _api, _incident_api, _login, _pages, _slack, _webhooks
+from counterfoil.web import _api, _incident_api, _pages, _slack, _webhooks
 from counterfoil.web._context import Context
+from counterfoil.web._pages.signing_in import error_page
+from counterfoil.web._pages.visit import session_of
 from counterfoil.web._problems import Problem, problem_of
-from counterfoil.web._visit import error_page
 
 HEADERS = {
     "content-security-policy": (
@@ -34,7 +35,7 @@ def build(context: Context) -> ASGIApp:
         title="Counterfoil", version=version("counterfoil"), openapi_url=None, redirect_slashes=False
     )
     app.state.context = context
-    for module in (_api, _incident_api, _webhooks, _slack, _login, _pages):
+    for module in (_api, _incident_api, _webhooks, _slack, _pages):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (Refused, Unavailable, RequestValidationError, HTTPException, Exception):
@@ -42,7 +43,7 @@ def build(context: Context) -> ASGIApp:
 
     @app.get("/openapi.json", include_in_schema=False)
     async def description(request: Request) -> Response:
-        if context.auth.session(request) is None:
+        if await session_of(request) is None:
             context.auth.bearer(request)
         described = app.openapi()
         described["components"]["schemas"]["Problem"] = Problem.model_json_schema()
@@ -63,7 +64,7 @@ def build(context: Context) -> ASGIApp:
 async def _error_response(request: Request, error: Exception) -> Response:
     problem = problem_of(error)
     is_api = request.scope["path"].startswith(_API_PATHS)
-    response = problem.response() if is_api else error_page(request, problem)
+    response = problem.response() if is_api else await error_page(request, problem)
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response

@@ -21,7 +21,13 @@ SESSION_SECONDS = 12 * 3600
 class Session(NamedTuple):
     reviewer: Reviewer
     csrf: str
-    by_proxy: bool = False
+    id: str = ""
+    """Empty if a proxy vouches for them. Ending that is the proxy's business."""
+    until: float = 0.0
+
+    @property
+    def by_proxy(self) -> bool:
+        return not self.id
 
 
 class Authenticator:
@@ -73,8 +79,10 @@ class Authenticator:
         reviewer = self._reviewers.get(claim.partition(".")[0])
         if reviewer is None or not constant_time_equal(signature, self._sign(reviewer, "session", claim)):
             return None
-        is_live = time.time() < int(claim.split(".")[1])
-        return Session(reviewer, self._sign(reviewer, "csrf", claim)) if is_live else None
+        session = Session(
+            reviewer, self._sign(reviewer, "csrf", claim), _hash(claim)[:32], int(claim.split(".")[1])
+        )
+        return session if time.time() < session.until else None
 
     def _proxy_session(self, request: Request, proxy: SingleSignOn) -> Session:
         # Two of them mean that the proxy added its header to one that the browser sent.
@@ -85,7 +93,7 @@ class Authenticator:
         name = names[0].encode("latin-1").decode(errors="replace")
         if (reviewer := self._named(name)) is None:
             raise Refused("not_allowed", f"{name!r} is not a reviewer.", "Ask an operator to add you.")
-        return Session(reviewer, _mac(proxy.secret, f"csrf.{reviewer.name}"), by_proxy=True)
+        return Session(reviewer, _mac(proxy.secret, f"csrf.{reviewer.name}"))
 
     def _named(self, name: str) -> Reviewer | None:
         return next((each for each in self._reviewers.values() if same_name(each.name, name)), None)

@@ -16,7 +16,7 @@ from counterfoil.model.values import clean
 
 MOST_BYTES = limits.PLAN_BYTES + limits.ARGS_BYTES
 SECONDS = 30
-FORM_FIELDS = 16
+FORM_FIELDS = 500
 MOST_DIGITS = 4000
 
 
@@ -50,7 +50,7 @@ def parsed(text: bytes | str, what: str = "body") -> Any:
 
 async def form(request: Request) -> dict[str, str]:
     try:
-        fields = parse_qsl((await read(request)).decode(), max_num_fields=FORM_FIELDS)
+        fields = parse_qsl((await read(request)).decode(), keep_blank_values=True, max_num_fields=FORM_FIELDS)
     except ValueError:
         raise Refused("malformed", "That is not a form of this page.", "Load the page again.") from None
     return {name: value.replace("\r\n", "\n") for name, value in fields}

@@ -1,7 +1,7 @@
 """Who may use the service."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from counterfoil._serving import checked_secret
@@ -64,8 +64,8 @@ class Reviewer:
         except Refused as refused:
             raise SetupError(f"Reviewer {self.name!r}: {refused.message} {refused.remedy}") from None
 
-    def _holds(self, role: str | None) -> bool:
-        return Person(self.name, tuple(self.roles)).is_vouched_for(role)
+    def _lacking(self, roles: Iterable[str | None]) -> list[str | None]:
+        return [each for each in roles if not Person(self.name, tuple(self.roles)).is_vouched_for(each)]
 
 
 @dataclass(kw_only=True)

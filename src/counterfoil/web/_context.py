@@ -10,6 +10,7 @@ from counterfoil.temporal.readiness import Readiness
 from counterfoil.web._auth import Authenticator
 from counterfoil.web._direct import DirectTransport
 from counterfoil.web._polling import SharedReads
+from counterfoil.web._sign_outs import SignOuts
 from counterfoil.web._signatures import Webhook
 from counterfoil.web._slack_app import SlackApp
 
@@ -24,6 +25,7 @@ class Context:
     workflows_url: str | None
     direct: DirectTransport | None
     """The client's transport, if the service was given a ledger."""
+    sign_outs: SignOuts
     readiness: Readiness = field(default_factory=Readiness)
     reads: SharedReads = field(default_factory=SharedReads)
 

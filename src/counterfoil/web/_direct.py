@@ -32,7 +32,8 @@ READS = {
     each.verb
     for each in (
         *(verbs.GetSummary, verbs.GetReport, verbs.GetReceipt, verbs.GetJournal, verbs.PreviewUndo),
-        *(verbs.GetInbox, verbs.GetAwaited, verbs.ListTransactions, verbs.ListUnmatched),
+        *(verbs.GetInbox, verbs.GetAwaited, verbs.GetQueue, verbs.GetDecisions),
+        *(verbs.ListTransactions, verbs.ListUnmatched),
         *(verbs.GetExposure, verbs.GetStats, verbs.Find, verbs.ListHalts),
         *(verbs.GetRecallPreview, verbs.GetRecall, verbs.GetRecallReport, verbs.ListRecalls),
     )

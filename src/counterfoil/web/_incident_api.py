@@ -35,7 +35,9 @@ from counterfoil.web._routing import (
 _TENANT = "For a reviewer of every tenant: just this one."
 _TEXT = "An argument's value, a reference, a key, an operation's id, or words of an intent."
 _MOMENT = "How long ago, as in 1h; or a date, as in 2031-05-17T14:00Z."
+_AMOUNT = "Such as 1500.10, in any currency. Signs are ignored."
 
+AmountQuery = Annotated[str | None, Query(description=_AMOUNT)]
 TenantQuery = Annotated[str | None, Query(min_length=1, description=_TENANT)]
 TenantField = Annotated[str | None, Field(min_length=1, description=_TENANT)]
 MomentQuery = Annotated[str | None, Query(description=_MOMENT)]
@@ -54,6 +56,8 @@ class Filters(Body):
     state: str | None = None
     since: str | None = Field(default=None, description=_MOMENT)
     until: str | None = Field(default=None, description=_MOMENT)
+    min_amount: str | StrictInt | None = Field(default=None, description=_AMOUNT)
+    max_amount: str | StrictInt | None = Field(default=None, description=_AMOUNT)
     tenant: TenantField = None
 
 
@@ -99,6 +103,8 @@ async def find(
     state: str | None = None,
     since: MomentQuery = None,
     until: MomentQuery = None,
+    min_amount: AmountQuery = None,
+    max_amount: AmountQuery = None,
     tenant: TenantQuery = None,
     limit: Rows = 100,
     after: After = None,
@@ -112,6 +118,8 @@ async def find(
         state=state,
         since=since,
         until=until,
+        min_amount=min_amount,
+        max_amount=max_amount,
         limit=limit,
         after=after,
     )

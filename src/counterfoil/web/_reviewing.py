@@ -6,9 +6,10 @@ from counterfoil.client.client import Client
 from counterfoil.client.recall import Recall
 from counterfoil.model.errors import Refused
 from counterfoil.model.incident_reports import Halt, RecallSummary
+from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import GateOrCase
-from counterfoil.model.protocol.verbs import GetAwaited
-from counterfoil.model.reports import Decided, Reach, Report
+from counterfoil.model.reports import Decided, Reach, Report, Unmatched
+from counterfoil.model.review_reports import Decisions, OpenedEvidence, Queue
 from counterfoil.model.values import Message
 from counterfoil.web._callers import Reviewer
 
@@ -18,6 +19,7 @@ Kind = Literal["gate", "case"]
 class ReviewerClient:
     def __init__(self, client: Client, reviewer: Reviewer) -> None:
         self._service, self._reviewer = client, reviewer
+        self._roles = [*reviewer.roles]
         self.client = self.within(None)
 
     def within(self, tenant: str | None) -> Client:
@@ -29,7 +31,24 @@ class ReviewerClient:
         return self._service.acting_as(name, own or tenant or None)._for_person(self._reviewer.roles)
 
     async def gate_or_case(self, kind: Kind, name: str) -> GateOrCase:
-        return await self.client._sender.ask(GetAwaited(kind=kind, name=name))
+        return await self.client._sender.ask(verbs.GetAwaited(kind=kind, name=name, roles=self._roles))
+
+    async def queue(self, **filters: Any) -> Queue:
+        return await self.client._sender.ask(verbs.GetQueue(**filters, roles=self._roles))
+
+    async def decisions(self, intent: str, tenant: str | None) -> Decisions:
+        return await self.within(tenant)._sender.ask(verbs.GetDecisions(intent=intent))
+
+    async def unmatched_under(self, text: str, limit: int) -> Unmatched:
+        return await self.client._sender.ask(verbs.ListUnmatched(text=text, limit=limit))
+
+    async def evidence(self, name: str, case: str | None = None, text: str | None = None) -> OpenedEvidence:
+        return await self.client._sender.ask(
+            verbs.GetEvidence(name=name, case=case, text=text, roles=self._roles)
+        )
+
+    async def attach(self, evidence: str, case: str, note: str, preview: str | None) -> Decided:
+        return await self._decide(verbs.Attach, note, case=case, evidence=evidence, preview=preview)
 
     async def reach(self, tenant: str | None) -> list[Reach]:
         """It names the agents of every tenant, and the ways round their limits."""
@@ -52,9 +71,12 @@ class ReviewerClient:
         name, key = self._reviewer.name, self._reviewer.signing_key
         return await self.client.deny(gate, by=name, note=note, signing_key=key, preview=preview)
 
-    async def resolve(self, case: str, choice: str, note: str, result: Any) -> Decided:
-        name, key = self._reviewer.name, self._reviewer.signing_key
-        return await self.client.resolve(case, choice, by=name, note=note, result=result, signing_key=key)
+    async def resolve(
+        self, case: str, choice: str, note: str, result: Any, preview: str | None = None
+    ) -> Decided:
+        return await self._decide(
+            verbs.Resolve, note, case=case, result=result, preview=preview, **{"as": choice}
+        )
 
     async def undo(
         self,
@@ -85,3 +107,7 @@ class ReviewerClient:
     async def cancel_recall(self, recall: str) -> RecallSummary:
         name, key = self._reviewer.name, self._reviewer.signing_key
         return await Recall(self.client._sender, recall).cancel(by=name, signing_key=key)
+
+    async def _decide(self, kind: type[verbs.Decide], note: str, **fields: Any) -> Decided:
+        message = fields | {"by": self._reviewer.name, "note": note or None}
+        return await self.client._decide(kind, message, self._reviewer.signing_key)

@@ -23,6 +23,7 @@ from counterfoil.web._callers import Agent, Reviewer, SingleSignOn
 from counterfoil.web._context import Context
 from counterfoil.web._direct import DirectTransport
 from counterfoil.web._readiness import checks
+from counterfoil.web._sign_outs import SignOuts
 from counterfoil.web._signatures import Webhook
 from counterfoil.web._slack_app import SlackApp
 
@@ -103,6 +104,7 @@ class Service:
                 context.readiness.draining = server.should_exit = True
                 await serving
                 context.reads.cancel()
+                context.sign_outs.close()
                 if direct:
                     await direct.close()
 
@@ -111,9 +113,13 @@ class Service:
         https = (self.url or "").startswith("https:")
         workflows_url, direct = self._workflows_url(client), self._direct(client)
         transport = cast(Transport, direct) if direct else client._sender.transport
+        own = client._sender.transport
+        sign_outs = SignOuts(own if isinstance(own, TemporalTransport) else None)
         # Its labels are left out, or every agent would inherit them, and a recall by one would take in all.
         unlabelled = Client(transport, client.agent, client.tenant)
-        context = Context(unlabelled, auth, self.webhooks, self.slack, https, workflows_url, direct)
+        context = Context(
+            unlabelled, auth, self.webhooks, self.slack, https, workflows_url, direct, sign_outs
+        )
         context.readiness.checks = checks(transport, direct)
         return context
 

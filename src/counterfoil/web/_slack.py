@@ -21,9 +21,9 @@ from counterfoil.notify._slack_api import SlackApi
 from counterfoil.notify._slack_blocks import SECTION_CHARS, section
 from counterfoil.notify._slack_messages import APPROVE, SEND_BACK
 from counterfoil.views.phrases import deciders, still_needs
-from counterfoil.web import _bodies, _gates, _slack_modals, _slack_payloads, _words
-from counterfoil.web._callers import Reviewer
+from counterfoil.web import _bodies, _slack_modals, _slack_payloads
 from counterfoil.web._context import Context, context
+from counterfoil.web._pages import words
 from counterfoil.web._reviewing import ReviewerClient
 from counterfoil.web._slack_payloads import Press, Submission
 
@@ -67,7 +67,7 @@ class _Interaction:
         elif (action := payload.actions[0]).action_id == APPROVE:
             await self._decide(reviewing.approve(action.value, ""), "You approved it")
         else:
-            await self._ask_for_note(reviewing, reviewer, action.value, payload)
+            await self._ask_for_note(reviewing, action.value, payload)
 
     async def _decide(self, deciding: Awaitable[Decided], done: str, note: str = "") -> None:
         async with asyncio.TaskGroup() as group:
@@ -76,14 +76,12 @@ class _Interaction:
                 await self._tell("There is no answer yet, so it isn't known whether your decision counts.")
         await self._tell(*outcome.result())
 
-    async def _ask_for_note(
-        self, reviewing: ReviewerClient, reviewer: Reviewer, gate: str, press: Press
-    ) -> None:
+    async def _ask_for_note(self, reviewing: ReviewerClient, gate: str, press: Press) -> None:
         try:
             # The trigger lapses in 3 seconds, so the modal opens before the gate is read.
             waiting = {"trigger_id": press.trigger_id, "view": _slack_modals.saying("Reading the gate…")}
             opened = await self.api.call("views.open", waiting)
-            form = await _form(reviewing, reviewer, gate, press)
+            form = await _form(reviewing, gate, press)
             filled = {"view_id": opened["view"]["id"], "view": form}
             await self.api.call("views.update", filled, patience=PATIENCE)
         except ConnectionError as error:
@@ -115,10 +113,10 @@ async def _outcome(deciding: Awaitable[Decided], done: str, note: str) -> list[s
     except Refused as refused:
         said = f"Your decision was not taken. {refused.message} {refused.remedy}"
     except Unavailable as error:
-        said = f"{_words.unanswered(error.queued, error.not_taken)}. {error}"
+        said = f"{words.unanswered(error.queued, error.not_taken)}. {error}"
     except Exception:
         logger.exception("A decision from Slack failed")
-        said = f"{_words.unanswered(False, None)}. The service failed: see its log."
+        said = f"{words.unanswered(False, None)}. The service failed: see its log."
     else:
         if decided.gate:
             return [f"Your approval counts, but the gate still needs {still_needs(decided.needs)}."]
@@ -127,17 +125,18 @@ async def _outcome(deciding: Awaitable[Decided], done: str, note: str) -> list[s
     return [said, f"Your note: {note}"] if note else [said]
 
 
-async def _form(reviewing: ReviewerClient, reviewer: Reviewer, name: str, press: Press) -> Message:
+async def _form(reviewing: ReviewerClient, name: str, press: Press) -> Message:
     try:
-        gate = cast(Gate, (await reviewing.gate_or_case("gate", name)).item)
+        found = await reviewing.gate_or_case("gate", name)
     except Refused as refused:
         return _slack_modals.saying(f"{refused.message} {refused.remedy}")
     except Unavailable as error:
         return _slack_modals.saying(f"The gate can't be read now, and nothing was decided. {error}")
+    gate = cast(Gate, found.item)
     if gate.decision:
         by = f" by {gate.decision.by}" if gate.decision.by else ""
-        ending = _words.label(_words.ENDINGS, gate.decision.choice).text.lower()
+        ending = words.label(words.ENDINGS, gate.decision.choice).text.lower()
         return _slack_modals.saying(f"This gate is closed already: {ending}{by}.")
-    if not _gates.may_decide(reviewer, gate):
+    if found.say == "none":
         return _slack_modals.saying(f"Only {deciders(gate)} can decide this.")
     return _slack_modals.send_back_form(gate, press.origin)

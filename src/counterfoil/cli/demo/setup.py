@@ -9,11 +9,12 @@ import sys
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
+from secrets import token_urlsafe
 from tempfile import TemporaryDirectory
 
 from counterfoil.cli.common import FAILED, INTERRUPTED, print_json, say
 from counterfoil.cli.demo.stories import PERSON, Demo, leave_decisions_open, run_stories
-from counterfoil.cli.views.screen import Command, heading, show
+from counterfoil.cli.views.screen import Command, Piece, heading, show
 from counterfoil.client.client import connect
 from counterfoil.devserver import program
 from counterfoil.devserver.embedded import FOLDER, Server, embedded_server
@@ -90,23 +91,30 @@ def conclude(demo: Demo, as_json: bool) -> int:
     return FAILED if wrong else 0
 
 
-async def _review_page(stack: AsyncExitStack, demo: Demo, server: Server, ledger: str) -> str:
+async def _review_page(stack: AsyncExitStack, demo: Demo, server: Server, ledger: str) -> list[Piece]:
     try:
         from counterfoil.web import Reviewer, Service
     except ModuleNotFoundError:
-        return "install counterfoil[web] to see it"
-    service = Service(reviewers=[Reviewer(PERSON, roles=["*"])], temporal_ui=server.ui_url, ledger=ledger)
+        return [Command("install counterfoil[web] to see it")]
+    token = token_urlsafe(24)
+    service = Service(
+        reviewers=[Reviewer(PERSON, token=token, roles=["*"])], temporal_ui=server.ui_url, ledger=ledger
+    )
     site = await stack.enter_async_context(service.running(demo.client.acting_as("serve")))
-    return site.login_link(PERSON)
+    return [
+        Command(site.login_link(PERSON)),
+        "That link works once. To sign in again, give this token:",
+        Command(token),
+    ]
 
 
-async def _keep_running(demo: Demo, server: Server, review_page: str) -> None:
+async def _keep_running(demo: Demo, server: Server, review_page: list[Piece]) -> None:
     await leave_decisions_open(demo)
     demo.show(
         [
             *heading("Three more transactions are waiting for you"),
             "The review page:",
-            Command(review_page),
+            *review_page,
             "Temporal's Web UI:",
             Command(server.ui_url or ""),
             "The command line:",

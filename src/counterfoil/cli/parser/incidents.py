@@ -68,6 +68,8 @@ def _add_filters(parser: ArgumentParser) -> None:
     about = "how long ago, as in 1h; or a date, as in 2031-05-17T14:00, in UTC unless it has a zone"
     add("--since", action=_Once, metavar="TIME", help=about)
     add("--until", action=_Once, metavar="TIME", help="only those before this time")
+    add("--min-amount", action=_Once, metavar="AMOUNT", help="only those of at least this, in any currency")
+    add("--max-amount", action=_Once, metavar="AMOUNT", help="only those of at most this")
 
 
 class _Once(Action):

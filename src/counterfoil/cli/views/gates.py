@@ -69,9 +69,11 @@ def _steps(steps: Sequence[GatedStep]) -> Iterator[tuple[str, Cell]]:
 def _step(of: GatedStep, *, describe: bool) -> list[tuple[str, Cell]]:
     return [
         ("or else" if of.alternate else "step", _title(of)),
+        ("summary", of.summary),
         # A confirm has the description of its hold.
         ("does", of.description if describe else None),
         ("arguments", exact(of.args)),
+        ("asked for as", exact(of.normalized_from) if of.normalized_from else None),
         ("amended", phrases.amendment(of)),
         ("rules", ", ".join(of.rules)),
         ("also released", of.passed_by),

@@ -41,7 +41,10 @@ def transactions(found: TransactionPage) -> Iterator[Piece]:
         [
             *[each.tenant] * tenants,
             each.intent,
-            state(each.status),
+            line(
+                state(each.status),
+                text("with an open case", "bold red") if each.ended and each.open_cases else None,
+            ),
             each.agent,
             f"{each.created_at:%Y-%m-%d %H:%M}" if each.created_at else None,
             clean(each.goal, GOAL_CHARS),
@@ -107,6 +110,10 @@ def exposure(found: Exposure) -> Iterator[Piece]:
             for each in found.balances
         )
         yield indented(table(["currency", ">origin", ">in transit", ">settled"], sums))
+    if found.settled:
+        yield from heading("Settled, by tool")
+        by_tool = ([each.tool, _digits(each.amount), each.currency] for each in found.settled)
+        yield indented(table(["tool", ">amount", ""], by_tool))
 
 
 def reach(found: Sequence[Reach]) -> Iterator[Piece]:

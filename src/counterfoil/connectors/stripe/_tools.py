@@ -144,6 +144,7 @@ class Stripe:
             return self._refunds(op, op.args.payment)
 
         defaults = {"effect": "irreversible", "amount": money, **self._sending}
+        defaults["summary"] = "Refund {amount} of the payment {payment}"
         tool = cf.tool(**(defaults | contract))(refund)
         tool.precondition(in_that_currency)
         tool.lookup(visible_within=self._visible_within)(find)
@@ -187,6 +188,7 @@ class Stripe:
 
         pay.__doc__ = doc
         defaults = {"identity": ["order"], "cosmetic": ["description"], "amount": money, **self._sending}
+        defaults["summary"] = "Charge {customer} {amount} for order {order}"
         tool = cf.tool(effect="compensatable", name=name, **(defaults | contract))(pay)
         tool.lookup(visible_within=self._visible_within)(find)
         return tool

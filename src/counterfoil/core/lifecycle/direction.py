@@ -23,11 +23,18 @@ def fail(f: Facts, op: Op, why: str, kind: CaseKind = "no_return") -> None:
         turn_back(f, why)
 
 
+def refusal_in_words(gate: GateRecord, decision: Decision) -> str:
+    what = f"Step {gate.step!r}" if gate.step else "The plan"
+    note = f": {decision.note}" if decision.note else "."
+    if decision.choice == "send_back":
+        return clean(f"{what} was sent back by {decision.by}{note}")
+    how = f"was denied by {decision.by}" if decision.by else "wasn't approved in time"
+    return clean(f"{what} {how}{note}", 400)
+
+
 def deny(f: Facts, gate: GateRecord, decision: Decision) -> None:
     close_gate(f, gate, decision)
-    what = f"Step {gate.step!r}" if gate.step else "The plan"
-    why = f"{what} was denied by {decision.by}" if decision.by else f"{what} wasn't approved in time"
-    why = clean(f"{why}: {decision.note}" if decision.note else f"{why}.", 400)
+    why = refusal_in_words(gate, decision)
     f.update(denials=(*f.tx.denials[-4:], why))
     for each in gate.ops:
         f.put(f.ops[each], Approval(denial=why))
@@ -37,8 +44,7 @@ def deny(f: Facts, gate: GateRecord, decision: Decision) -> None:
 def send_back(f: Facts, gate: GateRecord, decision: Decision) -> None:
     """The gate's own steps fail, and no alternate takes their place. What follows is as for any failure."""
     close_gate(f, gate, decision)
-    what, note = f"Step {gate.step!r}" if gate.step else "The plan", decision.note
-    why = clean(f"{what} was sent back by {decision.by}" + (f": {note}" if note else "."))
+    why, note = refusal_in_words(gate, decision), decision.note
     f.update(denials=(*f.tx.denials[-4:], why))
     for gated in [f.ops[each] for each in gate.ops]:
         for op in (each for each in (f.ops[gated.id], *f.unused_after(gated)) if each.state in UNSENT):

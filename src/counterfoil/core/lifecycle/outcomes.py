@@ -154,8 +154,8 @@ def adopt_surplus(f: Facts, op: Op) -> Op:
 
 def _hiding(f: Facts, op: Op, effect: Effect) -> Terms:
     """Secrets in what evidence or a person gives are found by name, since it wasn't validated."""
-    handler = f.rules.catalog.get(op.tool)
-    named = handler.signature.returns.secrets_by_name(effect.result) if handler and not effect.secrets else ()
+    handler, is_unchecked = f.rules.catalog.get(op.tool), effect.result is not None and not effect.secrets
+    named = handler.signature.returns.secrets_by_name(effect.result) if handler and is_unchecked else ()
     return op.terms.hiding([*effect.secrets, *named])
 
 

@@ -55,7 +55,7 @@ def may_send(f: Facts, op: Op, agenda: Agenda) -> bool:
         return is_free and agenda.reached(resend_at(f, op), f"Send {op.step} again under its key")
 
     # Is it still wanted, and still allowed?
-    if why := _why_never(f, op):
+    if why := why_never(f, op):
         f.move(op, S.REJECTED, why)
         return False
     if op.role in ("step", "confirm") and f.stopped:
@@ -169,7 +169,7 @@ def _is_to_be_undone(f: Facts, op: Op) -> bool:
     return bool(op.undo and f.tx.turn and f.tx.turn.scope is None and not f.past_undoing)
 
 
-def _why_never(f: Facts, op: Op) -> str | None:
+def why_never(f: Facts, op: Op) -> str | None:
     if op.stop.recall:
         return f"not sent again, since {op.stop.recalled_by} has recalled it"
     if op.attempts.count >= f.contract(op).attempts:

@@ -152,7 +152,7 @@ def _apply(f: Facts, op: Op, finding: Finding) -> Op:
     of_another = reference and op.outcome.reference and reference != op.outcome.reference
     if of_another or op.state not in (S.COMMITTED, S.COMMITTING, S.COMPENSATING):
         return op
-    why = f"{finding.source} says that {op.name} was {finding.outcome} after it had been confirmed."
+    why = f"{finding.source.removeprefix('evidence:')} says that {op.name} was {finding.outcome} after it had been confirmed."
     if op.undoing.under_way:
         # A refund on top of a chargeback would return the money twice.
         f.move(f.ops[op.undoing.under_way], S.REJECTED, f"not sent: {why}", Outcome(reported=S.REJECTED))

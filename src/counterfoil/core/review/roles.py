@@ -42,6 +42,12 @@ def authorize_among(
             raise lacks(person, role)
 
 
+def may_decide(f: Facts, person: Person, roles: Iterable[str | None]) -> bool:
+    """Whether `authorize` would pass them, once they had signed, for any one of these roles."""
+    is_agent = any(same_name(person.name, each) for each in (f.tx.agent, *f.tx.former_agents))
+    return not is_agent and any(person.holds(f.rules.policy, role) for role in roles)
+
+
 def lacks(person: Person, role: str | None) -> Refused:
     message = f"{person.name!r} lacks the role {role!r}."
     return Refused("not_allowed", message, "Ask someone who has it.", field="by")

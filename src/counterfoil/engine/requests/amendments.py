@@ -58,6 +58,8 @@ async def work_out(engine: Engine, find: Find, r: Decide, request_id: str) -> Am
         message = f"The normalize hook of {op.name} sets {lost[0]!r} back to what it was."
         remedy = "Leave that argument out, or send the step back."
         raise Refused("invalid_args", message, remedy, field=lost[0])
+    kept = {name: value for name, value in op.terms.normalized_from.items() if name not in effective}
+    terms = terms.but(normalized_from=terms.normalized_from | kept)
     is_as_written = terms.amount == written.amount and effective == changed
     return Amended(op, terms.hiding(op.terms.secrets), effective, is_as_written) if effective else None
 

@@ -15,6 +15,7 @@ from counterfoil.engine.requests import (  # noqa: F401
     previews,
     queries,
     recalls,
+    review,
     search,
 )
 from counterfoil.engine.requests.context import HANDLERS, Context
@@ -129,7 +130,11 @@ async def _note(c: Context, verb: str, refused: Refused) -> None:
         # Its caller may have given up long ago, and there is no journal for it.
         logger.warning("A %r was refused: %r", clean(verb, 64), refused.message)
     if c.about:
-        by = c.message["input"].get("by") if isinstance(c.message.get("input"), dict) else None
+        given = c.message["input"] if isinstance(c.message.get("input"), dict) else {}
+        by, note = given.get("by"), given.get("note")
         who = f" by {clean(by, 80)}" if isinstance(by, str) else ""
+        said = f"{clean(verb, 64)}{who}: {refused.message}"
+        # Whoever loses a race may know something that the winner didn't.
+        said += f" Their note: {note}" if refused.code == "conflict" and isinstance(note, str) else ""
         with suppress(Refused):
-            await c.change(c.about, lambda f: f.note("ignored", f"{clean(verb, 64)}{who}: {refused.message}"))
+            await c.change(c.about, lambda f: f.note("ignored", said))

@@ -37,7 +37,7 @@ async def export(c: Context, r: verbs.Export) -> ExportPage:
         )
         secrets = sorted({each for terms in every for each in terms.secrets}, key=len, reverse=True)
         head = {"ledger": c.engine.ledger.id, "version": f.version, "exported_at": moment(f.now)}
-        head["transaction"] = receipts.summary(f.tx).model_dump() | {"residue": receipts.residue(f)}
+        head["transaction"] = receipts.summary_of(f).model_dump() | {"residue": receipts.residue(f)}
         page = ExportPage(head=_hidden(to_jsonable_python(head), secrets), items=[])
         room = limits.PAGE_BYTES
         for section, item in islice(_items(unit, f, secrets), start, None):

@@ -1,11 +1,11 @@
 """Requests from people: decisions, undo, cancelling, pausing a tool, and ending a restore."""
 
-from typing import Literal, cast
+from typing import Literal
 
 from counterfoil.core import controls
 from counterfoil.core.approving import decide_gate, successor
 from counterfoil.core.facts import Facts
-from counterfoil.core.people import resolve_case
+from counterfoil.core.resolving import resolve_as_shown
 from counterfoil.core.undo import begin_undo
 from counterfoil.engine.engine import decide_fully, logger
 from counterfoil.engine.readings import before_undoing
@@ -18,10 +18,9 @@ from counterfoil.model.errors import Refused
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.request import checked_text
 from counterfoil.model.reports import Decided, Summary
-from counterfoil.model.states import ReportedStatus
 from counterfoil.model.values import Message
 from counterfoil.views.gates import halted_by, needs_of
-from counterfoil.views.receipts import summary
+from counterfoil.views.receipts import decided, summary_of
 
 
 @handles(verbs.Approve, verbs.SendBack, verbs.Deny, verbs.Resolve)
@@ -44,7 +43,7 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
         if name not in (f.cases if kind == "case" else f.gates):
             raise missing
         if kind == "case":
-            resolve_case(f, r, c.id)
+            resolve_as_shown(f, r, c.id)
             return {}
         decide_gate(f, r, c.id, amended)
         # Here, since by a later read someone else may have denied it.
@@ -53,7 +52,7 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
         return left_open | {"halted_by": halted_by(f, gate)}
 
     left_open = await c.change(c.about, work)
-    return (await c.engine.read(c.about, _decided)).model_copy(update=left_open)
+    return (await c.engine.read(c.about, decided)).model_copy(update=left_open)
 
 
 @handles(verbs.Undo)
@@ -62,14 +61,14 @@ async def undo(c: Context, r: verbs.Undo) -> Decided:
     step, only = checked_text("step", r.input.get("step") or ""), bool(r.input.get("only"))
     readings = await before_undoing(c.engine, c.about, step or None, only) if r.input.get("preview") else {}
     await c.change(c.about, lambda f: begin_undo(f, r, c.id, readings))
-    return await c.engine.read(c.about, _decided)
+    return await c.engine.read(c.about, decided)
 
 
 @handles(verbs.Cancel)
 async def cancel(c: Context, r: verbs.Cancel) -> Summary:
     find, agent = c.transaction(r.intent), None if c.is_signal else c.agent
     await c.change(find, lambda f: controls.cancel(f, r.input, agent))
-    return await c.engine.read(find, lambda f: summary(f.tx))
+    return await c.engine.read(find, summary_of)
 
 
 @handles(verbs.Pause, verbs.Resume)
@@ -105,7 +104,3 @@ async def end_restore(c: Context, r: verbs.EndRestore) -> None:
 
     await c.engine.ledger.write(end)
     logger.warning("The restore was ended by %r", r.by)
-
-
-def _decided(f: Facts) -> Decided:
-    return Decided(intent=f.tx.intent, tenant=f.tx.tenant, status=cast(ReportedStatus, f.tx.status))

@@ -19,7 +19,6 @@ from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.protocol import answers, verbs
 from counterfoil.model.states import Status
 from counterfoil.views import phrases, receipts, tickets
-from counterfoil.views.gates import shown_decision
 from counterfoil.views.reach import reach
 
 T = TypeVar("T")
@@ -40,7 +39,7 @@ async def report(c: Context, r: verbs.GetReport) -> answers.ReportPage:
 
 @handles(verbs.GetSummary)
 async def summary(c: Context, r: verbs.GetSummary) -> reports.Summary:
-    return await c.engine.read(c.transaction(r.intent), lambda f: receipts.summary(f.tx))
+    return await c.engine.read(c.transaction(r.intent), receipts.summary_of)
 
 
 @handles(verbs.GetReceipt)
@@ -88,23 +87,6 @@ async def inbox(c: Context, r: verbs.GetInbox) -> reports.Inbox:
     return await c.engine.ledger.read(work)
 
 
-@handles(verbs.GetAwaited)
-async def awaited(c: Context, r: verbs.GetAwaited) -> answers.GateOrCase:
-    """One gate or case, open or not, with its decision."""
-
-    def work(unit: Unit) -> answers.GateOrCase:
-        if (owner := transactions.owner(unit, r.kind, r.name, c.tenant)) is None:
-            message = f"There is no {r.kind} {r.name!r} here."
-            raise Refused("not_found", message, "Take its id from the inbox.")
-        f = c.engine.by_id(owner)(unit)
-        shown = None
-        if made := f.awaited(r.name).decision:
-            shown = answers.ShownDecision(**dict(shown_decision(made)))
-        return answers.GateOrCase(item=tickets.gate_or_case(f, r.name), decision=shown)
-
-    return await c.engine.ledger.read(work)
-
-
 @handles(verbs.ListTransactions)
 async def listing(c: Context, r: verbs.ListTransactions) -> reports.TransactionPage:
     if (status := (r.status or "").lower()) and status not in [*Status]:
@@ -114,15 +96,17 @@ async def listing(c: Context, r: verbs.ListTransactions) -> reports.TransactionP
     filters = {"status": status, "tenant": c.tenant, "agent": r.of_agent, "under": under}
     before = position(r.after, NEVER)
     found = await c.engine.ledger.read(lambda unit: overview.newest(unit, before, r.limit + 1, **filters))
-    page = fitting(map(receipts.summary, found[: r.limit]))
-    cursor = cursor_after([(tx.created_at, tx.id) for tx in found], len(page))
+    page = fitting(receipts.summary(*each) for each in found[: r.limit])
+    cursor = cursor_after([(tx.created_at, tx.id) for tx, _ in found], len(page))
     return reports.TransactionPage(transactions=page, next=cursor)
 
 
 @handles(verbs.ListUnmatched)
 async def unmatched(c: Context, r: verbs.ListUnmatched) -> reports.Unmatched:
     after = position(r.after, 0.0)
-    found = await c.engine.ledger.read(lambda unit: evidence.unmatched(unit, c.tenant, after, r.limit + 1))
+    found = await c.engine.ledger.read(
+        lambda unit: evidence.unmatched(unit, c.tenant, after, r.limit + 1, r.text)
+    )
     cursor = cursor_after([(each.received_at, each.id) for each in found], r.limit)
     return reports.Unmatched(evidence=[*map(filed, found[: r.limit])], next=cursor)
 

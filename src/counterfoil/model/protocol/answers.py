@@ -18,6 +18,7 @@ from counterfoil.model.reports import (
     Report,
     ToolInfo,
 )
+from counterfoil.model.review_reports import Aftermath, Choice, Say
 from counterfoil.model.values import Frozen, Message
 
 
@@ -75,6 +76,14 @@ class ShownDecision(Decision):
 class GateOrCase(Frozen):
     item: Gate | Case
     decision: ShownDecision | None
+    transaction: str | None = None
+    sent_at: datetime | None = None
+    """Of a case's operation."""
+    say: Say = "none"
+    choices: list[Choice] = []
+    aftermath: Aftermath | None = None
+    cursor: str = ""
+    """Its place in the queue."""
 
 
 class ToolList(Frozen):

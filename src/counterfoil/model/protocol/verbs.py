@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import SkipValidation, StrictBool, StrictFloat, StrictInt
 from typing_extensions import TypedDict
 
-from counterfoil.model import incident_reports, reports
+from counterfoil.model import incident_reports, reports, review_reports
 from counterfoil.model.protocol import answers
 from counterfoil.model.protocol.request import (
     A,
@@ -124,7 +124,7 @@ class Advance(Request[None], verb="advance"):
 Signed = Mapping[
     Literal[
         "gate", "args", "case", "as", "result", "transaction", "step", "only", "preview", "by", "note",
-        "agent", "tenant", "tool", "recall", "nonce", "signature",
+        "agent", "tenant", "tool", "recall", "evidence", "nonce", "signature",
     ],
     Any,
 ]  # fmt: skip
@@ -155,6 +155,10 @@ class SendBack(Decide, verb="send_back"): ...
 
 
 class Resolve(Decide, verb="resolve"): ...
+
+
+class Attach(Decide, verb="attach"):
+    """A person says that a piece of unmatched evidence is about the operation of a case."""
 
 
 class Undo(Decide, verb="undo"):
@@ -211,6 +215,8 @@ class Filtered(Request[A]):
     state: Name | None = None
     since: StrictFloat | Name | None = None
     until: StrictFloat | Name | None = None
+    min_amount: Name | None = None
+    max_amount: Name | None = None
 
 
 class Find(Filtered[incident_reports.OperationPage], Paged[incident_reports.OperationPage], verb="find"): ...
@@ -303,11 +309,6 @@ class PreviewUndo(About[reports.UndoPreview], verb="undo_preview"):
 class GetInbox(Paged[reports.Inbox], verb="inbox"): ...
 
 
-class GetAwaited(Request[answers.GateOrCase], verb="awaited"):
-    kind: Literal["gate", "case"]
-    name: Name
-
-
 class ListTransactions(Paged[reports.TransactionPage], verb="list"):
     status: Name | None = None
     of_agent: Name | None = None
@@ -315,7 +316,9 @@ class ListTransactions(Paged[reports.TransactionPage], verb="list"):
     """Only those whose intent starts with this."""
 
 
-class ListUnmatched(Paged[reports.Unmatched], verb="unmatched"): ...
+class ListUnmatched(Paged[reports.Unmatched], verb="unmatched"):
+    text: Name | None = None
+    """Only those with this key or reference."""
 
 
 class ListTools(Request[answers.ToolList], verb="tools"):
@@ -329,6 +332,38 @@ class GetReach(Request[answers.ReachList], verb="reach"): ...
 
 
 class GetStats(Request[reports.Stats], verb="stats"): ...
+
+
+# For the review page. Each is answered for the person whom the sender names.
+
+
+class ForPerson(Request[A]):
+    roles: list[Text] | None = None
+    """As in a decision."""
+
+
+class GetAwaited(ForPerson[answers.GateOrCase], verb="awaited"):
+    kind: Literal["gate", "case"]
+    name: Name
+
+
+class GetQueue(
+    Filtered[review_reports.Queue], Paged[review_reports.Queue], ForPerson[review_reports.Queue], verb="queue"
+):
+    kind: Literal["gate", "case"] | None = None
+    everyones: StrictBool = False
+    """Also those that the person can't decide."""
+
+
+class GetDecisions(About[review_reports.Decisions], verb="decisions"): ...
+
+
+class GetEvidence(ForPerson[review_reports.OpenedEvidence], verb="unmatched_piece"):
+    name: Name
+    case: Name | None = None
+    """The one to say what attaching it would do to."""
+    text: Name | None = None
+    """Narrows the cases that it could be attached to."""
 
 
 # An audit.

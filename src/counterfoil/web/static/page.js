@@ -1,92 +1,102 @@
-// Keeps the page current. Everything works without this, after a reload.
-"use strict";
+// Times, forms and selecting. Everything works without the scripts, after a reload.
 
-const POLL_MS = 3000;
-const PATIENCE_MS = 30000;
 const UNITS = [[86400, "days"], [3600, "h"], [60, "min"]];
+export const POLL = { "X-Counterfoil-Poll": "1" };
+export const PATIENCE_MS = 30000;
 
-function showTimes() {
-  for (const time of document.querySelectorAll("time")) {
-    const at = new Date(time.dateTime);
-    const style = time.dataset.style;
-    const ahead = (at - Date.now()) / 1000;
-    const [size, unit] = UNITS.find(([size]) => Math.abs(ahead) >= 2 * size) ?? [60, "min"];
-    const count = Math.round(Math.abs(ahead) / size);
-    let text = count === 0 ? "just now" : ahead > 0 ? `in ${count} ${unit}` : `${count} ${unit} ago`;
-    if (style === "deadline") text = count === 0 ? "due now" : `due ${text}`;
-    if (style === "clock") {
-      const day = at.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
-      text = at.toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
-    }
-    time.classList.toggle("late", ahead < 0 && ["due", "deadline"].includes(style));
-    if (time.textContent !== text) time.textContent = text;
+// Finishes whatever the service has just sent.
+export function dress() {
+  for (const time of document.querySelectorAll("time")) showTime(time);
+  document.getElementById("pick-all")?.removeAttribute("hidden");
+  countPicked();
+  for (const frame of document.querySelectorAll(".scrolls:not([data-centred])")) {
+    const box = (frame.querySelector(".current") ?? frame.querySelector(".step")).getBoundingClientRect();
+    frame.scrollLeft += box.x + box.width / 2 - frame.getBoundingClientRect().x - frame.clientWidth / 2;
+    frame.dataset.centred = "";
   }
 }
 
-function regions(page) {
-  return new Map([...page.querySelectorAll("[data-live]")].map((each) => [each.id, each.outerHTML]));
+function showTime(time) {
+  const at = new Date(time.dateTime);
+  const style = time.dataset.style;
+  const ahead = (at - Date.now()) / 1000;
+  const [size, unit] = UNITS.find(([size]) => Math.abs(ahead) >= 2 * size) ?? [60, "min"];
+  const count = Math.round(Math.abs(ahead) / size);
+  let text = count === 0 ? "just now" : ahead > 0 ? `in ${count} ${unit}` : `${count} ${unit} ago`;
+  if (style === "deadline") text = count === 0 ? "due now" : `due ${text}`;
+  if (style === "clock") {
+    const today = new Date();
+    const day = at.toDateString() === today.toDateString() ? {} : { month: "short", day: "numeric" };
+    const year = at.getFullYear() === today.getFullYear() ? {} : { year: "numeric" };
+    text = at.toLocaleString([], { ...year, ...day, hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
+  }
+  time.classList.toggle("late", ahead < 0 && ["due", "deadline"].includes(style));
+  if (time.textContent !== text) time.textContent = text;
 }
 
-// Swap a region, keeping what was typed, chosen, opened and focused in it.
-function swap(old, fresh) {
-  const focused = old.contains(document.activeElement) ? document.activeElement : null;
-  old.replaceWith(fresh);
-  for (const before of old.querySelectorAll("textarea[id], input[id], details[id]")) {
-    const after = document.getElementById(before.id);
-    const state = { TEXTAREA: "value", INPUT: "checked", DETAILS: "open" }[before.tagName];
-    if (after) after[state] = before[state];
-  }
-  if (focused) {
-    const isSame = (each) => (focused.id ? each.id === focused.id : each.isEqualNode(focused));
-    [...fresh.querySelectorAll(focused.tagName)].find(isSame)?.focus({ preventScroll: true });
-  }
-}
-
-function warn(text) {
+export function warn(text, link) {
   const warning = document.getElementById("warning");
-  if (warning.textContent !== text) warning.textContent = text;
   warning.hidden = !text;
+  if (warning.dataset.text === text) return;
+  warning.dataset.text = warning.textContent = text;
+  if (link) warning.append(" ", Object.assign(document.createElement("a"), link));
 }
 
-let shown = regions(document);
+// In another tab, so that what was typed here stays.
+export const SIGN_IN = { href: "/", target: "_blank", textContent: "Sign in again in a new tab" };
 
-async function refresh() {
-  const response = await fetch(location.href, {
-    headers: { "X-Counterfoil-Poll": "1" },
-    signal: AbortSignal.timeout(PATIENCE_MS),
-  });
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (!response.ok) {
-    const problem = page.getElementById("problem").textContent;
-    return warn(shown.size ? `${problem} What you see may be out of date.` : "");
-  }
-  const fresh = regions(page);
-  if (shown.size === 0) swap(document.getElementById("main"), page.getElementById("main"));
-  for (const [id, html] of shown) {
-    if (fresh.get(id) !== html) swap(document.getElementById(id), page.getElementById(id));
-  }
-  shown = fresh;
-  document.title = page.title;
-  warn("");
+function pickable() {
+  return [...document.querySelectorAll(".ticket input:enabled")];
 }
 
-async function poll() {
-  if (!document.hidden) {
-    await refresh().catch(() => warn("The service isn't answering. What you see may be out of date."));
-    showTimes();
-  }
-  setTimeout(poll, POLL_MS);
+function countPicked() {
+  const [all, button] = ["pick-all", "review"].map((id) => document.getElementById(id));
+  if (!button) return;
+  const count = pickable().filter((each) => each.checked).length;
+  button.disabled = count === 0;
+  button.textContent = count ? `Review ${count}` : "Review";
+  all.checked = count > 0 && count === pickable().length;
+  all.indeterminate = count > 0 && !all.checked;
 }
 
-// A second click would lose the race to the first, and be told so.
-addEventListener("submit", (event) => {
-  if (event.target.method !== "post") return;
-  if (event.target.ariaBusy) event.preventDefault();
-  event.target.ariaBusy = "true";
+addEventListener("change", ({ target }) => {
+  if (target.id === "pick-all") for (const each of pickable()) each.checked = target.checked;
+  countPicked();
 });
+
+// A proxy whose session has ended would drop the form on its way to its own login page.
+async function whyNotToSend() {
+  const options = { headers: POLL, redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) };
+  const answer = await fetch("/session", options).catch(() => null);
+  if (!answer || answer.status >= 500) return ["The service isn't answering, so nothing was sent."];
+  const who = answer.ok && (await answer.json().catch(() => null));
+  if (!who) return ["Your session has ended, so nothing was sent. What you typed is still here.", SIGN_IN];
+  return who.name === document.body.dataset.who ? null : [`You are now signed in as ${who.name}, so nothing was sent. Load the page again.`];
+}
+
+let isChecked = false;
+
+addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.method !== "post" || isChecked) return;
+  // A second click would only lose the race to the first.
+  if (form.ariaBusy) return event.preventDefault();
+  form.ariaBusy = "true";
+  if (!("proxy" in document.body.dataset)) return;
+  event.preventDefault();
+  const why = await whyNotToSend();
+  if (why) {
+    form.ariaBusy = null;
+    return warn(...why);
+  }
+  isChecked = true;
+  form.requestSubmit(event.submitter);
+  isChecked = false;
+});
+
 addEventListener("pageshow", () => {
   for (const form of document.forms) form.ariaBusy = null;
+  dress();
 });
 
-showTimes();
-if ("polls" in document.body.dataset) setTimeout(poll, POLL_MS);
+dress();

@@ -8,27 +8,24 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from counterfoil._spelling import safe
 from counterfoil.model import limits
 from counterfoil.model.identifiers import temporal_id, workflow_id
 from counterfoil.model.protocol import names
 from counterfoil.model.values import clean, figures
 from counterfoil.views import phrases
-from counterfoil.views.phrases import money, needed, still_needs, total
-from counterfoil.web import _gates, _picture, _words
-
-# What ordinary writing needs: line breaks, joiners, and spaces of other widths.
-_KEPT = "\t\n\u200c\u200d\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+from counterfoil.views.phrases import counted, money, still_needs, total
+from counterfoil.views.steps import headline, is_in_cents, leading
+from counterfoil.web._pages import forms, picture, words
 
 
-def link(*path: str, **query: str | None) -> str:
-    given = urlencode({name: value for name, value in query.items() if value})
+def link(*path: str, **query: str | int | list[str] | None) -> str:
+    given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
     return "/" + "/".join(quote(each, safe="") for each in path) + (f"?{given}" if given else "")
 
 
 def _visible(value: Any) -> Any:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return safe(value, keep=_KEPT)
+        return words.visible(value)
     return "" if value is None else value
 
 
@@ -58,19 +55,21 @@ templates.filters |= {
     "digits": figures,
     "thousands": "{:,}".format,
     "cut": clean,
-    "need_tag": _words.need_tag,
     "segment": lambda text: quote(text, safe=""),
 }
 templates.globals |= {
     "link": link,
     "money": money,
-    "needed": needed,
+    "counted": counted,
+    "headline": headline,
+    "leading": leading,
+    "is_in_cents": is_in_cents,
     "still_needs": still_needs,
     "total": total,
     "phrases": phrases,
-    "gates": _gates,
-    "words": _words,
-    "drawing": _picture,
+    "forms": forms,
+    "words": words,
+    "drawing": picture,
     "limits": limits,
     "only_transactions": urlencode({"query": f'WorkflowType="{names.TRANSACTION}"'}),
     "workflow_id": lambda tenant, intent: temporal_id(workflow_id(tenant, intent)),

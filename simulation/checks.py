@@ -7,6 +7,7 @@ from counterfoil.model.records import CaseRecord, Tx
 from counterfoil.model.states import ENDINGS, State as S, Status
 from simulation import tools
 from simulation.decisions import Decisions
+from simulation.forecasts import Forecasts
 from simulation.mirror import Stored
 from simulation.observer import Observer
 from simulation.providers import Effect, Providers, business, business_of
@@ -23,6 +24,7 @@ class Checks(Observer):
         self.approvals: dict[str, tuple[cf.Gate, float]] = {}
         """What people with the right role were shown when they approved, and when. Not from the ledger."""
         self.wishes, self.decisions = Wishes(self), Decisions(self)
+        self.forecasts = Forecasts(self)
         self._left: set[tuple[str, int]] = set()
         self._locks: dict[str | None, str] = {}
 
@@ -119,6 +121,7 @@ class Checks(Observer):
             for each in changed:
                 self.on_awaited(tx, each)
             self.decisions.storing(stored)
+            self.forecasts.storing(stored)
             mirror.take(stored)
             self.wishes.stored(stored)
             self._narrate(worker, stored)

@@ -7,7 +7,7 @@ from typing import Any
 from unittest.mock import patch
 
 from counterfoil.authoring import terms
-from counterfoil.core import scopes, undo
+from counterfoil.core import forecast, scopes, undo
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import attempts, direction, open_transactions, outcomes, readiness, reconcile
 from counterfoil.core.review import cases
@@ -136,6 +136,11 @@ def _surplus() -> Patches:
     return {cases.reopen: lambda f, op, news: op}
 
 
+def _forecast() -> Patches:
+    """16. A choice's forecast stops at the case's own step, and leaves out what its failure turns back."""
+    return {forecast._follow_through: lambda f: None}
+
+
 _ONCE = {
     "claims": _claims,
     "proof": _proof,
@@ -152,6 +157,7 @@ _ONCE = {
     "total": _total,
     "preview": _preview,
     "surplus": _surplus,
+    "forecast": _forecast,
 }
 _BY_WORLD = {
     "once": _ONCE,

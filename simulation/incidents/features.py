@@ -24,5 +24,12 @@ FEATURES = (
     *(f"failed: {cause}" for cause in _FAILURES),
     *("checked", "not checked", "batch goes on", "commit after a recall"),
     *(f"recall {status}" for status in ("completed", "incomplete", "cancelled")),
-    *("cancelled by omar", "cancelled by Temporal", "left by a cancel", "found", "a second page"),
+    *(
+        "cancelled by omar",
+        "cancelled by Temporal",
+        "left by a cancel",
+        "found",
+        "by amount",
+        "a second page",
+    ),
 )

@@ -194,7 +194,11 @@ class Operators:
             "state": op.state.lower(),
             dice.choice(("since", "until")): at,
         }
-        return dict(dice.sample([*every.items()], dice.choice((1, 1, 1, 2))))
+        filters = dict(dice.sample([*every.items()], dice.choice((1, 1, 1, 2))))
+        if op.terms.amount and "tool" in filters:
+            world.reached["by amount"] += 1
+            filters["min_amount" if op.seq % 2 else "max_amount"] = op.terms.amount.value
+        return filters
 
 
 def _has_work(preview: RecallPreview) -> bool:

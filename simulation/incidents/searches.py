@@ -27,8 +27,15 @@ def matches(receipt: cf.Receipt, filters: Filters) -> bool:
         and all(receipt.labels.get(name, "").lower() == value.lower() for name, value in labels.items())
         and filters.get("since", at) <= at
         and ("until" not in filters or at < filters["until"])
+        and _has_amount(receipt, filters)
         and ("text" not in filters or _has_text(receipt, filters["text"].lower()))
     )
+
+
+def _has_amount(receipt: cf.Receipt, filters: Filters) -> bool:
+    if (amount := receipt.amount) is None:
+        return filters.keys().isdisjoint(("min_amount", "max_amount"))
+    return bool(filters.get("min_amount", amount) <= amount <= filters.get("max_amount", amount))
 
 
 def _has_text(receipt: cf.Receipt, text: str) -> bool:

@@ -34,6 +34,7 @@ NOTICED_BY = {
     "total": "P8",
     "preview": "P8",
     "surplus": "P8",
+    "forecast": "P8",
 }
 # Seeds to search from, where a search from 0 is long.
 FIRST = {"straggler": 493, "despite": 711, "lapse": 187, "preview": 541, "surplus": 421, "sticky-doubt": 154}

@@ -1,0 +1,63 @@
+"""P8: a choice on a case, or evidence that is attached to it, undoes what its forecast listed."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from counterfoil.model.records import Entry
+from counterfoil.model.review_reports import Forecast
+from counterfoil.model.states import GONE, State as S
+from simulation.mirror import Stored
+
+if TYPE_CHECKING:
+    from simulation.checks import Checks
+
+# Something new has happened, which no forecast could know of.
+_NEWS = ("case_opened", "case_closed", "evidence", "stray_effect", "undo", "superseded")
+
+
+class Watch(NamedTuple):
+    listed: set[str]
+    begun: set[str]
+
+
+class Forecasts:
+    def __init__(self, checks: "Checks") -> None:
+        self._checks, self._mirror = checks, checks.mirror
+        self._shown: dict[str, Forecast] = {}
+        self._watches: dict[str, Watch] = {}
+
+    def note_for(self, forecast: Forecast) -> str:
+        """What its person writes, by which the journal then names the decision."""
+        self._shown[note := f"as forecast {len(self._shown)}"] = forecast
+        return note
+
+    def storing(self, stored: Stored) -> None:
+        tx, is_first = stored.tx, False
+        ops = self._mirror.ops | {op.id: op for op in stored.ops}
+        for entry in stored.entries:
+            if forecast := self._forecast_of(entry):
+                self._watches[tx.id] = Watch({each.undoes for each in forecast.undoes}, set())
+                self._checks.world.reached["choice as forecast"] += bool(forecast.undoes)
+                is_first = True
+            elif (watch := self._watches.get(tx.id)) is None:
+                continue
+            elif entry.kind in _NEWS and not (is_first and self._is_its_own(stored, entry)):
+                del self._watches[tx.id]
+            elif entry.kind == S.COMPENSATING and (op := ops[entry.op or ""]).role != "confirm":
+                watch.begun.add(op.id)
+                is_listed = op.id in watch.listed or op.is_read
+                self._checks.require(is_listed, "P8", f"a choice undid {op.step}, which it didn't show")
+            elif entry.kind == "ended":
+                left = [ops[each].step for each in watch.listed - watch.begun if ops[each].state not in GONE]
+                self._checks.require(not left, "P8", f"a choice was to undo {left}, and didn't")
+        if is_first and (tx.forward or tx.ended_at is not None):
+            # What a later failure undoes is not the choice's doing.
+            self._watches.pop(tx.id, None)
+
+    def _forecast_of(self, entry: Entry) -> Forecast | None:
+        is_decision = entry.kind in ("case_closed", "attached")
+        return self._shown.get(entry.text.rpartition(": ")[2]) if is_decision else None
+
+    def _is_its_own(self, stored: Stored, entry: Entry) -> bool:
+        """Attaching evidence notes that, and closes the case. Turning back withdraws other cases."""
+        is_attaching = any(each.kind == "attached" for each in stored.entries)
+        return entry.kind == "case_closed" or (is_attaching and entry.kind == "evidence")

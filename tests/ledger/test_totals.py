@@ -37,9 +37,12 @@ def rows(unit, table, tenant=None):
 def full_sums(unit, tenant):
     operations = rows(unit, tables.operations, tenant)
     books = defaultdict(lambda: dict.fromkeys(ACCOUNTS, Decimal(0)))
+    tools, settled = {each["id"]: each["tool"] for each in operations}, defaultdict(Decimal)
     with localcontext(prec=1000):
         for each in rows(unit, tables.postings, tenant):
             books[each["currency"]][each["account"]] += Decimal(each["amount"])
+            if each["account"] == "settled" and each["op"] in tools:
+                settled[tools[each["op"]], each["currency"]] += Decimal(each["amount"])
     return {
         "operations": sum(each["complete"] is not None for each in operations),
         "operations_with_full_contract": sum(each["complete"] == 1 for each in operations),
@@ -49,6 +52,11 @@ def full_sums(unit, tenant):
         "balances": [
             {"currency": currency} | {account: str(amount) for account, amount in book.items()}
             for currency, book in sorted(books.items())
+        ],
+        "settled": [
+            {"tool": tool, "currency": currency, "amount": str(amount)}
+            for (tool, currency), amount in sorted(settled.items())
+            if amount
         ],
     }
 

@@ -111,7 +111,7 @@ def test_undo_runs_in_reverse_order_days_later_and_only_once(world):
     w.provider.next("undo_c", LOST_RESPONSE)
     previewed = [each.tool for each in w.client.preview_undo("it").compensations]
     report = w.client.undo("it", by="dana", note="withdrawn").result()
-    assert (report.status, report.reason) == ("compensated", "Undone by dana: withdrawn")
+    assert (report.status, report.reason) == ("compensated", "dana asked for an undo: withdrawn")
     assert w.provider.history[4:] == previewed == ["undo_c", "undo_capture_card", "undo_a"]
     with refused("prohibited", "Nothing of 'it' is left"):
         w.client.undo("it", by="dana")

@@ -91,6 +91,7 @@ async def main(out, address, folder, sandbox):
 
     deployment = await Deployment.on(address, "crowd", folder)
     client = await deployment.serve(runpy.run_path(str(ROOT / "worker.py"))["runtime"])
+    out.mkdir(parents=True, exist_ok=True)
     pages = await fill(client, sandbox)
     async with serving(client, ledger=deployment.ledger) as door, async_playwright() as playwright:
         browser = await launch(playwright)

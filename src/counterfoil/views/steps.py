@@ -67,6 +67,7 @@ def compensation_of(f: Facts, op: Op, surplus: Effect | None = None) -> Compensa
     undo = op.contract.undo if surplus else op.undo
     assert undo
     own = described(f, op, part_key(op.tool, "compensation") if surplus else undo_tool(op))["summary"]
+    made = f.children_of(op, "confirm")[-1] if op.outcome.captured else op
     return Compensation(
         step=op.step,
         tool=undo.name,
@@ -75,6 +76,6 @@ def compensation_of(f: Facts, op: Op, surplus: Effect | None = None) -> Compensa
         until=moment_or_none(op.undo_by),
         authority=undo.authority,
         **op.terms.price,
-        reference=masked((surplus or op.outcome).reference, op.terms.secrets),
+        reference=masked((surplus or made.outcome).reference, [*op.terms.secrets, *made.terms.secrets]),
         summary=own or f"Undo “{headline_of(f, op)}”",
     )

@@ -77,19 +77,21 @@ async def _attempt(act: Act, room: asyncio.Semaphore, only_look: bool) -> Failur
                 return None if await act.is_recorded() else _NotYet("It isn't recorded so far.")
             await act.send()
         except Refused as refused:
-            # As after a double tap, or a second try at what got no answer.
-            is_repeat = refused.code == "conflict" and not only_look and await _is_recorded(act)
-            return None if is_repeat else refused
+            may_be_repeat = refused.code == "conflict" and not only_look
+            return await _unless_repeat(act, refused) if may_be_repeat else refused
         except Unavailable as error:
             return error
     return None
 
 
-async def _is_recorded(act: Act) -> bool:
+async def _unless_repeat(act: Act, conflict: Refused) -> Refused | None:
+    """A double tap, or a second try at what got no answer, conflicts only with itself."""
     try:
-        return await act.is_recorded()
-    except (Refused, Unavailable):
-        return False
+        return None if await act.is_recorded() else conflict
+    except Refused as refused:
+        return refused if refused.code == "conflict" else conflict
+    except Unavailable:
+        return conflict
 
 
 def _unanswered(here: Visit, form: Form, target: str, failures: list[Failure], count: int) -> Response:

@@ -63,7 +63,7 @@ async def who(here: Here) -> Response:
 
 async def error_page(request: Request, problem: Problem) -> Response:
     if problem.status != 401 or POLL in request.headers:
-        return render(request, "error", problem)
+        return render(request, "error", problem, form=getattr(request.state, "form", {}))
     target = (request.scope["raw_path"] + b"?" + request.scope["query_string"]).rstrip(b"?").decode("latin-1")
     if request.method != "POST":
         return RedirectResponse(_login_path(target), 303)

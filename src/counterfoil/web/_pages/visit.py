@@ -135,7 +135,9 @@ Here = Annotated[Visit, Depends(visit)]
 async def same_origin_form(request: Request) -> Form:
     if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
         raise Refused("not_allowed", "That form was sent from another site.", "Use this site's own page.")
-    return await _bodies.form(request)
+    # So that an error's page can give back what was typed.
+    request.state.form = form = await _bodies.form(request)
+    return form
 
 
 def render(request: Request, name: str, problem: Problem | None = None, **values: Any) -> Response:

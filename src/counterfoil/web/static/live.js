@@ -1,8 +1,10 @@
 // Keeps the page current, by fetching it again and replacing each `data-live` region that has changed.
 
-import { PATIENCE_MS, POLL, SIGN_IN, dress, warn } from "./page.js";
+import { PATIENCE_MS, POLL, SESSION_ENDED, dress, nowSignedInAs, warn } from "./page.js";
 
 const POLL_MS = 3000;
+const SILENT = "The service isn't answering.";
+const OUT_OF_DATE = "What you see may be out of date.";
 const byId = (id) => document.getElementById(id);
 
 function regions(page) {
@@ -33,7 +35,7 @@ function swap(old, fresh) {
   for (const before of old.querySelectorAll("textarea[id], input[id], details[id]")) {
     const state = before.tagName === "DETAILS" ? "open" : ["radio", "checkbox"].includes(before.type) ? "checked" : "value";
     if (byId(before.id)) byId(before.id)[state] = before[state];
-    else if (before.id === "note" && before.value) keep(before.value);
+    else if (before.id === "note") keep(before.value);
   }
   const frame = fresh.querySelector(".scrolls");
   if (frame && scrolled !== undefined) Object.assign(frame, { scrollLeft: scrolled }).dataset.centred = "";
@@ -43,11 +45,14 @@ function swap(old, fresh) {
   }
 }
 
-// Someone else has decided while this reviewer was writing.
+// Someone else has decided while this reviewer had the form open. What they decided is at the top.
 function keep(note) {
-  byId("kept").hidden = false;
-  byId("kept").lastElementChild.textContent = note;
-  byId("kept").scrollIntoView({ block: "nearest" });
+  scrollTo(0, 0);
+  const kept = byId("kept");
+  if (!note || !kept) return;
+  kept.hidden = false;
+  kept.lastElementChild.textContent = note;
+  kept.scrollIntoView({ block: "nearest" });
 }
 
 function update(fresh) {
@@ -91,20 +96,22 @@ function ask() {
   return fetch(location.href, { ...options, method: "POST", body: new URLSearchParams(new FormData(byId("look"))) });
 }
 
+// While a form is on its way, its own answer is what counts, and replacing it could stop it.
+function isSending() {
+  return document.querySelector("form[aria-busy]") !== null;
+}
+
 async function refresh() {
   const response = await ask();
-  if (response.type === "opaqueredirect" || response.status === 401) {
-    return warn("Your session has ended, so this page may be out of date.", SIGN_IN);
-  }
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const who = page.body.dataset.who;
-  if (who === undefined) throw new Error("That is no page of the service's.");
+  if (isSending()) return;
+  if (response.type === "opaqueredirect" || response.status === 401) return warn(...SESSION_ENDED);
+  const [who, problem] = [page.body.dataset.who, page.getElementById("problem")?.textContent];
+  if (who === undefined) return warn(`${problem ?? SILENT} ${OUT_OF_DATE}`);
   // Its forms would then decide under another name than the one that this page shows.
-  if (who !== document.body.dataset.who) return warn(`You are now signed in as ${who}. Load this page again.`);
+  if (who !== document.body.dataset.who) return warn(...nowSignedInAs(who));
   if (response.redirected) return location.replace(response.url);
-  if (page.getElementById("problem")) {
-    return warn(sent.size ? `${page.getElementById("problem").textContent} What you see may be out of date.` : "");
-  }
+  if (problem) return warn(sent.size ? `${problem} ${OUT_OF_DATE}` : "");
   const fresh = regions(page);
   const csrf = page.querySelector("[name=csrf]")?.value;
   if (fresh.size !== sent.size || [...sent.keys()].some((id) => !fresh.has(id))) {
@@ -124,9 +131,8 @@ async function refresh() {
 }
 
 async function poll() {
-  // While a form is on its way, its own answer is what counts.
-  if ("polls" in document.body.dataset && !document.hidden && !document.querySelector("form[aria-busy]")) {
-    await refresh().catch(() => warn("The service isn't answering. What you see may be out of date."));
+  if ("polls" in document.body.dataset && !document.hidden && !isSending()) {
+    await refresh().catch(() => isSending() || warn(`${SILENT} ${OUT_OF_DATE}`));
   }
   dress();
   setTimeout(poll, POLL_MS);

@@ -42,8 +42,15 @@ export function warn(text, link) {
   if (link) warning.append(" ", Object.assign(document.createElement("a"), link));
 }
 
-// In another tab, so that what was typed here stays.
-export const SIGN_IN = { href: "/", target: "_blank", textContent: "Sign in again in a new tab" };
+// Its link opens another tab, so that what was typed here stays.
+export const SESSION_ENDED = [
+  "Your session has ended, so this page may be out of date.",
+  { href: "/", target: "_blank", textContent: "Sign in again in a new tab" },
+];
+
+export function nowSignedInAs(name) {
+  return [`You are now signed in as ${name}, so this page decides nothing. Load it again.`];
+}
 
 function pickable() {
   return [...document.querySelectorAll(".ticket input:enabled")];
@@ -68,10 +75,10 @@ addEventListener("change", ({ target }) => {
 async function whyNotToSend() {
   const options = { headers: POLL, redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) };
   const answer = await fetch("/session", options).catch(() => null);
-  if (!answer || answer.status >= 500) return ["The service isn't answering, so nothing was sent."];
+  if (!answer || answer.status >= 500) return ["The service isn't answering."];
   const who = answer.ok && (await answer.json().catch(() => null));
-  if (!who) return ["Your session has ended, so nothing was sent. What you typed is still here.", SIGN_IN];
-  return who.name === document.body.dataset.who ? null : [`You are now signed in as ${who.name}, so nothing was sent. Load the page again.`];
+  if (!who) return SESSION_ENDED;
+  return who.name === document.body.dataset.who ? null : nowSignedInAs(who.name);
 }
 
 let isChecked = false;
@@ -85,6 +92,7 @@ addEventListener("submit", async (event) => {
   if (!("proxy" in document.body.dataset)) return;
   event.preventDefault();
   const why = await whyNotToSend();
+  document.getElementById("unsent").hidden = !why;
   if (why) {
     form.ariaBusy = null;
     return warn(...why);

@@ -5,36 +5,16 @@ import pwd
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import uuid
 from functools import cache
 from pathlib import Path
 
-import filelock
-import platformdirs
 import psycopg
 
 from counterfoil.devserver.command import HOST
+from tests.support import conda
 from tests.support.processes import Server, Tethered
-
-INSTALL_SECONDS = 900
-
-_INSTALL = """
-import asyncio, os, pathlib, sys, rattler
-
-async def install(prefix, scratch):
-    records = await rattler.solve(
-        ["conda-forge"],
-        ["postgresql >=15"],
-        gateway=rattler.Gateway(cache_dir=scratch / "index"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, cache_dir=scratch / "packages", show_progress=False)
-
-asyncio.run(install(*map(pathlib.Path, sys.argv[1:])))
-os._exit(0)  # rattler's threads can crash an ordinary exit
-"""
 
 
 def _account():
@@ -61,23 +41,7 @@ def postgres_programs():
     """The folder of `initdb` and `postgres`: from PATH, from Debian's packages, or else installed."""
     on_path = [Path(found).resolve().parent] if (found := shutil.which("initdb")) else []
     debian = sorted(Path("/usr/lib/postgresql").glob("[1-9][0-9]/bin"), reverse=True)
-    return next(filter(_usable, on_path + debian), None) or install_postgres()
-
-
-def install_postgres():
-    # The account that stands in for root can't see into root's home.
-    folder = (platformdirs.site_cache_path if _account() else platformdirs.user_cache_path)("counterfoil")
-    folder.mkdir(parents=True, exist_ok=True)
-    prefix = folder / "postgresql"
-    with filelock.FileLock(folder / "postgresql.lock", timeout=INSTALL_SECONDS):
-        if not (prefix / "complete").exists():
-            print(f"Installing PostgreSQL from conda-forge into {prefix}", file=sys.stderr)
-            shutil.rmtree(prefix, ignore_errors=True)
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                command = [sys.executable, "-c", _INSTALL, prefix, scratch]
-                subprocess.run(command, check=True, timeout=INSTALL_SECONDS, umask=0o022)
-            (prefix / "complete").touch()
-    return prefix / "bin"
+    return next(filter(_usable, on_path + debian), None) or conda.installed("postgresql", ">=15")
 
 
 class PostgresServer(Server):

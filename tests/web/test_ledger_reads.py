@@ -73,6 +73,7 @@ async def test_every_read_is_a_workers_answer_and_none_reaches_temporal(
     ]
     pages = [f"/gates/{gate.id}", f"/cases/{case.id}", f"/undo?intent={done.intent}", "/transactions"]
     pages += [f"/transaction?intent={stuck.intent}", "/evidence", "/gates/none"]
+    pages += ["/", "/figures", f"/gates?id={gate.id}"]
 
     async def shown(door):
         csrf = await door.sign_in("dana")
@@ -82,12 +83,12 @@ async def test_every_read_is_a_workers_answer_and_none_reaches_temporal(
         return [(each.status_code, each.text.replace(csrf, "")) for each in answers]
 
     async def has_figures(door):
-        page = (await door.http.get("/")).text
+        page = (await door.http.get("/figures")).text
         return "tools have a full contract" in page and "available yet" not in page
 
     async with serving(client) as through_workers, serving(client, ledger=url) as direct:
         expected = await shown(through_workers)
-        assert {status for status, _ in expected} == {200, 404, 409, 422} and "inbox" in asked
+        assert {status for status, _ in expected} == {200, 404, 409, 422} and {"inbox", "queue"} < {*asked}
         asked.clear()
         for (status, text), wanted in zip(await shown(direct), expected, strict=True):
             assert (status, text.splitlines()) == (wanted[0], wanted[1].splitlines())
@@ -158,16 +159,17 @@ async def test_with_no_worker_a_gate_is_shown_and_its_approval_waits(
         await expect(page.locator("#workers")).to_contain_text("No worker is running")
         await expect(page.locator("#workers")).to_contain_text("A decision on a gate or a case is queued")
         assert (await ready(door))[0] == 200
-        await page.locator("#approvals").get_by_text(tx.intent).click()
+        await page.locator("#queue").get_by_text(tx.intent).click()
         await expect(page.locator("main")).to_contain_text("2,400.00 USD")
         await page.get_by_role("button", name="Approve").click()
         await expect(page.get_by_role("heading")).to_have_text("Your decision is queued")
-        await page.get_by_role("link", name="Back to the inbox").click()
+        await page.get_by_role("link", name="Inbox").click()
         await expect(page.locator("#workers")).to_contain_text("No worker is running")
         assert sandbox.requests("purchase_orders") == []
 
         await deployment.serve(reference)
-        await expect(page.locator("#approvals")).to_contain_text("No gate is waiting")
+        await page.get_by_role("button", name="Update the list").click()
+        await expect(page.locator("#queue")).to_contain_text("Nothing is waiting")
         await expect(page.locator("#workers")).to_be_empty()
     assert (await tx.result(120)).status == "committed"
     assert len(sandbox.live("purchase_orders")) == 1
@@ -343,7 +345,7 @@ async def test_with_no_ledger_the_service_is_ready_while_a_worker_runs(
     assert asked == []
 
 
-async def test_the_inbox_does_not_wait_for_figures_that_are_slow_or_fail(client, door, browse, monkeypatch):
+async def test_no_page_waits_for_figures_that_are_slow_or_fail(client, door, browse, monkeypatch):
     from playwright.async_api import expect
 
     exposure, added_up = cf.Client.exposure, asyncio.Event()
@@ -359,10 +361,12 @@ async def test_the_inbox_does_not_wait_for_figures_that_are_slow_or_fail(client,
     monkeypatch.setattr(cf.Client, "stats", failing)
     tx, _ = await at_gate(client, story("transfer.json"))
     page = await browse(door, "dana")
-    await expect(page.locator("#approvals")).to_contain_text(tx.intent)
-    await expect(page.get_by_label("Exposure")).to_contain_text("aren't available yet")
+    await expect(page.locator("#queue")).to_contain_text(tx.intent)
+    await page.get_by_role("link", name="Figures").click()
+    await expect(page.get_by_label("Awaiting approval")).to_contain_text("1 approval")
+    await expect(page.get_by_label("In transit")).to_contain_text("aren't available yet")
     added_up.set()
-    await expect(page.get_by_label("Exposure")).to_contain_text("Nothing")
+    await expect(page.get_by_label("In transit")).to_contain_text("Nothing")
     await expect(page.get_by_label("Recovery")).to_contain_text("aren't available yet")
 
 

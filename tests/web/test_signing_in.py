@@ -1,3 +1,4 @@
+import re
 import time
 
 import pytest
@@ -14,11 +15,18 @@ async def signed_in(door, **headers):
 
 
 async def test_no_page_is_open_without_a_session(no_worker):
-    from counterfoil.web._pages import router
+    from counterfoil.web import _pages
 
-    for route in router.routes:
-        answer = await no_worker.http.request(*route.methods, route.path.format(name="x") + "?intent=a")
-        assert (answer.status_code, answer.headers["location"][:12]) == (303, "/login?next=")
+    modules = [each for each in vars(_pages).values() if hasattr(each, "router")]
+    routes = [route for each in modules for route in each.router.routes if route.path != "/login"]
+    assert {"/", "/session", "/gates/{name}", "/cases/{name}", "/undo"} < {each.path for each in routes}
+    for route in routes:
+        path = re.sub(r"{.*?}", "x", route.path) + "?intent=a"
+        answer = await no_worker.http.request(*route.methods, path)
+        if route.methods == {"GET"}:
+            assert (answer.status_code, answer.headers["location"][:12]) == (303, "/login?next=")
+        elif route.path != "/logout":
+            assert (answer.status_code, "<h1>Sign in</h1>" in answer.text) == (401, True)
         assert "default-src 'none'" in answer.headers["content-security-policy"]
     assert refusal(await no_worker.http.get("/openapi.json")) == (401, "unauthenticated")
     for wrong in (token("bot"), "", "é"):

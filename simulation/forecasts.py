@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from counterfoil.model.records import Entry
 from counterfoil.model.review_reports import Forecast
-from counterfoil.model.states import GONE, State as S
+from counterfoil.model.states import GONE
 from simulation.mirror import Stored
 
 if TYPE_CHECKING:
@@ -42,13 +42,13 @@ class Forecasts:
                 continue
             elif entry.kind in _NEWS and not (is_first and self._is_its_own(stored, entry)):
                 del self._watches[tx.id]
-            elif entry.kind == S.COMPENSATING and (op := ops[entry.op or ""]).role != "confirm":
-                watch.begun.add(op.id)
-                is_listed = op.id in watch.listed or op.is_read
-                self._checks.require(is_listed, "P8", f"a choice undid {op.step}, which it didn't show")
             elif entry.kind == "ended":
                 left = [ops[each].step for each in watch.listed - watch.begun if ops[each].state not in GONE]
                 self._checks.require(not left, "P8", f"a choice was to undo {left}, and didn't")
+        for op in (each for each in stored.ops if each.role == "undo" and each.id not in self._mirror.ops):
+            if watch := self._watches.get(tx.id):
+                watch.begun.add(op.parent or "")
+                self._checks.require(op.parent in watch.listed, "P8", f"a choice undid {op.step} unannounced")
         if is_first and (tx.forward or tx.ended_at is not None):
             # What a later failure undoes is not the choice's doing.
             self._watches.pop(tx.id, None)

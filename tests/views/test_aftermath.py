@@ -4,7 +4,7 @@ from counterfoil.model.protocol import verbs
 from tests.core.review.test_cases import undo_failed, unknown
 from tests.support.provider import LOST_RESPONSE
 from tests.support.reviewing import opened, shown
-from tests.support.world import DECLINED, plan, refused, step, tool
+from tests.support.world import DECLINED, hold, plan, refused, step, tool
 
 
 def came_of(w, item):
@@ -133,3 +133,45 @@ def test_a_finished_transaction_with_a_chargeback_needs_review_until_that_is_set
     )
     w.resolve("executed")
     assert w.client.list(status="needs_review").transactions == []
+
+
+def test_sending_back_an_optional_step_does_not_hide_that_the_rest_was_sent(world):
+    w = world(tool("mail", gate="plan"), tool("pay"))
+    [gate] = w.run(plan(step("mail") | {"optional": True}, step("pay", after=[]))).gates
+    w.client.send_back(gate.id, by="dana", note="Rude")
+    w.advance(60)
+    assert (came_of(w, gate)[1], w.provider.live) == ("Of 2 steps: 1 not done, 1 done.", ["pay-1"])
+
+
+def test_a_hold_whose_confirm_is_unknown_is_never_called_unconfirmed(world):
+    w = world(hold("card", gate="step"))
+    [gate] = w.run(plan("card")).gates
+    w.provider.next("capture_card", LOST_RESPONSE)
+    w.provider.lookups_work = False
+    w.approve()
+    w.resolve("accept")
+    assert came_of(w, gate)[:2] == ("left", "It was held, and may have been confirmed too.")
+
+
+def test_an_alternate_is_named_and_so_is_the_first_try_if_it_lands_late(world):
+    w = world(tool("a", gate="plan"), tool("b"))
+    w.provider.next("a", DECLINED)
+    [gate] = w.run(plan(step("a", otherwise=[step("b")]))).gates
+    w.approve()
+    verdict, text, _ = came_of(w, gate)
+    assert verdict == "left" and text.startswith("a was not done, so an alternate took its place: B:")
+    w.client.undo("it", by="dana")
+    w.settle("it")
+    w.client.evidence(w.key("a"), outcome="executed", reference=w.provider.land("a", w.key("a"))["id"])
+    assert came_of(w, gate)[0] == "needs_person"
+    w.resolve("accept")
+    assert shown(w, verbs.GetDecisions(intent="it")).turned_back.verdict == "left"
+
+
+def test_a_chargeback_of_another_step_is_no_failure_of_a_finished_undo(world):
+    w = world(tool("a"), tool("b"))
+    w.run(plan("a", "b"))
+    w.client.undo("it", by="dana", step="b")
+    w.settle("it")
+    w.client.evidence(w.key("a"), outcome="reversed")
+    assert shown(w, verbs.GetDecisions(intent="it")).turned_back.text.startswith("Partly undone: 1 of 2")

@@ -7,7 +7,7 @@ from counterfoil.model import limits
 from counterfoil.model.protocol import verbs
 from tests.support.provider import LOST_RESPONSE
 from tests.support.reviewing import opened, shown
-from tests.support.world import HOUR, plan, refused, step, tool, usd
+from tests.support.world import HOUR, hold, plan, refused, step, tool, usd
 
 
 def queue(w, by="dana", tenant=None, **filters):
@@ -101,3 +101,11 @@ def test_a_ticket_leads_with_what_cannot_be_undone_and_has_the_total(world):
         "902.50 USD",
         True,
     )
+
+
+def test_a_gate_whose_hold_is_about_to_lapse_comes_before_older_gates(world):
+    w = world(hold("card", within=600), tool("ship", "irreversible"))
+    w.start(plan(step("ship", "0"), intent="older"))
+    w.start(plan("card", "ship"))
+    first = queue(w, limit=1)
+    assert intents(first) + intents(queue(w, after=first.next)) == ["it", "older"]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 from counterfoil.core.agenda import Agenda
 from counterfoil.core.decide import tell_parent
 from counterfoil.core.facts import Facts, Shared
+from counterfoil.core.lifecycle.backward import go_back, undo_tool, why_a_case_opens
 from counterfoil.core.lifecycle.forward import go_forward
 from counterfoil.core.lifecycle.readiness import why_never
 from counterfoil.model.op_record import Op
@@ -21,8 +22,12 @@ class Foreseen(NamedTuple):
     after: Facts
     undoes: list[tuple[Op, Effect | None]]
     """In order, each with the surplus effect that is undone in place of its own."""
+    obstacles: list[str]
+    """Why others that are due to be undone would get a case instead."""
     sends: list[Op]
     """The case's own step again, or what takes its place, or its confirm."""
+    confirms: list[Op]
+    """The other holds, which are confirmed if the transaction goes on to its end."""
     id: str
 
 
@@ -40,12 +45,17 @@ class _Untouched:
 def foresee(f: Facts, case: CaseRecord, change: Callable[[Facts], object]) -> Foreseen:
     change(after := _copy(f))
     _follow_through(after)
-    undoes = _to_be_undone(after)
+    due = [(op, surplus, why_a_case_opens(after, op)) for op, surplus in _to_be_undone(after, case)]
+    undoes = [(op, surplus) for op, surplus, obstacle in due if not obstacle]
     own = (op for op in after.ops.values() if op.step == case.step and op.role != "undo")
     sends = [op for op in own if op.state in UNSENT and op.started and not after.stopped]
-    undone = [(op.id, surplus and [surplus.reference]) for op, surplus in undoes]
-    name = digest(case.id, undone, [op.tool for op in sends], after.tx.forward, length=24)
-    return Foreseen(after, undoes, sends, f"choice_{name}")
+    holds = [after.ops[each] for each in after.holds] if after.tx.forward and not after.stopped else []
+    confirms = [op for op in holds if all(each.parent != op.id for each in sends)]
+    undone = [(op.id, [surplus.reference] if surplus else undo_tool(op)) for op, surplus in undoes]
+    sent = [op.tool for op in sends] + [op.id for op in confirms]
+    name = digest(case.id, undone, sent, after.tx.forward, length=24)
+    obstacles = [*{obstacle[1]: None for _, _, obstacle in due if obstacle}]
+    return Foreseen(after, undoes, obstacles, sends, confirms, f"choice_{name}")
 
 
 def _copy(f: Facts) -> Facts:
@@ -65,6 +75,9 @@ def _follow_through(f: Facts) -> None:
         before = f.changes
         if f.tx.forward:
             go_forward(f, Agenda(f.now))
+        elif f.past_undoing and f.tx.turn and not (f.tx.turn.by or f.tx.halted_by or f.tx.ended_at):
+            # It undoes nothing here, and only opens its case.
+            go_back(f, f.tx.turn)
         for op in map(f.ops.__getitem__, [*f.live]):
             if op.state in UNSENT and (why := why_never(f, op)):
                 f.move(op, S.REJECTED, why)
@@ -72,7 +85,7 @@ def _follow_through(f: Facts) -> None:
                 tell_parent(f, op)
 
 
-def _to_be_undone(f: Facts) -> list[tuple[Op, Effect | None]]:
+def _to_be_undone(f: Facts, case: CaseRecord) -> list[tuple[Op, Effect | None]]:
     """If all goes well. What is being undone already is left out."""
     begun = [op for op in f.live_ops() if op.state is S.COMPENSATING and not op.undoing.under_way]
     found: list[tuple[Op, Effect | None]] = [
@@ -81,7 +94,9 @@ def _to_be_undone(f: Facts) -> list[tuple[Op, Effect | None]]:
         if op.next_undo
         for each in (op.outcome.surplus_effects if op.outcome.resume_state else [None])
     ]
-    turn = f.tx.turn
+    turn, own = f.tx.turn, f.root_of(f.ops[case.op or ""])
+    if own.stop.recall and own.undo and _will_stand(own) and (turn is None or turn.scope == ()):
+        found.append((own, None))
     if (
         turn
         and f.tx.ended_at is None

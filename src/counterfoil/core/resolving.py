@@ -6,7 +6,7 @@ from counterfoil.authoring.policy import Person
 from counterfoil.core.facts import Facts
 from counterfoil.core.forecast import Foreseen, foresee
 from counterfoil.core.lifecycle.outcomes import only
-from counterfoil.core.lifecycle.reconcile import apply_evidence
+from counterfoil.core.lifecycle.reconcile import apply_evidence, as_its_tool_reads
 from counterfoil.core.people import (
     carry_out,
     check_has_what_is_needed,
@@ -48,7 +48,8 @@ def foresee_attaching(f: Facts, case: CaseRecord, finding: Finding) -> Foreseen:
     if not takes_evidence(f, case):
         message = f"The outcome in {case.id} is known, so it takes no evidence."
         raise too_late(case) if case.decision else Refused("prohibited", message, "Make one of its choices.")
-    op, effect = f.ops[case.op or ""], finding.effect
+    op = f.ops[case.op or ""]
+    effect = as_its_tool_reads(f, op, finding).effect
     check_reference(f, op, effect.reference)
     if finding.shows_effect:
         check_has_what_is_needed(

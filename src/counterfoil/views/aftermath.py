@@ -24,7 +24,7 @@ _WORST_FIRST: tuple[Verdict, ...] = get_args(Verdict)
 _COUNTED_AS = {
     "needs_person": "waiting for a person",
     "not_done": "not done",
-    "left": "closed by a person",
+    "left": "not quite as asked",
     "under_way": "unfinished",
     "undone": "undone",
     "done": "done",
@@ -44,8 +44,10 @@ def aftermath_of(f: Facts, awaited: Awaited) -> Aftermath | None:
     if decision.choice in ("amend", "replaced"):
         return None
     released = dict.fromkeys(op.step for op in released_at(f, awaited))
-    if decision.choice == "approve":
-        found = _of_steps(f, [*map(f.current, released)])
+    ops = [*map(f.current, released)]
+    # Sending back fails only the steps that needed the approval, and the others may go all the same.
+    if decision.choice == "approve" or any(op.state is not S.REJECTED and not op.is_read for op in ops):
+        found = _of_steps(f, ops)
     elif f.tx.turn and (decision.choice != "send_back" or f.tx.plan_hash is not None):
         found = turned_back(f)
         found = found.model_copy(update={"text": f"It was not sent. {found.text}"})
@@ -70,19 +72,19 @@ def decisions(f: Facts) -> Decisions:
 
 def turned_back(f: Facts) -> Aftermath:
     """How far the undoing has got."""
-    effects = [op for op in map(f.current, f.steps) if _took_effect(op)]
+    effects = [op for op in f.ops.values() if op.role == "step" and _took_effect(op)]
     left = [op for op in effects if op.state not in GONE]
     details = [_detail(f, op) for op in left[:MOST_DETAILS]]
     share = f"{len(effects) - len(left):,} of {counted(len(effects), 'step')}"
     scope = set(f.tx.turn.scope) if f.tx.turn and f.tx.turn.scope is not None else None
-    if f.open_cases:
+    if any(scope is None or f.tx.ended_at is None or f.cases[each].step in scope for each in f.open_cases):
         text = f"Undoing needs a person: {share} undone."
         return Aftermath(verdict="needs_person", text=text, details=details)
     if f.tx.ended_at is None:
         return Aftermath(verdict="under_way", text=f"Undoing is under way: {share} undone.", details=details)
     if left:
         is_as_asked = scope and not any(op.step in scope for op in left)
-        text = f"{'Partly undone' if is_as_asked else 'Not all is undone'}: {share}. What is left:"
+        text = f"{'Partly undone:' if is_as_asked else 'Not all is undone: only'} {share}. What is left:"
         return Aftermath(verdict="left", text=text, details=details)
     text = f"All that it had done is undone: {counted(len(effects), 'step')}."
     return Aftermath(
@@ -93,7 +95,9 @@ def turned_back(f: Facts) -> Aftermath:
 def _took_effect(op: Op) -> bool:
     """Or may have."""
     happened = op.outcome.confirmed_at is not None and op.state is not S.REJECTED
-    return bool(happened or op.doubt.attempts or op.is_unsettled) and not (op.is_read or op.binding.replays)
+    return bool(happened or op.outcome.surplus_effects or op.doubt.attempts or op.is_unsettled) and not (
+        op.is_read or op.binding.replays
+    )
 
 
 def _subjects(f: Facts, case: CaseRecord) -> list[Op]:
@@ -105,7 +109,7 @@ def _subjects(f: Facts, case: CaseRecord) -> list[Op]:
 
 
 def _of_steps(f: Facts, ops: Sequence[Op]) -> Aftermath:
-    stands = [(*_standing(f, op), op) for op in ops]
+    stands = [(*_with_alternates(f, op), op) for op in ops]
     stands.sort(key=lambda each: _WORST_FIRST.index(each[0]))
     verdict, words, _ = stands[0]
     if len(ops) == 1:
@@ -115,7 +119,9 @@ def _of_steps(f: Facts, ops: Sequence[Op]) -> Aftermath:
     return Aftermath(
         verdict=verdict,
         text=f"All {len(ops):,} steps are done." if verdict == "done" else f"Of {len(ops):,} steps: {text}.",
-        details=[_detail(f, op) for each, _, op in stands[:MOST_DETAILS] if each != "done"],
+        details=[
+            f"{headline_of(f, op)}. {said}" for each, said, op in stands[:MOST_DETAILS] if each != "done"
+        ],
     )
 
 
@@ -124,17 +130,33 @@ def _detail(f: Facts, op: Op) -> str:
     return f"{headline_of(f, op)}. {'It still stands.' if verdict == 'done' else words}"
 
 
+def _with_alternates(f: Facts, op: Op) -> tuple[Verdict, str]:
+    """What was tried before it, for the same step, may have been refused, or have landed after all."""
+    verdict, words = _standing(f, op)
+    tried = f.alternates(op.step) if op.role == "step" else []
+    earlier = [each for each in tried if each.started and each.seq < op.seq]
+    if landed := next((each for each in earlier if _took_effect(each) and each.state not in GONE), None):
+        other, said = _standing(f, landed)
+        worst = min(verdict, other, "left", key=_WORST_FIRST.index)
+        return worst, f"{words} An earlier try, by {landed.name}, turned up as well. {said}"
+    if earlier and op.place.request != "retry":
+        instead = f"{earlier[-1].name} was not done, so an alternate took its place: {headline_of(f, op)}."
+        return "left" if verdict == "done" else verdict, f"{instead} {words}"
+    return verdict, words
+
+
 def _standing(f: Facts, op: Op) -> tuple[Verdict, str]:
     family = (op, *map(f.ops.__getitem__, f.children.get(op.id, ())))
     why = clean(op.outcome.reason, 300)
     if case := next((each.review.case for each in family if each.review.case in f.open_cases), None):
         return "needs_person", f"It needs a person: {clean(f.cases[case].summary, 300)}"
     match op.state:
+        case S.COMMITTED if op.is_hold and any(map(_took_effect, f.children_of(op, "confirm"))):
+            return "left" if f.tx.ended_at else "under_way", "It was held, and may have been confirmed too."
         case S.COMMITTED if op.is_hold:
             return "left" if f.tx.ended_at else "under_way", "It is held, and not confirmed."
         case S.COMMITTED:
-            reference = masked(op.outcome.reference, op.terms.secrets)
-            return "done", "It is done." + f" The provider's reference is {reference}." * bool(reference)
+            return "done", masked(_done(f, op), op.terms.secrets)
         case S.REJECTED:
             return "not_done", f"It was not done: {why}"
         case S.COMPENSATED:
@@ -155,6 +177,15 @@ def _standing(f: Facts, op: Op) -> tuple[Verdict, str]:
     if op.doubt.pending:
         return "under_way", "The provider has it, and hasn't finished with it yet."
     return "under_way", "It has been sent, and what came of it isn't known yet."
+
+
+def _done(f: Facts, op: Op) -> str:
+    undone = (each.undoing.target for each in f.children_of(op, "undo") if each.state is S.COMMITTED)
+    extra = ", ".join(each.reference or "one with no reference" for each in undone if each)
+    said = "It is done." + f" The provider's reference is {op.outcome.reference}." * bool(
+        op.outcome.reference
+    )
+    return said + f" An extra one has been undone: {extra}." * bool(extra)
 
 
 def _with_links(

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from counterfoil.authoring.policy import Person
+from counterfoil.authoring.summaries import in_words
+from counterfoil.core.admission.halts import halt_on
 from counterfoil.core.facts import Facts
 from counterfoil.core.forecast import Foreseen
 from counterfoil.core.people import takes_result
@@ -13,17 +15,19 @@ from counterfoil.model.op_record import Op
 from counterfoil.model.records import CaseRecord
 from counterfoil.model.review_reports import Choice, Entry, Forecast
 from counterfoil.model.states import UNSENT, State
+from counterfoil.model.values import figures
 from counterfoil.views.phrases import counted
-from counterfoil.views.steps import MOST_COMPENSATIONS, compensation_of, headline_of
+from counterfoil.views.steps import MOST_COMPENSATIONS, compensation_of, headline_of, is_in_cents
 
 MOST_ENTRIES = 40
+MOST_SENTENCES = 10
 
 
 def offered(f: Facts, case: CaseRecord, person: Person) -> Iterator[Choice]:
     op = f.ops[case.op or ""]
     for name in choices(f, case):
         corrective = f.contract(op).outcomes.get(name)
-        first = [f"It runs {corrective}."] * bool(corrective)
+        first = [_correction(f, op, corrective)] if corrective else []
         lacking = (each for each in roles_to_undo(f, case, op, name) if not person.is_vouched_for(each))
         yield Choice(
             name=name,
@@ -31,6 +35,25 @@ def offered(f: Facts, case: CaseRecord, person: Person) -> Iterator[Choice]:
             entries=[*_entries(f, case, op, name, corrective)][:MOST_ENTRIES],
             lacks=next(lacking, None),
         )
+
+
+def _correction(f: Facts, op: Op, tool: str) -> str:
+    """Its amount would take a user's code, so it is given only where an argument spells the step's own."""
+    if (handler := f.rules.catalog.get(tool)) is None:
+        return f"It would run {tool}, which no worker has any more."
+    args, money = op.terms.shown, op.terms.amount
+    given = [
+        f"{name} {in_words(args, {}, name)}"
+        + (
+            f" ({figures(money.value)} {money.currency})"
+            if money and is_in_cents(args[name], money.value)
+            else ""
+        )
+        for name in handler.arguments
+        if name in args
+    ]
+    final = " That can't be undone." * handler.contract.is_final
+    return f"It sends {tool}, with no further approval{': ' * bool(given)}{', '.join(given)}.{final}"
 
 
 def forecast(f: Facts, case: CaseRecord, foreseen: Foreseen, first: list[str]) -> Forecast:
@@ -47,7 +70,10 @@ def _sentences(f: Facts, case: CaseRecord, foreseen: Foreseen) -> Iterator[str]:
     for each in foreseen.sends:
         how = "again" if each.tool == op.tool and each.role == op.role else "next"
         once = ", once it is approved" * bool(each.gate_level and each.id not in f.ops)
+        once += ", once its agent is released" * bool(halt_on(after, each))
         yield f"It sends {how}{once}: {headline_of(after, each)}."
+    for why in foreseen.obstacles[:MOST_SENTENCES]:
+        yield f"{why} A case opens for that, and the steps before it wait."
     if op.state is State.NOT_EXECUTED and op.role == "undo":
         yield f"It sends again: {headline_of(after, op)}."
     if op.state is State.COMMITTING:
@@ -59,6 +85,14 @@ def _sentences(f: Facts, case: CaseRecord, foreseen: Foreseen) -> Iterator[str]:
             if not after.stopped
             else f"{counted(left, 'step')} would still wait."
         )
+    for hold in foreseen.confirms[:MOST_SENTENCES]:
+        money = (
+            f" ({figures(hold.terms.amount.value)} {hold.terms.amount.currency})" if hold.terms.amount else ""
+        )
+        when = "If the rest succeeds" if after.tx.sealed else "If its agent commits"
+        yield f"{when}, this hold is then confirmed: {headline_of(after, hold)}{money}."
+    if more := len(foreseen.confirms[MOST_SENTENCES:]):
+        yield f"So are {counted(more, 'more hold')}."
     if dropped := len(later) - left:
         yield f"{counted(dropped, 'unsent step')} will never be sent."
     if after.tx.halted_by and not f.tx.halted_by:

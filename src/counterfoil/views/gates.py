@@ -16,7 +16,7 @@ from counterfoil.core.undo import refusal_preview, send_back_turns_back, undone_
 from counterfoil.model import records
 from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Amendment, Approval, Op
-from counterfoil.model.records import GateRecord
+from counterfoil.model.records import Awaited, GateRecord
 from counterfoil.model.reports import Decision, Gate, GatedStep, Need
 from counterfoil.model.states import UNSENT
 from counterfoil.model.values import MASK, Message, clean, masked, moment, spelled
@@ -60,7 +60,7 @@ def ticket(f: Facts, record: GateRecord) -> Gate:
         residue=list(dict.fromkeys(op.contract.residue for op in leaving if op.contract.residue)),
         earlier_denials=_earlier_denials(f, record),
         opened_at=moment(record.opened_at),
-        deadline=moment(_deadline(f, record)),
+        deadline=moment(deadline_of(f, record)),
         reasons=[*record.reasons] or [record.summary],
         approvals=[*map(shown_decision, record.every_approval if record.decision else counted(f, record))],
         needs=needs_of(f, record),
@@ -139,8 +139,10 @@ def _as_shown_at(record: GateRecord, op: Op) -> Op:
     return op
 
 
-def _deadline(f: Facts, record: GateRecord) -> float:
+def deadline_of(f: Facts, record: Awaited) -> float:
     """Once a hold has lapsed, an approval no longer releases anything."""
+    if not isinstance(record, GateRecord):
+        return record.due_at
     lapses = [] if record.decision else [f.ops[each].lapses_at for each in f.holds]
     return min([f.deadline(record), *(at for at in lapses if at is not None and at > f.now)])
 

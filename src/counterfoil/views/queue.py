@@ -33,12 +33,12 @@ class Waiting(NamedTuple):
     say: Say
 
     @classmethod
-    def of(cls, f: Facts, due_at: float, name: str, person: Person) -> "Waiting":
+    def of(cls, f: Facts, name: str, person: Person) -> "Waiting":
         if isinstance(record := f.awaited(name), GateRecord):
             ops = [*released_at(f, record), *gates.holds_behind(f, record)]
         else:
             ops = [f.ops[f.cases[name].op or ""]]
-        return cls((due_at, name), f, record, ops, say_at(f, record, person))
+        return cls((gates.deadline_of(f, record), name), f, record, ops, say_at(f, record, person))
 
     @property
     def kind(self) -> str:

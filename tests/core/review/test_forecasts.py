@@ -5,10 +5,10 @@ from pydantic import BaseModel, SecretStr
 
 import counterfoil as cf
 from counterfoil.model.protocol import verbs
-from tests.core.review.test_cases import CASES, unknown
+from tests.core.review.test_cases import CASES, no_return, unknown
 from tests.support.provider import LOST_REQUEST, LOST_RESPONSE
 from tests.support.reviewing import asked, choice, opened
-from tests.support.world import plan, refused, result_of, step, tool
+from tests.support.world import hold, plan, refused, result_of, step, tool, usd
 
 
 def resolve(w, case, name, preview):
@@ -41,7 +41,9 @@ def test_undoing_a_duplicate_lists_the_extra_effect_alone(world):
     w.client.evidence(w.key("b"), outcome="executed", reference=twin["id"])
     forecast = choice(w, w.case(), "compensate").forecast
     assert [(each.tool, each.reference) for each in forecast.undoes] == [("undo_b", "b-2")]
+    case = w.case()
     w.resolve("compensate")
+    assert opened(w, case).aftermath.text.endswith("is b-1. An extra one has been undone: b-2.")
     assert w.provider.live == ["a-1", "b-1", "c-1"]
 
 
@@ -110,7 +112,8 @@ def test_attached_evidence_settles_the_case_once_and_names_who_attached_it(world
     assert (w.provider.history, w.client.unmatched().evidence) == (["book", "fax", "last"], [])
     assert any("attach by dana: Ours" in each.text for each in w.client.get("it").journal())
     with refused("conflict", "matched already"):
-        attach(w, filed, case)
+        attach(w, filed, case, note="Late")
+    assert w.client.get("it").journal()[-1].text.endswith("Their note: Late")
 
 
 def test_evidence_is_not_attached_where_it_would_mislead(world):
@@ -154,3 +157,73 @@ def test_opened_evidence_hides_what_any_tool_keeps_secret(world):
         "pin": "*" * 10,
         "log": "*" * 10 + "!",
     }
+
+
+def test_attaching_goes_by_the_tools_own_reference(world):
+    w = world(tool("pay", lookup=None, reference="key"), tool("last"))
+    w.provider.next("pay", None, LOST_RESPONSE)
+    [alices] = w.run(plan(step("pay", "alice"), intent="alice")).receipts
+    w.run(plan(step("pay", "bob"), "last"))
+    with refused("conflict", "the reference of another pay"):
+        attach(w, w.client.evidence("theirs", outcome="executed", result={"key": alices.key}), w.case())
+
+
+def test_a_choice_says_which_holds_are_then_confirmed(world):
+    w = world(hold("card", amount=usd), tool("fax", lookup=None))
+    w.provider.next("fax", LOST_RESPONSE)
+    w.run(plan(step("card", cents=240_000), "fax"))
+    said = "If the rest succeeds, this hold is then confirmed: Card: ref 1 (2,400 USD)."
+    assert [choice(w, w.case(), each).forecast.then.count(said) for each in ("executed", "accept")] == [1, 0]
+
+
+def test_a_choice_says_that_a_waiting_recall_then_undoes_it(world):
+    w = unknown(world)
+    recall = w.client.recall(w.client.preview_recall(tool="fax"), by="dana")
+    assert [each.tool for each in choice(w, w.case(), "executed").forecast.undoes] == ["undo_fax"]
+    w.resolve("executed", result={"id": "fax-1"})
+    assert (recall.result().status, w.provider.live) == ("completed", ["book-1"])
+
+
+def test_a_choice_is_refused_once_a_release_has_become_a_refund(world):
+    w = world(hold("card", lookup=None), tool("fax"))
+    w.provider.next("capture_card", LOST_RESPONSE)
+    w.run(plan("card", "fax"))
+    w.cancel()
+    w.client.evidence(w.key("fax"), outcome="reversed")
+    cases = {each.kind: each for each in w.report().cases}
+    forecast = choice(w, cases["reversed"], "undone").forecast
+    assert [each.tool for each in forecast.undoes] == ["undo_card"]
+    w.client.resolve(cases["unknown"].id, "executed", by="femi", result={"id": "capture_card-1"})
+    with refused("conflict", "has changed since it was shown"):
+        resolve(w, cases["reversed"], "undone", forecast.id)
+
+
+def test_an_undo_that_is_known_not_to_run_is_not_promised(world):
+    w = world(tool("book", undo={"within": 60}), tool("fax", lookup=None))
+    w.provider.next("fax", LOST_RESPONSE)
+    w.run(plan("book", "fax"))
+    w.cancel()
+    forecast = choice(w, w.case(), "executed").forecast
+    assert [each.tool for each in forecast.undoes] == ["undo_fax"]
+    assert forecast.then[0].startswith("The time in which undo_book could undo book has passed. A case opens")
+
+
+def test_a_resend_is_said_to_wait_for_a_halt(world):
+    w = unknown(world, LOST_REQUEST)
+    w.client.halt(w.client.agent, by="dana")
+    assert "again, once its agent is released" in choice(w, w.case(), "not_executed").forecast.then[0]
+
+
+def test_a_correction_is_shown_with_what_it_inherits(world):
+    credit = tool("credit", "irreversible", amount=usd)
+    w = world(tool("fax", lookup=None, amount=usd, outcomes={"credited": credit}), credit)
+    w.provider.next("fax", LOST_RESPONSE)
+    w.run(plan(step("fax", cents=240_000)))
+    said = choice(w, w.case(), "credited").forecast.then[0]
+    assert "cents 240000 (2,400 USD)" in said and said.endswith("That can't be undone.")
+
+
+def test_a_step_whose_tool_is_gone_cannot_be_retried_and_its_case_still_opens(world):
+    w = no_return(world)
+    w.replace_worker(tool("book"), tool("wire", "irreversible"))
+    assert [each.name for each in opened(w, w.case()).choices] == ["compensate", "accept"]

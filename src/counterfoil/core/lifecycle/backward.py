@@ -8,7 +8,7 @@ from counterfoil.core.lifecycle.outcomes import resume
 from counterfoil.core.review.cases import open_case, review
 from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Approval, Current, Op, Outcome, Review, Undoing
-from counterfoil.model.records import Turn
+from counterfoil.model.records import CaseKind, Turn
 from counterfoil.model.states import AT_REST, GONE, State as S
 
 # Each takes two live operations: the step, and its compensation.
@@ -72,24 +72,36 @@ def compensate(f: Facts, op: Op) -> None:
         return
     if is_optional(f, op) and not op.outcome.resume_state and any(each.live for each in resting_on(f, op)):
         return
-    target = op.outcome.surplus_effects[0] if op.outcome.resume_state else None
-    tool = undo_tool(op) if target is None else part_key(op.tool, "compensation")
-    person = _who_allowed(f, op)
-    undo = op.next_undo
+    if obstacle := why_a_case_opens(f, op):
+        review(f, op, *obstacle)
+        return
+    target, person = op.outcome.surplus_effects[0] if op.outcome.resume_state else None, _who_allowed(f, op)
+    child = add_child(
+        f, op, "undo", next_undo_tool(op), Undoing(target=target), Approval(by=person and person.name)
+    )
+    f.put(op, Undoing(under_way=child.id))
+
+
+def why_a_case_opens(f: Facts, op: Op) -> tuple[CaseKind, str] | None:
+    """In place of its compensation, when that is due."""
+    person, undo = _who_allowed(f, op), op.next_undo
     is_alone = is_optional(f, op) or op.place.excuse == "taken_back"
     if f.past_undoing and person is None and not is_alone:
-        why = f"{op.name} happened, but not as asked, past the point of no return: {op.outcome.failed}"
-        review(f, op, "partial", why)
-    elif undo is None or tool not in f.rules.catalog:
-        review(f, op, "undo_failed", f"No worker has a compensation for {op.name} any more.")
-    elif op.undo_by is not None and f.now >= op.undo_by:
-        review(f, op, "undo_failed", f"The time in which {undo.name} could undo {op.name} has passed.")
-    elif undo.authority and not (person and person.holds(f.rules.policy, undo.authority)):
-        why = f"Undoing {op.name} with {undo.name} needs the role {undo.authority!r}."
-        review(f, op, "undo_authority", why)
-    else:
-        child = add_child(f, op, "undo", tool, Undoing(target=target), Approval(by=person and person.name))
-        f.put(op, Undoing(under_way=child.id))
+        return (
+            "partial",
+            f"{op.name} happened, but not as asked, past the point of no return: {op.outcome.failed}",
+        )
+    if undo is None or next_undo_tool(op) not in f.rules.catalog:
+        return "undo_failed", f"No worker has a compensation for {op.name} any more."
+    if op.undo_by is not None and f.now >= op.undo_by:
+        return "undo_failed", f"The time in which {undo.name} could undo {op.name} has passed."
+    if undo.authority and not (person and person.holds(f.rules.policy, undo.authority)):
+        return "undo_authority", f"Undoing {op.name} with {undo.name} needs the role {undo.authority!r}."
+    return None
+
+
+def next_undo_tool(op: Op) -> str:
+    return part_key(op.tool, "compensation") if op.outcome.resume_state else undo_tool(op)
 
 
 def _who_allowed(f: Facts, op: Op) -> Person | None:

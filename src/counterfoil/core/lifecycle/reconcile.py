@@ -116,12 +116,17 @@ def subject_of(carriers: Sequence[tuple[str, str, str]], reversal: bool = False)
     return carriers[0][:2] if len(carriers) == 1 else None
 
 
-def apply_evidence(f: Facts, op: Op, finding: Finding) -> Op:
+def as_its_tool_reads(f: Facts, op: Op, finding: Finding) -> Finding:
+    """Evidence is filed before its tool is known, and so under its result's `id`."""
     effect, handler = finding.effect, f.rules.catalog.get(op.tool)
-    if handler and effect.reference in (None, reference_of(effect.result)):
-        # It was filed before its tool was known, and so under the result's `id`.
-        own = handler.signature.returns.reference_in(effect.result) or effect.reference
-        finding = finding.but(effect=effect.but(reference=own))
+    if handler is None or effect.reference not in (None, reference_of(effect.result)):
+        return finding
+    own = handler.signature.returns.reference_in(effect.result) or effect.reference
+    return finding.but(effect=effect.but(reference=own))
+
+
+def apply_evidence(f: Facts, op: Op, finding: Finding) -> Op:
+    finding = as_its_tool_reads(f, op, finding)
     op = f.add_evidence(op, finding.source, finding.outcome, finding.effect.reference, finding.reason)
     f.note("evidence", f"{finding.outcome}, from {finding.source}", op)
     # What was said before the first send can't be a refusal of it.
@@ -152,7 +157,8 @@ def _apply(f: Facts, op: Op, finding: Finding) -> Op:
     of_another = reference and op.outcome.reference and reference != op.outcome.reference
     if of_another or op.state not in (S.COMMITTED, S.COMMITTING, S.COMPENSATING):
         return op
-    why = f"{finding.source.removeprefix('evidence:')} says that {op.name} was {finding.outcome} after it had been confirmed."
+    source = finding.source.removeprefix("evidence:")
+    why = f"{source} says that {op.name} was {finding.outcome} after it had been confirmed."
     if op.undoing.under_way:
         # A refund on top of a chargeback would return the money twice.
         f.move(f.ops[op.undoing.under_way], S.REJECTED, f"not sent: {why}", Outcome(reported=S.REJECTED))

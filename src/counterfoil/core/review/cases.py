@@ -77,9 +77,10 @@ def choices(f: Facts, case: CaseRecord) -> list[str]:
     if again and not (op and op.state is State.CLOSED and op.review.blocked == case.id):
         return []
     endings = [] if again else ["accept", *(f.contract(op).outcomes if op and op.role == "step" else ())]
-    if case.kind in STOPPING:
-        return [*(["retry"] if f.tx.forward else []), "compensate", *endings]
     assert op
+    anew = ["retry"] * (op.tool in f.rules.catalog or case.kind not in ("no_return", "fix_failed"))
+    if case.kind in STOPPING:
+        return [*(anew if f.tx.forward else []), "compensate", *endings]
     valid = op.undo is not None and (op.undo_by is None or f.now < op.undo_by)
     compensate = ["compensate"] if valid and (op.role == "step" or op.outcome.surplus_effects) else []
     decided = not op.doubt.pending or again or any(each.outcome == "rejected" for each in op.outcome.evidence)
@@ -99,7 +100,7 @@ def choices(f: Facts, case: CaseRecord) -> list[str]:
         "reversed": ["executed", "undone"],
         "undo_failed": [*(["retry"] if valid else []), "undone"],
         "undo_authority": [*compensate, "undone"],
-        "fix_failed": ["retry"],
+        "fix_failed": anew,
     }
     return [*offered[case.kind], *endings]
 

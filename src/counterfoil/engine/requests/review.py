@@ -18,12 +18,12 @@ from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.protocol import answers, verbs
 from counterfoil.model.protocol.request import checked_text
-from counterfoil.model.records import CaseRecord, GateRecord
+from counterfoil.model.records import CaseRecord
 from counterfoil.model.reports import Decided
 from counterfoil.model.review_reports import Decisions, OpenedEvidence, Queue
 from counterfoil.model.values import masked, moment_or_none
 from counterfoil.views import aftermath, choices, queue, tickets
-from counterfoil.views.gates import shown_decision
+from counterfoil.views.gates import deadline_of, shown_decision
 from counterfoil.views.queue import Waiting
 from counterfoil.views.receipts import decided
 
@@ -46,10 +46,7 @@ async def awaited(c: Context, r: verbs.GetAwaited) -> answers.GateOrCase:
     def work(unit: Unit) -> answers.GateOrCase:
         f, person = _owner(c, unit, r.kind, r.name), _person(c, r.roles)
         record = f.awaited(r.name)
-        made, due_at = (
-            record.decision,
-            f.deadline(record) if isinstance(record, GateRecord) else record.due_at,
-        )
+        made = record.decision
         return answers.GateOrCase(
             item=tickets.gate_or_case(f, r.name),
             decision=answers.ShownDecision(**dict(shown_decision(made))) if made else None,
@@ -60,7 +57,7 @@ async def awaited(c: Context, r: verbs.GetAwaited) -> answers.GateOrCase:
             say=say_at(f, record, person),
             choices=[*choices.offered(f, record, person)] if isinstance(record, CaseRecord) else [],
             aftermath=aftermath.aftermath_of(f, record),
-            cursor=queue.cursor_of(due_at, record.id),
+            cursor=queue.cursor_of(deadline_of(f, record), record.id),
         )
 
     return await c.engine.ledger.read(work)
@@ -107,8 +104,9 @@ async def attach(c: Context, r: verbs.Attach) -> Decided:
             registry.set_setting(unit, f"request:{c.id}", name)
         return f
 
-    owner = await c.change(find, lambda f: f.tx.id)
-    return await c.engine.read(c.engine.by_id(owner), decided)
+    c.about = c.engine.by_id(await c.engine.ledger.read(lambda unit: _owner(c, unit, "case", case).tx.id))
+    await c.change(find, lambda f: None)
+    return await c.engine.read(c.about, decided)
 
 
 def _person(c: Context, roles: list[str] | None) -> Person:
@@ -119,8 +117,8 @@ def _waiting(c: Context, unit: Unit, person: Person) -> tuple[list[Waiting], boo
     """The earliest deadlines, and whether there are more."""
     rows = overview.awaited(unit, c.tenant, (0.0, ""), limits.QUEUE_ITEMS + 1)
     load = cache(lambda tx: c.engine.by_id(tx)(unit))
-    every = [Waiting.of(load(tx), due_at, name, person) for due_at, name, tx in rows[: limits.QUEUE_ITEMS]]
-    return every, len(rows) > len(every)
+    every = [Waiting.of(load(tx), name, person) for _, name, tx in rows[: limits.QUEUE_ITEMS]]
+    return sorted(every, key=lambda each: each.place), len(rows) > len(every)
 
 
 def _owner(c: Context, unit: Unit, kind: str, name: str, piece: Piece | None = None) -> Facts:

@@ -5,8 +5,9 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
+from counterfoil.core.search import leaves
 from counterfoil.model.errors import Refused
-from counterfoil.model.reports import Case
+from counterfoil.model.reports import Case, Gate
 from counterfoil.web._pages import forms
 from counterfoil.web._pages.deciding import Act, carry_out, is_theirs, too_late
 from counterfoil.web._pages.finding import ROWS
@@ -34,7 +35,9 @@ async def resolve(here: Here, name: str, listed: Listed = "") -> Response:
 
     async def is_recorded() -> bool:
         found = await here.gate_or_case("case", name)
-        if is_theirs(here, found.decision, choice, form):
+        if is_theirs(here, found.decision, choice, form) and await _has(
+            here, found.item, forms.result_for(choice, form)
+        ):
             return True
         if found.decision and not found.choices:
             raise too_late(found.decision)
@@ -76,6 +79,12 @@ async def attach(here: Here, name: str, case: str) -> Response:
     send = partial(here.reviewing.attach, name, case, form.get("note", ""), form.get("preview"))
     show = partial(_piece, here, name, case, "", form)
     return await carry_out(here, form, [Act(name, send, is_recorded)], link("cases", case), show)
+
+
+async def _has(here: Visit, case: Gate | Case, given: object) -> bool:
+    """The same choice with another id is a correction, and must not pass for a repeat."""
+    own = (each for each in (await here.report(case.intent, case.tenant)).receipts if each.step == case.step)
+    return {*leaves(given)} <= {*leaves([[each.result, each.args, each.provider_reference] for each in own])}
 
 
 async def _piece(

@@ -29,3 +29,5 @@ def upgrade() -> None:
         "FROM counterfoil_postings p JOIN counterfoil_operations o ON o.id = p.op "
         "WHERE p.account = 'settled' GROUP BY p.tenant, o.tool, p.currency, p.amount"
     )
+    # What was indexed before amounts were searched.
+    op.execute("INSERT INTO counterfoil_unindexed (op) SELECT op FROM counterfoil_indexed")

@@ -1,5 +1,6 @@
 """Fixtures for every test. A server starts when first asked for, once in each xdist process."""
 
+import gc
 import os
 import signal
 import uuid
@@ -19,6 +20,15 @@ def pytest_configure():
     # A script's background job ignores SIGINT, and so would each command that a test sends Ctrl-C to.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Collect garbage less often, here and in each Temporal server. Both trade memory for CPU.
+    gc.set_threshold(20_000)
+    os.environ.setdefault("GOGC", "400")
+
+
+def pytest_collection_finish():
+    # What has been imported by now stays for good, and each full collection would walk it.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

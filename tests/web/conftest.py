@@ -1,6 +1,6 @@
 import pytest
 
-from tests.web.rig import launch, serving
+from tests.web.rig import DESKTOP, PHONE, launch, serving
 
 
 @pytest.fixture
@@ -43,3 +43,23 @@ async def browse():
         yield browse
         await browser.close()
     assert faults == []
+
+
+@pytest.fixture(params=["desktop-sqlite", "phone-postgresql"])
+def setting(request):
+    """A screen and a ledger. Neither bears on the other, so two pairs will do. The phone is in dark mode."""
+    if request.param == "desktop-sqlite":
+        return DESKTOP, None
+    return PHONE | {"color_scheme": "dark"}, request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+async def office(setting, deployment, browse):
+    from tests.web.office import Office
+
+    made = Office()
+    made.browse, (made.screen, ledger) = browse, setting
+    deployment.ledger = ledger or deployment.ledger
+    made.client = await deployment.serve(made.runtime)
+    async with serving(made.client, ledger=deployment.ledger, temporal_ui="http://127.0.0.1:1") as made.door:
+        yield made

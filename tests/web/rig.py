@@ -22,9 +22,20 @@ from tests.stories.plans import story
 from tests.support.serving import ROOT, until
 
 MANUAL = ROOT / "docs" / "serve.md"
+DESKTOP = {"viewport": {"width": 1280, "height": 860}}
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 SECRET = "whsec_" + "c2VjcmV0LWZvci10aGUtdGVzdHMtb25seS0wMQ=="
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><!channel> &amp; *bold*'
+UNUSED_FEATURES = (
+    # Chromium's own toolbar and its spare processes, which double the cost of loading a page.
+    *("InitialWebUI", "WebUIOmniboxAimPopup", "WebUIOmniboxPopup", "WebUIReloadButton"),
+    *("RenderDocument", "SpareRendererForSitePerProcess"),
+    # From Playwright's own list, which this one replaces.
+    *("AimEnabled", "AvoidCorsURLLoaderRestartOnRedirect", "AvoidUnnecessaryBeforeUnloadCheckSync"),
+    *("DestroyProfileOnBrowserClose", "HttpsFirstBalancedModeAutoEnable", "HttpsUpgrades", "LensOverlay"),
+    *("MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints", "PaintHolding", "PreconnectToSearch"),
+    *("SkipListAccountsWithoutGaiaCookies", "ThirdPartyStoragePartitioning", "Translate"),
+)
 
 
 def token(name):
@@ -158,4 +169,5 @@ def chromium():
 
 async def launch(playwright):
     path = await asyncio.to_thread(chromium)
-    return await playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+    args = ["--disable-gpu", "--disable-quic", f"--disable-features={','.join(UNUSED_FEATURES)}"]
+    return await playwright.chromium.launch(executable_path=path, args=args)

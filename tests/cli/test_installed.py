@@ -119,7 +119,12 @@ def test_demo_from_a_git_url_keeps_its_pages_up_with_work_to_do(install, empty):
         assert re.search(r"All \d+ checks hold", told) and "WRONG" not in told
         with httpx.Client(trust_env=False, timeout=120, follow_redirects=True) as browser:
             review, temporal = (browser.get(url) for url in re.findall(r"http://\S+", told))
+            csrf = re.search(r'name="csrf" value="(\w+)"', review.text)[1]
+            signed_out = browser.post(review.url.join("/logout"), data={"csrf": csrf})
+            token = re.search(r"give this token:\s+(\S+)", told)[1]
+            again = browser.post(signed_out.url, data={"token": token})
         assert review.status_code == temporal.status_code == 200
+        assert "<h1>Sign in</h1>" in signed_out.text and "<h1>Inbox</h1>" in again.text
         assert all(intent in review.text for intent in ("pay-ABC-7731", "fax-mandate-13", "renew-acct-42"))
         env = os.environ | {"TEMPORAL_ADDRESS": re.search(r"TEMPORAL_ADDRESS=(\S+)", told)[1]}
         inbox = json.loads(finished(counterfoil, "inbox", "--json", env=env))

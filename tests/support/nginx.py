@@ -3,6 +3,7 @@
 import grp
 import os
 import pwd
+import re
 import secrets
 import shutil
 import socket
@@ -20,6 +21,7 @@ import trustme
 from counterfoil.devserver.command import HOST, free_port
 from tests.support import conda
 from tests.support.processes import Server, Tethered
+from tests.support.serving import ROOT
 
 _CONFIGURATION = Template("""
 $user
@@ -35,30 +37,7 @@ http {
         listen $address ssl;
         ssl_certificate server.pem;
         ssl_certificate_key server.pem;
-
-        location / {
-            auth_request /sign-on/check;
-            auth_request_set $email $upstream_http_x_email;
-            error_page 401 = @sign_on;
-            proxy_set_header X-Forwarded-Email $email;
-            proxy_set_header X-Counterfoil-Proxy-Secret "$secret";
-            proxy_pass http://$service;
-        }
-        location ~ ^/(v1|webhooks)/ {
-            proxy_pass http://$service;
-        }
-        location = /sign-on/check {
-            internal;
-            proxy_pass_request_body off;
-            proxy_set_header Content-Length "";
-            proxy_pass http://$sign_on;
-        }
-        location = /sign-on {
-            proxy_pass http://$sign_on;
-        }
-        location @sign_on {
-            return 303 /sign-on?next=$request_uri;
-        }
+        $locations
     }
 }
 """)
@@ -130,13 +109,18 @@ class Nginx(Server):
                 user=account,
                 scratch=" ".join(f"{kind}_temp_path {kind};" for kind in kinds),
                 address=f"{HOST}:{self.port}",
-                service=f"{HOST}:{self.service_port}",
-                sign_on=f"{HOST}:{self._sign_on.server_port}",
-                secret=self._secret,
+                locations=self._documented(),
             )
         )
         command = [nginx_program(), "-p", self._folder, "-c", file, "-e", "stderr"]
         return Tethered(command, log=self._folder / "nginx.log")
+
+    def _documented(self):
+        [locations] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs" / "serve.md").read_text(), re.DOTALL)
+        locations = locations.replace("127.0.0.1:8400", f"{HOST}:{self.service_port}")
+        return locations.replace("SIGN_ON", f"{HOST}:{self._sign_on.server_port}").replace(
+            "YOUR_SECRET", self._secret
+        )
 
     def _answers(self):
         with socket.socket() as probe:

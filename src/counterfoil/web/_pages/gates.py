@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse
 
 from counterfoil.model.errors import Refused
 from counterfoil.model.reports import Gate
-from counterfoil.web._pages import forms
+from counterfoil.web._pages import forms, words
 from counterfoil.web._pages.deciding import Act, carry_out, is_theirs, too_late
 from counterfoil.web._pages.filters import Filters
 from counterfoil.web._pages.finding import next_after
@@ -129,7 +129,9 @@ async def _several(
         Filters.of_inbox(listed),
     )
     onward = None if open_ones or here.is_poll else await next_after(here, filters, every[-1].cursor)
-    shown = {"every": every, "open_ones": open_ones, "refusals": refusals, "onward": onward}
+    shown: dict[str, Any] = {"every": every, "open_ones": open_ones, "refusals": refusals, "onward": onward}
+    shown["tally"] = words.worst_first(map(words.came_of, every))
+    shown["recorded"] = sum(f"shown.{each.item.id}" in form for each in every) - len(refusals)
     return here.page("several", problem, listed=filters, form=form, **shown)
 
 

@@ -1,7 +1,6 @@
 """A plan as boxes and arrows, from top to bottom. Where it is large, one box stands for several steps."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -104,12 +103,17 @@ def _union(sets: Iterable[int]) -> int:
 
 
 def _grouped(layer: Group, current: str | None) -> list[Group]:
-    """Many steps side by side go by their tool. The step that the page is about keeps its own box."""
+    """Many steps side by side go by their tool, and by whether they have alternates.
+
+    The step that the page is about keeps its own box.
+    """
     if len(layer) <= ABREAST:
         return [[each] for each in layer]
-    by_tool: dict[str | None, Group] = {}
+    by_tool: dict[tuple[str, bool] | None, Group] = {}
     for each in layer:
-        by_tool.setdefault(None if each.step == current else each.tool, []).append(each)
+        by_tool.setdefault(None if each.step == current else (each.tool, _has_alternates(each)), []).append(
+            each
+        )
     groups = sorted(by_tool.values(), key=lambda group: (group[0].step != current, -len(group)))
     if len(groups) > MOST_ABREAST:
         groups[MOST_ABREAST - 1 :] = [[each for group in groups[MOST_ABREAST - 1 :] for each in group]]
@@ -132,6 +136,10 @@ def _shortened(rows: list[list[Group]], current: str | None) -> list[list[Group]
     return rows
 
 
+def _has_alternates(step: Receipt) -> bool:
+    return bool(step.alternate or step.otherwise)
+
+
 def _merged(rows: Sequence[list[Group]]) -> list[Group]:
     return [[each for row in rows for group in row for each in group]]
 
@@ -146,11 +154,12 @@ def _box(slot: Slot, group: Group, current: str | None) -> Box:
     else:
         tools = [*dict.fromkeys(each.tool for each in group)]
         title = f"{len(group):,} of {tools[0]}" if len(tools) == 1 else f"{len(group):,} steps"
-        about = f"{first.step} to {last.step}" if len(tools) == 1 else ", ".join(tools[:10])
-        counts = Counter(sorted(map(words.state_of, group), key=lambda each: words.TONES.index(each.tone)))
+        names = f"{first.step} {'and' if len(group) == 2 else 'to'} {last.step}"
+        about = names if len(tools) == 1 else ", ".join(tools[:10])
+        counts = words.worst_first(map(words.state_of, group))
         text = ", ".join(each.text + f" ({count:,})" * (len(counts) > 1) for each, count in counts.items())
         state = words.Label(text, next(iter(counts)).tone)
-    has_alternates = any(each.alternate or each.otherwise for each in group)
+    has_alternates = any(map(_has_alternates, group))
     place = slot.x - slot.width / 2, slot.layer * (HEIGHT + GAP)
     return Box(
         *place,

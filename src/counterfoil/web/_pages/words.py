@@ -2,11 +2,13 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from counterfoil._spelling import safe
 from counterfoil.model.incident_reports import RecallSummary
+from counterfoil.model.protocol.answers import GateOrCase
 from counterfoil.model.reports import Decision, Event, Receipt, Summary
 
 
@@ -132,12 +134,12 @@ _CHOICES_BY_KIND = {
 }
 
 VERDICTS = {
-    "needs_person": "bad",
-    "not_done": "bad",
-    "left": "doubt",
-    "under_way": "busy",
-    "undone": "back",
-    "done": "good",
+    "needs_person": Label("Needs a person", "bad"),
+    "not_done": Label("Not done", "bad"),
+    "left": Label("Left as it stands", "doubt"),
+    "under_way": Label("Under way", "busy"),
+    "undone": Label("Not sent, or undone", "back"),
+    "done": Label("Done", "good"),
 }
 
 RECALLS = {
@@ -167,6 +169,12 @@ OUTCOMES = {
     "absent": Label("Not found", "idle"),
     "unknown": Label("No answer", "doubt"),
     "pending": Label("Pending", "doubt"),
+    "holds": Label("Passed its check", "good"),
+    "fails": Label("Failed its check", "bad"),
+    "compensate": Label("Undo asked for", "back"),
+    "retry": Label("Retry asked for", "busy"),
+    "undone": Label("Undone already", "back"),
+    "accept": Label("Accepted", "back"),
 }
 
 ENDINGS = {
@@ -253,6 +261,16 @@ def decided(kind: str, made: Decision) -> str:
         if made.by
         else "Closed by word from the provider"
     )
+
+
+def worst_first(labels: Iterable[Label]) -> Counter[Label]:
+    return Counter(sorted(labels, key=lambda each: TONES.index(each.tone)))
+
+
+def came_of(gate: GateOrCase) -> Label:
+    if gate.aftermath:
+        return VERDICTS[gate.aftermath.verdict]
+    return Label("Replaced by a new gate" if gate.decision else "Waiting for others", "wait")
 
 
 def recalled(recall: RecallSummary) -> str:

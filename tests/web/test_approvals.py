@@ -69,10 +69,13 @@ async def test_form_amends_aliased_arguments_and_the_next_approver_learns_of_a_n
     csrf = await door.sign_in("dana")
 
     async def amend(**changes):
-        form = {"csrf": csrf, "args": json.dumps(gate.steps[0].args | changes)}
+        form = {
+            "csrf": csrf,
+            **{f"arg.{name}": value for name, value in (gate.steps[0].args | changes).items()},
+        }
         return await door.http.post(f"/gates/{gate.id}/amend?step={gate.step}", data=form)
 
-    for nothing in ("", None):
+    for nothing in ("", "null"):
         assert (await amend(fee_cents=nothing)).status_code == 422
     assert (await amend(pay_to="007", fee_cents=5, card="5555-new")).status_code == 303
     [new] = (await tx.report()).gates
@@ -91,9 +94,9 @@ async def test_only_the_gates_roles_are_offered_a_decision_after_an_approval(des
     await desk.decide("approve", gate.id, "sam")
     for name, may in (("ivan", False), ("sam", True), ("dana", True)):
         await door.sign_in(name)
-        page, inbox = [(await door.http.get(each)).text for each in (f"/gates/{gate.id}", "/")]
+        page, inbox = [(await door.http.get(each)).text for each in (f"/gates/{gate.id}", "/?whose=all")]
         assert [each in page for each in ('value="deny"', 'value="send_back"', "Amend…")] == [may] * 3
-        assert ("support or finance" in page, "Not yours to decide" in inbox) == (not may, not may)
+        assert ("support or finance" in page, "Not yours to approve" in inbox) == (not may, not may)
 
 
 async def test_long_gate_leads_with_its_total_and_decision_and_abridges_its_steps(desk, door):
@@ -107,12 +110,19 @@ async def test_long_gate_leads_with_its_total_and_decision_and_abridges_its_step
 
     async def shown(path):
         page = (await door.http.get(f"/gates/{gate}{path}")).text
-        return page, re.findall(r'<span class="muted">step (o\d+)', page)
+        return page, re.findall(r"<span>step (o\d+)", page)
 
     page, steps = await shown("")
     assert steps == ["o3", *(f"o{n}" for n in range(24, 15, -1))]
-    order = ["1,143.10 USD", "25 of", "Step o3 was amended", 'value="approve"', 'id="steps"', "?steps=all"]
-    assert sorted(order, key=page.index) == order
+    order = [
+        "25 of",
+        "Step o3 was amended",
+        "In all, it moves",
+        'value="approve"',
+        'id="steps"',
+        "?steps=all",
+    ]
+    assert sorted(order, key=page.index) == order and page.index("1,143.10 USD") < page.index(order[1])
     page, steps = await shown("?steps=all")
     assert len(steps) == 25 and page.index('value="approve"') < page.index('id="steps"')
     assert (await shown("/amend?step=o1"))[1] == ["o1"]
@@ -162,41 +172,44 @@ async def test_page_follows_a_gate_through_an_amendment_and_three_people(desk, d
     tx, gate = await desk.asks(200_000, memo=MARKUP)
     await desk.decide("approve", gate.id, "fay")
     page = await browse(door, "sam")
-    await expect(page.locator(f"#{gate.id} .badge.idle")).to_have_text(["finance", "support", "1 so far"])
-    await page.locator(f"#{gate.id}").click()
+    for text in ("1 approval so far", "role finance", "role support"):
+        await expect(page.locator(f"#{gate.id}")).to_contain_text(text)
+    await page.locator(f"#{gate.id} a").click()
     for text in (*gate.reasons, "Refund an order to the customer's card.", "Approvals so far"):
         await expect(page.locator("main")).to_contain_text(text)
 
     await page.get_by_role("link", name="Amend step").click()
-    box = page.get_by_label("as JSON")
-    written = json.loads(await box.input_value())
-    for wrong, words in (({"cents": 1}, "is missing"), (written | {"cents": "less"}, "cents")):
-        await box.fill(json.dumps(wrong))
-        await page.get_by_role("button", name="Amend and approve").click()
-        await expect(page.get_by_role("alert")).to_contain_text(words)
-        await expect(box).to_have_value(json.dumps(wrong))
-    await box.fill(json.dumps(written | {"cents": 150_000}))
+    box = page.get_by_label("Cents")
+    await expect(page.get_by_label("Memo")).to_have_value(MARKUP)
+    for wrong in ("", "less"):
+        await box.fill(wrong)
+        async with page.expect_navigation():
+            await page.get_by_role("button", name="Amend and approve").click()
+        await expect(page.get_by_role("alert")).to_contain_text("cents")
+        await expect(box).to_have_value(wrong)
+    await box.fill("150000")
     await page.get_by_label("Note").fill("Only the lamp")
     await page.get_by_role("button", name="Amend and approve").click()
-    await expect(page.locator("#so-far")).to_contain_text("It still needs 2 people with the role finance")
+    await expect(page.locator("#result")).to_contain_text("It still needs 2 people with the role finance")
     await expect(page.locator("#steps")).to_contain_text(f"Step {gate.step} was amended by sam")
-    await expect(page.locator("#total")).to_contain_text("1,500")
+    await expect(page.locator("#steps .amount")).to_contain_text("1,500")
     await expect(page.locator("#decision button")).to_have_text(["Send back", "Deny"])
     assert "Approved" not in await page.locator("main").inner_text()
 
     page = await browse(door, "dana")
     await page.goto(f"/gates/{gate.id}")
-    await expect(page.locator("#decision")).to_contain_text("Amended by sam")
-    await expect(page.locator("main button, #steps")).to_have_count(0)
+    await expect(page.locator("#result")).to_contain_text("Amended by sam")
+    await expect(page.locator("main button, main [href*=amend]")).to_have_count(0)
+    await expect(page.locator("#steps h2")).to_have_text("What it showed")
     await page.get_by_role("link", name="Go to the new gate").click()
     await page.get_by_role("button", name="Approve").click()
-    await expect(page.locator("#so-far")).to_contain_text("It still needs 1 person with the role finance")
+    await expect(page.locator("#result")).to_contain_text("It still needs 1 person with the role finance")
     assert "Approved" not in await page.locator("main").inner_text()
     assert desk.refunded == []
 
     await desk.decide("approve", (await tx.report()).gates[0].id, "fay")
     await page.reload()
-    await expect(page.locator("#decision")).to_contain_text("Approved by sam, dana, fay")
+    await expect(page.locator("#result")).to_contain_text("Approved by sam, dana, fay")
     await eventually(lambda: desk.refunded == [150_000])
 
 
@@ -208,7 +221,7 @@ async def test_page_sends_back_with_a_note_and_denies_only_what_it_listed(desk, 
     await page.goto(f"/gates/{gate.id}")
     await page.get_by_label("Note").fill("Which item?")
     await page.get_by_role("button", name="Send back", exact=True).click()
-    await expect(page.locator("#decision")).to_contain_text("Sent back by sam")
+    await expect(page.locator("#result")).to_contain_text("Sent back by sam")
 
     again = await tx.call("refund", gate.steps[0].args, stop_at_gate=True)
     await page.goto(f"/gates/{again.gate}")
@@ -224,7 +237,7 @@ async def test_page_sends_back_with_a_note_and_denies_only_what_it_listed(desk, 
     await page.get_by_role("button", name="Deny…").click()
     await expect(page.get_by_label("Note")).to_have_value("No")
     await page.get_by_role("button", name="Deny and undo 2 steps").click()
-    await expect(page.locator("#decision")).to_contain_text("Denied by sam")
+    await expect(page.locator("#result")).to_contain_text("Denied by sam")
     await eventually(lambda: desk.live == [])
 
     _, gate = await at_gate(desk.client, plan(step("book", "c"), "fax", intent=unique("plan")))
@@ -232,7 +245,7 @@ async def test_page_sends_back_with_a_note_and_denies_only_what_it_listed(desk, 
     await page.get_by_role("button", name="Send back…").click()
     await expect(page.locator("#undoes li")).to_contain_text("undo_book undoes step book")
     await page.get_by_role("button", name="Send back and undo 1 step").click()
-    await expect(page.locator("#decision")).to_contain_text("Sent back by sam")
+    await expect(page.locator("#result")).to_contain_text("Sent back by sam")
     await eventually(lambda: desk.live == [])
 
 

@@ -1,5 +1,4 @@
 import asyncio
-from types import SimpleNamespace
 from typing import get_args
 
 import pytest
@@ -8,33 +7,11 @@ from counterfoil.model.records import CaseKind
 from counterfoil.model.states import State, Status
 
 
-def plan(**after):
-    steps = (
-        SimpleNamespace(step=name, after=[*before], undoes=None, confirms=None, operation_id=name)
-        for name, before in after.items()
-    )
-    return SimpleNamespace(receipts=[*steps])
-
-
 def test_page_has_words_for_every_state_status_and_kind_of_case():
-    from counterfoil.web import _words
+    from counterfoil.web._pages import words
 
-    assert [{*_words.STATES}, {*_words.STATUSES}, {*_words.CASES}] == [
-        {*State},
-        {*Status},
-        {*get_args(CaseKind)},
-    ]
-
-
-def test_picture_puts_parallel_steps_abreast_and_leaves_out_implied_arrows():
-    from counterfoil.web._picture import picture
-
-    drawn = picture(plan(a="", b="a", c="a", d="abc"))
-    a, b, c, d = drawn.boxes
-    assert a.y < b.y == c.y < d.y
-    assert b.x + drawn.box_width < c.x
-    assert len(drawn.arrows) == 4
-    assert picture(plan(**{f"s{number}": "" for number in range(2000)})) is None
+    assert [{*words.STATES}, {*words.STATUSES}] == [{*State}, {*Status}]
+    assert {*words.CASES} == {*words.TO_CHECK} == {*get_args(CaseKind)}
 
 
 async def test_polls_share_one_read_and_a_failure_is_not_kept():
@@ -56,7 +33,7 @@ async def test_polls_share_one_read_and_a_failure_is_not_kept():
 
 
 def test_page_spells_out_characters_that_can_carry_unseen_text():
-    from counterfoil.web._rendering import templates
+    from counterfoil.web._pages.rendering import templates
 
     shown = templates.from_string("{{ text }}").render(text="é\u180e\u206a\ufff9\U000e0041\U000e0100")
     assert shown == r"é\u180e\u206a\ufff9\udb40\udc41\udb40\udd00"

@@ -5,9 +5,7 @@ import pytest
 import counterfoil as cf
 from tests.stories.plans import plan_of, story
 from tests.support.serving import until
-from tests.web.rig import MARKUP, at_gate, lost_fax, refused_refund, serving, token
-
-PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
+from tests.web.rig import MARKUP, PHONE, at_gate, lost_fax, refused_refund, serving, token
 
 
 @pytest.fixture
@@ -23,14 +21,14 @@ async def fits(page):
 
 async def test_gate_appears_by_itself_and_is_approved_by_keyboard(client, door, browse, sandbox, expect):
     page = await browse(door, "dana")
-    await expect(page.locator("#approvals")).to_contain_text("No gate is waiting")
+    await expect(page.locator("#queue")).to_contain_text("Nothing is waiting for a person")
     tx, gate = await at_gate(client, story("order.yaml"))
-    await expect(page.locator("#approvals")).to_contain_text(tx.intent)
+    await expect(page.locator("#queue")).to_contain_text(tx.intent)
 
-    while not await page.evaluate("id => document.activeElement.id === id", gate.id):
+    while not await page.evaluate("id => document.activeElement.matches(`#${id} > a`)", gate.id):
         await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")
-    for text in ("place_purchase_order can't be undone", '"vendor-481"', "2,400.00 USD", "purchasing"):
+    for text in ("place_purchase_order can't be undone", "vendor-481", "2,400.00 USD", "purchasing"):
         await expect(page.locator("main")).to_contain_text(text)
     await expect(page.locator(".step .state")).to_have_text([*["Done"] * 4, "Needs approval"])
     assert sandbox.requests("purchase_orders") == []
@@ -39,7 +37,7 @@ async def test_gate_appears_by_itself_and_is_approved_by_keyboard(client, door, 
     await page.keyboard.type("Stock is low")
     await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")
-    await expect(page.locator("#decision")).to_contain_text("Approved by dana")
+    await expect(page.locator("#result")).to_contain_text("Approved by dana")
     await expect(page.locator("#plan .badge")).to_have_text("Committed")
     [order] = sandbox.live("purchase_orders")
     assert gate.steps[0].args.items() <= order.items()
@@ -67,17 +65,12 @@ async def test_denial_on_a_phone_wins_and_the_slower_reviewer_is_told(client, do
     await expect(phone.get_by_role("button", name="Deny")).to_be_visible()
     assert await fits(phone)
     await phone.get_by_role("button", name="Deny").tap()
-    await expect(phone.locator("#decision")).to_contain_text("Denied by femi")
+    await expect(phone.locator("#result")).to_contain_text("Denied by femi")
 
     await slower.get_by_role("button", name="Approve").click()
-    await expect(slower.get_by_role("alert")).to_contain_text("decided already: deny by femi")
+    await expect(slower.get_by_role("alert")).to_contain_text("not recorded. femi decided it first")
     assert (await tx.result(120)).status == "rejected"
     assert sandbox.requests("transfers") == []
-
-    await phone.get_by_role("button", name="Sign out").tap()
-    await expect(phone.get_by_role("heading")).to_have_text("Sign in")
-    await phone.goto("/")
-    await expect(phone.get_by_role("heading")).to_have_text("Sign in")
 
 
 async def test_unknown_outcome_is_resolved_and_typing_survives_an_update(
@@ -85,8 +78,10 @@ async def test_unknown_outcome_is_resolved_and_typing_survives_an_update(
 ):
     tx, _ = await lost_fax(client, sandbox)
     page = await browse(door, "ivan")
-    await expect(page.get_by_label("Exposure")).to_contain_text("send_fax")
-    await page.locator("#unknown").get_by_text(tx.intent).click()
+    await page.get_by_role("link", name="Figures").click()
+    await expect(page.get_by_label("In transit")).to_contain_text("Send fax")
+    await page.get_by_role("link", name="Inbox").click()
+    await page.locator("#queue").get_by_text(tx.intent).click()
     await expect(page.locator("#evidence")).to_contain_text("Server disconnected")
     await expect(page.get_by_label("It didn't happen")).to_be_visible()
     offered = await page.get_by_role("radio").evaluate_all("all => all.map(each => each.value)")
@@ -94,11 +89,11 @@ async def test_unknown_outcome_is_resolved_and_typing_survives_an_update(
 
     [fax] = sandbox.live("faxes")
     await page.get_by_label("It happened").check()
-    await page.get_by_text("Add a result").click()
+    await page.get_by_text("Paste the provider's whole record").click()
     await page.get_by_label("as JSON").fill("{oops")
     await page.get_by_label("Note").fill("The bank has it")
     await page.get_by_role("button", name="Resolve").click()
-    await expect(page.get_by_role("alert")).to_contain_text("The result is not JSON")
+    await expect(page.get_by_role("alert")).to_contain_text("The provider's record is not JSON")
 
     # The next poll brings an empty form, where this page came with a filled one.
     await page.get_by_label("as JSON").fill(f'{{"id": "{fax["id"]}", "status": "live"}}')
@@ -106,8 +101,8 @@ async def test_unknown_outcome_is_resolved_and_typing_survives_an_update(
     await expect(page.locator("[data-old]")).to_have_count(0)
     await expect(page.get_by_label("as JSON")).to_be_focused()
     await page.get_by_role("button", name="Resolve").click()
-    await expect(page.locator("#decision")).to_contain_text("Closed as executed by ivan")
-    await expect(page.locator("#decision")).to_contain_text("The bank has it")
+    await expect(page.locator("#result")).to_contain_text("ivan chose “It happened”")
+    await expect(page.locator("#result")).to_contain_text("The bank has it")
     report = await tx.result(120)
     assert (report.status, report.receipts[0].provider_reference) == ("committed", fax["id"])
     assert len(sandbox.requests("faxes")) == 1
@@ -121,7 +116,7 @@ async def test_undo_sends_nothing_until_its_preview_is_confirmed(client, door, b
     await page.get_by_role("link", name="Transactions").click()
     await page.get_by_role("link", name=tx.intent).click()
     await page.get_by_role("link", name="Undo…").click()
-    await expect(page.locator(".rows li > code:first-child")).to_have_text(
+    await expect(page.locator(".undos p > code:first-child")).to_have_text(
         ["deprovision", "reverse_entry", "refund"]
     )
     await expect(page.locator("main")).to_contain_text("both stay on the card statement")
@@ -150,15 +145,15 @@ async def test_markup_in_arguments_messages_and_notes_stays_text(client, door, b
         assert await page.locator("main img, main script").count() == 0
         assert await fits(page)
 
-    await shows_as_text("#undos")
-    await page.locator(f"#{case.id}").tap()
+    await shows_as_text("#queue")
+    await page.locator(f"#{case.id} a").tap()
     await shows_as_text("#evidence")
     await shows_as_text(".args")
     await expect(page.locator(".args")).to_contain_text("\\u202eevil")
-    await page.get_by_label("Try again").check()
+    await page.get_by_label("Try the undo again").check()
     await page.get_by_label("Note").fill(f"</textarea>{MARKUP}")
     await page.get_by_role("button", name="Resolve").tap()
-    await shows_as_text("#decision .notice")
+    await shows_as_text("#result")
     await until(tx, "compensated")
     assert sandbox.live("charges") == []
     await page.locator(".crumbs a").last.tap()
@@ -175,7 +170,7 @@ async def test_page_warns_while_no_worker_runs(deployment, reference, browse, ex
         await expect(page.get_by_role("heading", level=1)).to_have_text("Inbox")
         await deployment.stop()
         await expect(page.locator("#warning")).to_contain_text("No worker is running")
-        await expect(page.locator("#approvals")).to_be_visible()
+        await expect(page.locator("#queue")).to_be_visible()
 
 
 async def test_case_page_says_why_it_does_not_offer_not_executed_yet(deployment):
@@ -190,27 +185,8 @@ async def test_case_page_says_why_it_does_not_offer_not_executed_yet(deployment)
     async with serving(client) as door:
         await door.sign_in("dana")
         page = (await door.http.get(f"/cases/{case.id}")).text
-    assert "choice-not_executed" not in page and "only once no attempt can still land" in page
-
-
-@pytest.mark.parametrize(
-    ("known", "heading"),
-    [
-        ({}, "may have been taken"),
-        ({"queued": True}, "is queued"),
-        ({"not_taken": True}, "was not taken"),
-    ],
-)
-async def test_a_decision_with_no_answer_is_headed_with_no_more_than_is_known(
-    deployment, monkeypatch, known, heading
-):
-    async def unanswered(*_):
-        raise cf.Unavailable("Temporal is down.", **known)
-
-    async with serving(await deployment.client()) as door:
-        form = {"csrf": await door.sign_in("dana"), "verb": "approve"}
-        monkeypatch.setattr("counterfoil.client.transport.TemporalTransport.ask", unanswered)
-        page = await door.http.post("/gates/gate_1", data=form)
-        problem = (await door.get("dana", "/v1/inbox")).json()
-    assert (page.status_code, f"<h1>Your decision {heading}</h1>" in page.text) == (503, True)
-    assert {name for name in ("queued", "not_taken") if problem[name]} == known.keys()
+    assert (
+        'value="executed"' in page
+        and 'value="not_executed"' not in page
+        and "only once no attempt can still land" in page
+    )

@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+import pytest
 from axe_playwright_python.base import AXE_SCRIPT
 from playwright.async_api import expect
 
@@ -11,6 +12,9 @@ from tests.support.serving import until
 from tests.support.waiting import eventually
 from tests.support.world import hold, plan, step, tool
 from tests.web.rig import at_gate, unique
+
+only_on_a_desktop = pytest.mark.parametrize("setting", ["desktop-sqlite"], indirect=True)
+only_on_a_phone = pytest.mark.parametrize("setting", ["phone-postgresql"], indirect=True)
 
 VENDORS = {"Acme Corp": "vendor-481", "Globex": "vendor-7"}
 # The page polls every 3 s.
@@ -164,11 +168,14 @@ async def fits(page):
     assert width <= page.viewport_size["width"], f"{page.url} scrolls sideways"
 
 
-async def is_accessible(page):
+async def is_accessible(page, *schemes):
+    """By axe's rules, in these colour schemes or else in the page's own."""
     await fits(page)
     await page.evaluate(AXE_SCRIPT)
-    found = await page.evaluate(
-        """async () => (await axe.run({resultTypes: ["violations"]})).violations
-            .map(each => [each.id, each.nodes.map(node => node.html + node.failureSummary)])"""
-    )
-    assert found == [], page.url
+    for scheme in schemes or [None]:
+        await page.emulate_media(color_scheme=scheme)
+        found = await page.evaluate(
+            """async () => (await axe.run({resultTypes: ["violations"]})).violations
+                .map(each => [each.id, each.nodes.map(node => node.html + node.failureSummary)])"""
+        )
+        assert found == [], page.url

@@ -78,6 +78,7 @@ async def test_form_amends_aliased_arguments_and_the_next_approver_learns_of_a_n
     for nothing in ("", "null"):
         assert (await amend(fee_cents=nothing)).status_code == 422
     assert (await amend(pay_to="007", fee_cents=5, card="5555-new")).status_code == 303
+    assert (await amend(pay_to="007", fee_cents=5, card="6666-other")).status_code == 409
     [new] = (await tx.report()).gates
     await door.sign_in("fay")
     for path in (f"/gates/{new.id}", f"/transaction?intent={tx.intent}"):

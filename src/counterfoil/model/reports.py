@@ -116,7 +116,7 @@ class Receipt(Frozen):
     account: str = "origin"
     """Where its amount is: `settled` if it stands, `in_transit` while that is open, or else `origin`."""
     summary: str = ""
-    """Its contract's, filled in."""
+    """Its contract's, filled in. A compensation that has none names what it undoes."""
     normalized_from: Message = Field(default_factory=dict)
     """The arguments that `normalize` changed, as they were asked for."""
     alternate: int = 0

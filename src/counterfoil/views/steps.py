@@ -21,6 +21,8 @@ def described(f: Facts, op: Op, handler_key: str | None = None) -> Message:
     """The two fields that reports have."""
     handler, root = f.rules.catalog.get(handler_key or op.tool), f.root_of(op)
     terms, summary = (op if root.id == op.id else root).terms, ""
+    if op.role == "undo":
+        summary = _undoing(f, root)
     if handler and handler.summary:
         has_amount = f.rules.catalog[handler.tool].options["amount"] is not None
         summary = summaries.filled(handler.summary, terms, has_amount=has_amount)
@@ -41,6 +43,10 @@ def leading(gate: Gate) -> GatedStep:
 def headline_of(f: Facts, op: Op) -> str:
     said, amount = described(f, op), f.root_of(op).terms.price["amount"]
     return said["summary"] or _by_arguments(op.name, op.terms.shown, said["normalized_from"], amount)
+
+
+def _undoing(f: Facts, step: Op) -> str:
+    return f"Undo “{headline_of(f, step)}”"
 
 
 def _by_arguments(tool: str, args: Message, normalized_from: Message, amount: Decimal | None) -> str:
@@ -77,5 +83,5 @@ def compensation_of(f: Facts, op: Op, surplus: Effect | None = None) -> Compensa
         authority=undo.authority,
         **op.terms.price,
         reference=masked((surplus or made.outcome).reference, [*op.terms.secrets, *made.terms.secrets]),
-        summary=own or f"Undo “{headline_of(f, op)}”",
+        summary=own or _undoing(f, op),
     )

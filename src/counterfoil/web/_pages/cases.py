@@ -35,9 +35,8 @@ async def resolve(here: Here, name: str, listed: Listed = "") -> Response:
 
     async def is_recorded() -> bool:
         found = await here.gate_or_case("case", name)
-        if is_theirs(here, found.decision, choice, form) and await _has(
-            here, found.item, forms.result_for(choice, form)
-        ):
+        is_same = is_theirs(here, found.decision, choice, form)
+        if is_same and await _has(here, found.item, forms.result_for(choice, form)):
             return True
         if found.decision and not found.choices:
             raise too_late(found.decision)

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.reports import Gate, GatedStep
-from counterfoil.model.values import Message, clean
+from counterfoil.model.values import MASK, Message, clean
 from counterfoil.web import _bodies
 from counterfoil.web._pages.words import visible
 
@@ -55,6 +55,17 @@ def changed_arguments(step: GatedStep, form: Form) -> Message:
     return changes
 
 
+def has_as_typed(step: GatedStep, form: Form, *, trusting: bool) -> bool:
+    """`normalize` may have replaced a value. A secret can't be compared, and so has it only if `trusting`."""
+
+    def has(field: Field) -> bool:
+        spellings = (field.text, _field(field.name, step.normalized_from.get(field.name)).text or field.text)
+        typed = _squeezed(form.get(field.key, field.text))
+        return typed in map(_squeezed, spellings) or (trusting and MASK in field.text)
+
+    return all(map(has, fields_of(step)))
+
+
 def result_for(choice: str, form: Form) -> Any:
     """Only the fields of the choice that was made count."""
     whole = form.get(f"record.{choice}", "").strip()
@@ -80,6 +91,10 @@ def _value(field: Field, text: str, was: Any) -> Any:
     if field.kind in ("json", "flag") or (field.kind == "number" and _NUMBER.fullmatch(text.strip())):
         return _bodies.parsed(text, f"value of {clean(field.name, 64)}")
     return _bodies.parsed(text, field.name) if was is None and text[0] in "[{" else text
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
 
 
 def _with(result: Any, path: Iterable[str], value: Any) -> Any:

@@ -10,7 +10,7 @@ from starlette.responses import RedirectResponse
 from counterfoil.model.errors import Refused
 from counterfoil.model.reports import Gate
 from counterfoil.web._pages import forms, words
-from counterfoil.web._pages.deciding import Act, carry_out, is_theirs, too_late
+from counterfoil.web._pages.deciding import ONLY_LOOK, Act, carry_out, is_theirs, too_late
 from counterfoil.web._pages.filters import Filters
 from counterfoil.web._pages.finding import next_after
 from counterfoil.web._pages.rendering import link
@@ -73,7 +73,9 @@ async def amend(here: Here, name: str, step: str, listed: Listed = "") -> Respon
             return False
         # They may have amended it to something else, in another tab.
         now = forms.step_named(await _gate(here, (await _gate(here, name)).replaced_by or name), step)
-        return all(form.get(each.key, each.text) == each.text for each in forms.fields_of(now))
+        if not forms.has_as_typed(now, form, trusting=ONLY_LOOK in form):
+            raise Refused("conflict", "You have amended it already.", "See the new gate.")
+        return True
 
     show = partial(decision_page, here, "gate", name, listed, form, page="amend", step_name=step)
     target = link("gates", name, "successor", list=listed)

@@ -111,9 +111,8 @@ def _grouped(layer: Group, current: str | None) -> list[Group]:
         return [[each] for each in layer]
     by_tool: dict[tuple[str, bool] | None, Group] = {}
     for each in layer:
-        by_tool.setdefault(None if each.step == current else (each.tool, _has_alternates(each)), []).append(
-            each
-        )
+        kind = None if each.step == current else (each.tool, _has_alternates(each))
+        by_tool.setdefault(kind, []).append(each)
     groups = sorted(by_tool.values(), key=lambda group: (group[0].step != current, -len(group)))
     if len(groups) > MOST_ABREAST:
         groups[MOST_ABREAST - 1 :] = [[each for group in groups[MOST_ABREAST - 1 :] for each in group]]

@@ -136,7 +136,7 @@ _CHOICES_BY_KIND = {
 VERDICTS = {
     "needs_person": Label("Needs a person", "bad"),
     "not_done": Label("Not done", "bad"),
-    "left": Label("Left as it stands", "doubt"),
+    "left": Label("Not quite as asked", "doubt"),
     "under_way": Label("Under way", "busy"),
     "undone": Label("Not sent, or undone", "back"),
     "done": Label("Done", "good"),

@@ -16,7 +16,7 @@ from activities.providers import TIMEOUT, VISIBLE_WITHIN, Providers, Record, pro
     escalate_to="finance",
     outcomes=["written_off"],
     timeout=TIMEOUT,
-    summary="Charge {customer} {amount} for invoice {invoice}",
+    summary="Charge {amount} to {customer} for invoice {invoice}",
 )
 async def charge(op: cf.Operation, invoice: str, customer: str, cents: PositiveInt, memo: str = "") -> Record:
     """Charge a customer's card for one invoice, in US cents."""

@@ -37,7 +37,15 @@ NOTICED_BY = {
     "forecast": "P8",
 }
 # Seeds to search from, where a search from 0 is long.
-FIRST = {"straggler": 493, "despite": 711, "lapse": 187, "preview": 541, "surplus": 421, "sticky-doubt": 154}
+FIRST = {
+    "straggler": 493,
+    "despite": 711,
+    "lapse": 187,
+    "preview": 541,
+    "surplus": 421,
+    "sticky-doubt": 154,
+    "forecast": 591,
+}
 
 
 @pytest.mark.parametrize("rule", [each for each in REMOVALS if world_of(each) == "once"])

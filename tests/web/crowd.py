@@ -44,9 +44,8 @@ async def fill(client, sandbox, approvals=120, transactions=200):
     await client.evidence(paid.key, outcome="executed", reference="ch_twin", source="stripe")
     pages["chargeback"] = f"/transaction?intent={tx.intent}"
     said = {"id": "fax_77", "document": "mandate-12.pdf", "pages": 3}
-    pages["piece"] = (
-        f"/evidence/{(await client.evidence(reference='fax_77', outcome='executed', result=said, source='faxco')).id}"
-    )
+    filed = await client.evidence(reference="fax_77", outcome="executed", result=said, source="faxco")
+    pages["piece"] = f"/evidence/{filed.id}"
     for number in range(approvals):
         cents = chance.randrange(100_100, 2_000_000)
         pay = call("transfer", invoice=f"AP-{number}", vendor=chance.choice(NAMES), cents=cents)

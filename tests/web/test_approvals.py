@@ -71,6 +71,7 @@ async def test_form_amends_aliased_arguments_and_the_next_approver_learns_of_a_n
     async def amend(**changes):
         form = {
             "csrf": csrf,
+            "verb": "amend",
             **{f"arg.{name}": value for name, value in (gate.steps[0].args | changes).items()},
         }
         return await door.http.post(f"/gates/{gate.id}/amend?step={gate.step}", data=form)
@@ -185,10 +186,11 @@ async def test_page_follows_a_gate_through_an_amendment_and_three_people(desk, d
     for wrong in ("", "less"):
         await box.fill(wrong)
         async with page.expect_navigation():
-            await page.get_by_role("button", name="Amend and approve").click()
+            await page.get_by_role("button", name="Preview the change").click()
         await expect(page.get_by_role("alert")).to_contain_text("cents")
         await expect(box).to_have_value(wrong)
     await box.fill("150000")
+    await page.get_by_role("button", name="Preview the change").click()
     await page.get_by_label("Note").fill("Only the lamp")
     await page.get_by_role("button", name="Amend and approve").click()
     await expect(page.locator("#result")).to_contain_text("It still needs 2 people with the role finance")
@@ -201,7 +203,7 @@ async def test_page_follows_a_gate_through_an_amendment_and_three_people(desk, d
     await page.goto(f"/gates/{gate.id}")
     await expect(page.locator("#result")).to_contain_text("Amended by sam")
     await expect(page.locator("main button, main [href*=amend]")).to_have_count(0)
-    await expect(page.locator("#steps h2")).to_have_text("What it showed")
+    await expect(page.locator("#steps h2")).to_have_text("What it was about")
     await page.get_by_role("link", name="Go to the new gate").click()
     await page.get_by_role("button", name="Approve").click()
     await expect(page.locator("#result")).to_contain_text("It still needs 1 person with the role finance")

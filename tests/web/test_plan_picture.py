@@ -23,6 +23,7 @@ def report_of(after, tools=None, states=None, alternates=()):
             tool=tools[name] if tools else "book",
             current_state=states[name] if states else "COMMITTED",
             effect="compensatable",
+            account="settled",
             alternate=0,
             otherwise=["other"] * (name in alternates),
         )

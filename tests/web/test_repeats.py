@@ -27,7 +27,7 @@ def test_an_amendment_is_known_again_by_what_was_typed_before_it_was_normalized(
     [gate] = w.run(plan("pay")).gates
 
     async def story(door):
-        form = {"csrf": await door.sign_in("dana")}
+        form = {"csrf": await door.sign_in("dana"), "verb": "amend"}
         sent = [{"arg.ref": "a"}, {"arg.ref": "a", "only_look": "maybe"}, {"arg.ref": "b"}]
         answers = [
             await door.http.post(f"/gates/{gate.id}/amend?step=pay", data=form | each) for each in sent

@@ -39,7 +39,7 @@ class Incidents:
         `text` is an argument's value, a reference, a key, or words of an intent. A time is a date, or how
         long ago: "1h", a `timedelta` or seconds. Amounts are of any currency, and signs are ignored.
         """
-        filters = _filters(text, agent, tool, labels, state, since, until, min_amount, max_amount)
+        filters = as_filters(text, agent, tool, labels, state, since, until, min_amount, max_amount)
         return await self._sender.ask(verbs.Find(**filters, limit=limit, after=after))
 
     async def halt(self, agent: str, *, by: str, note: str = "", signing_key: str | None = None) -> Halt:
@@ -68,7 +68,7 @@ class Incidents:
         max_amount: Amount | None = None,
     ) -> RecallPreview:
         """What a recall of the operations that `find` would give does. At least one filter is needed."""
-        filters = _filters(text, agent, tool, labels, state, since, until, min_amount, max_amount)
+        filters = as_filters(text, agent, tool, labels, state, since, until, min_amount, max_amount)
         return await whole_preview(self._sender, await self._sender.ask(verbs.PreviewRecall(**filters)))
 
     async def recall(
@@ -102,7 +102,7 @@ class Incidents:
         return await self._sender.ask(kind(input=control(kind.verb, message, signing_key)))
 
 
-def _filters(
+def as_filters(
     text: str | int | None,
     agent: str | None,
     tool: str | Tool | None,

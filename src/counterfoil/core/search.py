@@ -22,6 +22,7 @@ from counterfoil.model.states import GONE, State
 from counterfoil.model.values import MASK, canonical, masked, moment
 
 CLOCKS_DIFFER_BY = 300.0
+NAME_CHARS = 80
 
 _PIECES = re.compile(r"[^\W_]+")
 
@@ -53,7 +54,7 @@ def words_of(op: Op, tenant: str | None, intent: str) -> set[int]:
         *(_word(kind, name_key(text)) for kind, text in named.items()),
         *(_label(*each) for each in op.labels.items()),
         *(_word("text", name_key(each)) for each in texts if each and MASK not in each),
-        *(_word("intent", each) for each in _pieces(intent)),
+        *(_word("intent", each) for text in (intent, *_names_in(op)) for each in _pieces(text)),
         *(_word("amount", each) for each in (amounts.buckets_of(money.value) if money else ())),
     }
 
@@ -68,6 +69,7 @@ class Search(NamedTuple):
     filters: str = ""
     """In words. Empty if it has none."""
     amount: amounts.Range | None = None
+    in_names: bool = False
 
     @property
     def ways_in_index(self) -> list[frozenset[int]]:
@@ -84,7 +86,10 @@ class Search(NamedTuple):
             return False
         words = words_of(op, f.tx.tenant, f.tx.intent)
         by_value, *by_intent = (each <= words for each in self.ways)
-        in_order = f" {' '.join(_pieces(self.text))} " in f" {' '.join(_pieces(f.tx.intent))} "
+        phrases = (f.tx.intent, *(_names_in(op) if self.in_names else ()))
+        in_order = any(
+            f" {' '.join(_pieces(self.text))} " in f" {' '.join(_pieces(each))} " for each in phrases
+        )
         return self.since <= op.requested_at < self.until and (by_value or (any(by_intent) and in_order))
 
 
@@ -130,8 +135,21 @@ def search_for(r: Filtered[Any], tenant: str | None, now: float, *, to_recall: b
     if pieces := _pieces(text):
         ways.append(words | {_word("intent", each) for each in pieces})
     return Search(
-        [*map(frozenset, ways)], since, until, text, given.get("state", ""), ", ".join(said), amount
+        [*map(frozenset, ways)],
+        since,
+        until,
+        text,
+        given.get("state", ""),
+        ", ".join(said),
+        amount,
+        bool(r.in_names),
     )
+
+
+def _names_in(op: Op) -> list[str]:
+    """Short values of several words. They are indexed as an intent is."""
+    values = leaves(masked([op.terms.shown, op.terms.normalized_from], op.terms.secrets))
+    return [each for each in values if len(each) <= NAME_CHARS and " " in each.strip() and MASK not in each]
 
 
 def _label(name: str, value: str) -> int:

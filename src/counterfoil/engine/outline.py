@@ -9,7 +9,7 @@ import json
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from counterfoil.authoring.catalog import Catalog, Handler
 from counterfoil.authoring.policy import Approver, Policy, Standing
@@ -39,6 +39,11 @@ class _Handler(Frozen):
     def of(cls, handler: Handler) -> "_Handler":
         same = {name: getattr(handler, name) for name in cls.model_fields.keys() - {"has_amount"}}
         return cls(**same, has_amount=handler.options.get("amount") is not None)
+
+    @property
+    def signature(self) -> NoReturn:
+        """As for an undo's preview of a setter, which reads `current`."""
+        raise Unavailable("Only a worker has the tools' code.")
 
     @property
     def options(self) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Affected(Frozen):
 
 
 class Halt(Frozen):
-    """From `release`, its last three fields are of what has been let go."""
+    """From `release`, its last five fields are of what has been let go."""
 
     agent: str
     tenant: str | None
@@ -64,7 +64,10 @@ class Halt(Frozen):
     """Its operations that are unsent."""
     totals: dict[str, Decimal]
     unsent: list[Affected]
-    """The first 100 of them."""
+    """Up to 100 of them, those that are `ready` first."""
+    ready: int = 0
+    """How many of them wait at no gate, and so for nothing but the release and their turn."""
+    ready_totals: dict[str, Decimal] = Field(default_factory=dict)
 
 
 class RecallPreview(Frozen):

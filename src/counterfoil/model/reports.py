@@ -496,6 +496,8 @@ class UndoPreview(Frozen):
     only: bool = False
     taken_by: list[str] = Field(default_factory=list)
     """With `only`: the later steps that took its result, and would stand all the same."""
+    held_up: list[str] = Field(default_factory=list)
+    """The steps of `compensations` that wait for a case, about a later setter whose value has changed."""
 
 
 class Envelope(Frozen):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from counterfoil.model.reports import Compensation, Decision, Filed, Need, ToolTotal
+from counterfoil.model.reports import Compensation, Decision, Filed, GatedStep, Need, ToolTotal
 from counterfoil.model.values import Frozen
 
 Say = Literal["decides", "has_approved", "may_only_refuse", "none"]
@@ -97,6 +97,13 @@ class Choice(Frozen):
     entries: list[Entry]
     lacks: str | None
     """A role that it needs, and that the person doesn't have."""
+
+
+class Amendment(Frozen):
+    """A step as it would be sent, and what its gate would then move in all."""
+
+    step: GatedStep
+    total: str | None
 
 
 class Decisions(Frozen):

@@ -67,7 +67,9 @@ def moment_or_none(at: float | None) -> datetime | None:
 
 def figures(number: Decimal) -> str:
     """An amount for people to read: 1,500.10, and not 1500.1."""
-    return f"{number:,.2f}" if number.as_tuple().exponent == -1 else f"{number:,f}"
+    # Nor 50.000, which much of the world reads as fifty thousand.
+    whole, point, places = f"{number:,f}".partition(".")
+    return whole + point + (places.rstrip("0").ljust(2, "0") if places else "")
 
 
 def span(length: float) -> str:

@@ -13,13 +13,14 @@ from counterfoil.core.review.approvals import counted, still_needed
 from counterfoil.core.review.gates import released_at
 from counterfoil.core.review.standing import standing_that_covers
 from counterfoil.core.undo import refusal_preview, send_back_turns_back, undone_by_denial
-from counterfoil.model import records
+from counterfoil.model import records, review_reports
 from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Amendment, Approval, Op
 from counterfoil.model.records import Awaited, GateRecord
 from counterfoil.model.reports import Decision, Gate, GatedStep, Need
 from counterfoil.model.states import UNSENT
 from counterfoil.model.values import MASK, Message, clean, masked, moment, spelled
+from counterfoil.views.phrases import sums
 from counterfoil.views.steps import MOST_COMPENSATIONS, compensation_of, described
 
 DESCRIPTION_CHARS = 200
@@ -90,6 +91,14 @@ def _earlier_denials(f: Facts, record: GateRecord) -> list[str]:
             said.remove(each)
     own = (f.ops[each].approval.denial for each in record.ops)
     return list(dict.fromkeys([*said, *(each for each in own if each and each not in later)]))[:10]
+
+
+def as_amended(f: Facts, record: GateRecord, op: Op) -> review_reports.Amendment:
+    """An amendment drops its step's alternates."""
+    every = [op, *(each for each in released_at(f, record) if each.step != op.step), *holds_behind(f, record)]
+    known, varies = all(is_priced(f, each) for each in every), any(each.place.alternate for each in every[1:])
+    total = sums(totals(every), known=known, varies=varies)
+    return review_reports.Amendment(step=_step(f, op, op.name, None), total=total)
 
 
 def halted_by(f: Facts, record: GateRecord) -> str | None:

@@ -18,8 +18,13 @@ MOST_RELYING = 10
 LISTS = ("undone", "withdrawn", "skipped", "failed", "cannot", "pending")
 
 
-def affected(f: Facts, op: Op, item: Item | None = None) -> Affected:
+def gate_of(f: Facts, op: Op) -> str | None:
+    """The one that it waits at."""
     gate = f.tx.plan_gate if f.tx.plan_gate in f.open_gates else op.approval.gate
+    return gate if gate in f.open_gates and op.state in UNSENT else None
+
+
+def affected(f: Facts, op: Op, item: Item | None = None) -> Affected:
     is_undone = item is not None and item.shown == "undo"
     return Affected(
         operation_id=op.id,
@@ -36,7 +41,7 @@ def affected(f: Facts, op: Op, item: Item | None = None) -> Affected:
         compensation=op.undo.name if op.undo and is_undone else None,
         reason=masked(_reason(item, op), op.terms.secrets) if item else "",
         case=case_of(f, op),
-        gate=gate if gate in f.open_gates and op.state in UNSENT else None,
+        gate=gate_of(f, op),
         relied_on_by=[tx.intent for tx in relying_on(f, [op])[:MOST_RELYING]] if item else [],
         checked=bool(item and item.checked),
         **described(f, op),

@@ -54,6 +54,7 @@ def _by_arguments(tool: str, args: Message, normalized_from: Message, amount: De
     named = [
         name for name in sorted(args) if args[name] not in (None, "") and not is_in_cents(args[name], amount)
     ]
+    named = [name for name in named if not isinstance(args[name], dict)] or named
     parts = [
         f"{name.replace('_', ' ')} {summaries.in_words(args, normalized_from, name)}"
         for name in named[:HEADLINE_ARGUMENTS]

@@ -56,7 +56,9 @@ def case(f: Facts, record: CaseRecord) -> Case:
 
 
 def undo_preview(f: Facts, step: str | None, only: bool, readings: Mapping[str, Reading]) -> UndoPreview:
-    can, cannot = as_previewed(f, *undo_scope(f, step, only), readings)
+    due, cannot = undo_scope(f, step, only)
+    can, cannot = as_previewed(f, due, cannot, readings)
+    held_up = _steps_before(f, {op.step for op in due} - {op.step for op in can})
     others = (tx.intent for tx in relying_on(f, can))
     return UndoPreview(
         id=preview_id(f, can, cannot),
@@ -64,12 +66,21 @@ def undo_preview(f: Facts, step: str | None, only: bool, readings: Mapping[str, 
         transaction=f.tx.id,
         step=step,
         only=only,
+        held_up=[op.step for op in can if op.step in held_up],
         taken_by=[each.step for op in can if only for each in takers_of(f, op) if each.stands],
         compensations=[compensation_of(f, op) for op in can],
         residue=list(dict.fromkeys(op.undo.residue for op in can if op.undo and op.undo.residue)),
         cannot=[Obstacle(step=op.step, tool=op.name, reason=why) for op, why in cannot],
         relied_on_by=list(dict.fromkeys(others))[: limits.PAGE_ROWS],
     )
+
+
+def _steps_before(f: Facts, steps: set[str]) -> set[str]:
+    found: set[str] = set()
+    for step in reversed(f.steps):
+        if step in steps or step in found:
+            found.update(f.current(step).place.after)
+    return found
 
 
 def evidence_of(op: Op) -> list[Evidence]:

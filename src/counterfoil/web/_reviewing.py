@@ -3,13 +3,14 @@
 from typing import Any, Literal
 
 from counterfoil.client.client import Client
+from counterfoil.client.incidents import as_filters
 from counterfoil.client.recall import Recall
 from counterfoil.model.errors import Refused
-from counterfoil.model.incident_reports import Halt, RecallSummary
+from counterfoil.model.incident_reports import Halt, OperationPage, RecallSummary
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import GateOrCase
 from counterfoil.model.reports import Decided, Reach, Report, Unmatched
-from counterfoil.model.review_reports import Decisions, OpenedEvidence, Queue
+from counterfoil.model.review_reports import Amendment, Decisions, OpenedEvidence, Queue
 from counterfoil.model.values import Message
 from counterfoil.web._callers import Reviewer
 
@@ -35,6 +36,19 @@ class ReviewerClient:
 
     async def queue(self, **filters: Any) -> Queue:
         return await self.client._sender.ask(verbs.GetQueue(**filters, roles=self._roles))
+
+    async def preview_amendment(self, gate: str, step: str, args: Message) -> Amendment:
+        request = verbs.PreviewAmendment(gate=gate, step=step, args=args, roles=self._roles)
+        return await self.client._sender.ask(request)
+
+    async def find(self, filters: Message, limit: int, after: str | None) -> OperationPage:
+        """As the client's, but a word of a name is enough."""
+        request = verbs.Find(**as_filters(**filters), in_names=True, limit=limit, after=after)
+        return await self.client._sender.ask(request)
+
+    async def preview_recall(self, filters: Message) -> str:
+        """Of just what `find` gives. This is its id."""
+        return (await self.client._sender.ask(verbs.PreviewRecall(**as_filters(**filters), in_names=True))).id
 
     async def decisions(self, intent: str, tenant: str | None) -> Decisions:
         return await self.within(tenant)._sender.ask(verbs.GetDecisions(intent=intent))

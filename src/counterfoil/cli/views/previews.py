@@ -147,6 +147,10 @@ def undo(found: UndoPreview) -> Iterator[Piece]:
     taken = (text(f"step {each}, which will stand all the same", "yellow") for each in found.taken_by)
     yield fields(
         *listed("will run, in order", [*map(compensation, found.compensations)] or ["nothing"]),
+        (
+            "but not yet",
+            text(f"{', '.join(found.held_up)}: a case comes first", "red") if found.held_up else None,
+        ),
         *listed("residue", found.residue),
         *listed(
             "can't be undone",

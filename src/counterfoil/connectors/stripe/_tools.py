@@ -188,7 +188,7 @@ class Stripe:
 
         pay.__doc__ = doc
         defaults = {"identity": ["order"], "cosmetic": ["description"], "amount": money, **self._sending}
-        defaults["summary"] = "Charge {customer} {amount} for order {order}"
+        defaults["summary"] = "Charge {amount} to {customer} for order {order}"
         tool = cf.tool(effect="compensatable", name=name, **(defaults | contract))(pay)
         tool.lookup(visible_within=self._visible_within)(find)
         return tool

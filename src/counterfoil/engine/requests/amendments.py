@@ -1,5 +1,6 @@
 """From the arguments that an approver changed to the terms of the amended step."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from counterfoil.authoring.catalog import Handler
@@ -21,21 +22,31 @@ from counterfoil.model.values import MASK, Message, clean, spelled
 
 
 async def work_out(engine: Engine, find: Find, r: Decide, request_id: str) -> Amended | None:
-    """None if nothing is changed. Hooks run here, outside the transaction's lock."""
+    """None if nothing is changed, or if this very request has been taken already."""
 
-    def target(f: Facts) -> tuple[Op, Who, dict[str, int]] | None:
+    def target(f: Facts) -> Op | None:
         gate = f.gates.get(r.input.get("gate") or "")
-        if gate is None or check_decision(f, gate, r, request_id) is None:
-            return None
-        op = step_to_amend(f, gate, r.input.get("step"))
-        return op, who_of(f, op), {step: place for place, step in enumerate(f.steps)}
+        is_due = gate is not None and check_decision(f, gate, r, request_id) is not None
+        return step_to_amend(f, gate, r.input.get("step")) if gate and is_due else None
 
-    if r.input.get("args") in (None, {}) or (found := await engine.read(find, target)) is None:
+    return None if r.input.get("args") in (None, {}) else await amended(engine, find, target, r.input["args"])
+
+
+async def amended(
+    engine: Engine, find: Find, target: Callable[[Facts], Op | None], given: object
+) -> Amended | None:
+    """It stores nothing. Hooks run here, outside the transaction's lock."""
+
+    def look(f: Facts) -> tuple[Op, Who, dict[str, int]] | None:
+        op = target(f)
+        return (op, who_of(f, op), {step: place for place, step in enumerate(f.steps)}) if op else None
+
+    if (found := await engine.read(find, look)) is None:
         return None
     op, who, places = found
     handler, policy = engine.rules.catalog[op.tool], engine.rules.policy
     with masking(op.terms.secrets):
-        changes = _changes(handler, op.terms, r.input["args"])
+        changes = _changes(handler, op.terms, given)
         args = handler.signature.replacing(op.terms.args, changes)
         later = [] if op.terms.final else later_fields(args)
         meant = as_intended(handler, args, later)

@@ -25,7 +25,7 @@ from counterfoil.model.protocol.answers import HaltList
 from counterfoil.model.records import Tx
 from counterfoil.model.states import UNSENT
 from counterfoil.model.values import moment
-from counterfoil.views.incidents import affected
+from counterfoil.views.incidents import affected, gate_of
 
 MOST_LISTED = 100
 
@@ -111,19 +111,25 @@ async def _unfinished(engine: Engine, halt: HaltRecord, tenant: str | None) -> l
 async def _survey(engine: Engine, halt: HaltRecord, tenant: str | None, *, alone: bool = False) -> Halt:
     """What the halt holds; or with `alone`, what no other halt holds too."""
 
-    def look(f: Facts) -> tuple[list[Op], list[Affected], int]:
+    def look(f: Facts) -> tuple[list[tuple[bool, Op]], dict[bool, list[Affected]], int]:
         own = [op for op in covered_by(f, halt) if not (alone and halt_on(f, op, besides=halt.id))]
-        unsent = [op for op in own if op.state in UNSENT and op.is_shown]
-        shown = [affected(f, op) for op in unsent[: MOST_LISTED - len(listed)]]
+        unsent = [(gate_of(f, op) is None, op) for op in own if op.state in UNSENT and op.is_shown]
+        rooms = {
+            kind: [op for is_ready, op in unsent if is_ready == kind][: MOST_LISTED - len(listed[kind])]
+            for kind in listed
+        }
+        shown = {kind: [affected(f, op) for op in ops] for kind, ops in rooms.items()}
         return unsent, shown, sum(op.is_unsettled for op in own)
 
     every: list[Op] = []
-    listed: list[Affected] = []
+    ready: list[Op] = []
+    listed: dict[bool, list[Affected]] = {True: [], False: []}
     under_way = 0
     for tx in (unfinished := await _unfinished(engine, halt, tenant)):
         unsent, shown, unsettled = await engine.read(engine.by_id(tx.id), look)
-        every += unsent
-        listed += shown
+        every += (op for _, op in unsent)
+        ready += (op for is_ready, op in unsent if is_ready)
+        listed = {kind: listed[kind] + shown[kind] for kind in listed}
         under_way += unsettled
         await asyncio.sleep(0)
     known = await engine.ledger.read(partial(_has_worked, halt.agent, tenant))
@@ -137,7 +143,9 @@ async def _survey(engine: Engine, halt: HaltRecord, tenant: str | None, *, alone
         under_way=under_way,
         count=len(every),
         totals=totals_of(every),
-        unsent=fitting(listed),
+        unsent=fitting((listed[True] + listed[False])[:MOST_LISTED]),
+        ready=len(ready),
+        ready_totals=totals_of(ready),
     )
 
 

@@ -4,9 +4,12 @@ from functools import cache
 
 from counterfoil.authoring.policy import Person
 from counterfoil.core import resolving
+from counterfoil.core.amending import step_to_amend
 from counterfoil.core.approving import say_at
 from counterfoil.core.facts import Facts
+from counterfoil.core.people import too_late
 from counterfoil.core.search import leaves
+from counterfoil.engine.requests import amendments
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.engine.requests.evidence import filed
 from counterfoil.engine.requests.paging import position
@@ -16,14 +19,15 @@ from counterfoil.ledger.shared import Shared
 from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
+from counterfoil.model.op_record import Op
 from counterfoil.model.protocol import answers, verbs
 from counterfoil.model.protocol.request import checked_text
 from counterfoil.model.records import CaseRecord
 from counterfoil.model.reports import Decided
-from counterfoil.model.review_reports import Decisions, OpenedEvidence, Queue
+from counterfoil.model.review_reports import Amendment, Decisions, OpenedEvidence, Queue
 from counterfoil.model.values import masked, moment_or_none
 from counterfoil.views import aftermath, choices, queue, tickets
-from counterfoil.views.gates import deadline_of, shown_decision
+from counterfoil.views.gates import as_amended, deadline_of, shown_decision
 from counterfoil.views.queue import Waiting
 from counterfoil.views.receipts import decided
 
@@ -61,6 +65,26 @@ async def awaited(c: Context, r: verbs.GetAwaited) -> answers.GateOrCase:
         )
 
     return await c.engine.ledger.read(work)
+
+
+@handles(verbs.PreviewAmendment)
+async def preview_amendment(c: Context, r: verbs.PreviewAmendment) -> Amendment:
+    def find(unit: Unit) -> Facts:
+        return _owner(c, unit, "gate", r.gate)
+
+    def target(f: Facts) -> Op:
+        if (gate := f.gates[r.gate]).decision:
+            raise too_late(gate)
+        if say_at(f, gate, _person(c, r.roles)) == "none":
+            raise Refused("not_allowed", f"{r.gate} is not yours to decide.", "Ask someone who has its role.")
+        return step_to_amend(f, gate, r.step)
+
+    if (found := await amendments.amended(c.engine, find, target, r.args)) is None:
+        remedy = "Change a value, or approve it as it is."
+        raise Refused("invalid_args", "Those are the values that it has already.", remedy)
+    return await c.engine.read(
+        find, lambda f: as_amended(f, f.gates[r.gate], found.op.but(terms=found.terms))
+    )
 
 
 @handles(verbs.GetDecisions)

@@ -217,6 +217,8 @@ class Filtered(Request[A]):
     until: StrictFloat | Name | None = None
     min_amount: Name | None = None
     max_amount: Name | None = None
+    in_names: StrictBool | None = None
+    """The review page's: `text` may also be words of an argument that is a name, such as a surname."""
 
 
 class Find(Filtered[incident_reports.OperationPage], Paged[incident_reports.OperationPage], verb="find"): ...
@@ -353,6 +355,12 @@ class GetQueue(
     kind: Literal["gate", "case"] | None = None
     everyones: StrictBool = False
     """Also those that the person can't decide."""
+
+
+class PreviewAmendment(ForPerson[review_reports.Amendment], verb="amendment_preview"):
+    gate: Name
+    step: Name
+    args: Message
 
 
 class GetDecisions(About[review_reports.Decisions], verb="decisions"): ...

@@ -17,7 +17,11 @@ class Filters(dict[str, str]):
 
     @classmethod
     def among(cls, given: Mapping[str, str], names: tuple[str, ...]) -> "Filters":
-        return cls({name: value for name in names if (value := given.get(name, "").strip())})
+        found = cls({name: value for name in names if (value := given.get(name, "").strip())})
+        if "tool" in found:
+            # Pages show a tool's name with spaces, and no real one has any.
+            found["tool"] = found["tool"].replace(" ", "_")
+        return found
 
     @classmethod
     def of_inbox(cls, query: str) -> "Filters":

@@ -57,7 +57,7 @@ async def search_page(here: Visit, filters: Filters, after: str | None, problem:
     """If one part can't be had, the others are still shown, beside the reason."""
 
     async def operations() -> Any:
-        find = partial(here.reviewing.client.find, **filters.for_find(), limit=ROWS, after=after)
+        find = partial(here.reviewing.find, filters.for_find(), ROWS, after)
         return await here.read(("find", filters.query, after), find)
 
     parts: dict[str, Awaitable[Any]] = {"found": operations()}

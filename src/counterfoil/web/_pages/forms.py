@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
+from counterfoil.core.search import leaves
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.reports import Gate, GatedStep
@@ -75,6 +76,10 @@ def result_for(choice: str, form: Form) -> Any:
             value = _bodies.parsed(text, clean(path, 64) or "result") if text[0] in "[{" else text
             result = _with(result, filter(None, path.split(".", limits.NESTING)), value)
     return result
+
+
+def have_a_value_in_common(one: Any, other: Any) -> bool:
+    return not {*leaves(one)}.isdisjoint(leaves(other))
 
 
 def _field(name: str, value: Any) -> Field:

@@ -9,13 +9,14 @@ from starlette.responses import RedirectResponse
 
 from counterfoil.model.errors import Refused
 from counterfoil.model.reports import Gate
+from counterfoil.model.values import Message
 from counterfoil.web._pages import forms, words
 from counterfoil.web._pages.deciding import ONLY_LOOK, Act, carry_out, is_theirs, too_late
 from counterfoil.web._pages.filters import Filters
 from counterfoil.web._pages.finding import next_after
 from counterfoil.web._pages.rendering import link
 from counterfoil.web._pages.visit import Form, Here, Visit
-from counterfoil.web._problems import Problem
+from counterfoil.web._problems import Problem, problem_of
 from counterfoil.web._reviewing import Kind
 
 router = APIRouter()
@@ -64,9 +65,11 @@ async def amendment(here: Here, name: str, step: str, listed: Listed = "") -> Re
 async def amend(here: Here, name: str, step: str, listed: Listed = "") -> Response:
     form = await here.form()
 
+    async def changes() -> Message:
+        return forms.changed_arguments(forms.step_named(await _gate(here, name), step), form)
+
     async def send() -> None:
-        args = forms.changed_arguments(forms.step_named(await _gate(here, name), step), form)
-        await here.reviewing.approve(name, form.get("note", ""), args, step)
+        await here.reviewing.approve(name, form.get("note", ""), await changes(), step)
 
     async def is_recorded() -> bool:
         if not await _is_recorded(here, name, "amend", form):
@@ -78,6 +81,12 @@ async def amend(here: Here, name: str, step: str, listed: Listed = "") -> Respon
         return True
 
     show = partial(decision_page, here, "gate", name, listed, form, page="amend", step_name=step)
+    if form.get("verb") != "amend":
+        # What they typed may not mean what they think, as 1.000 doesn't in Germany.
+        try:
+            return await show(amended=await here.reviewing.preview_amendment(name, step, await changes()))
+        except Refused as refused:
+            return await show(problem_of(refused))
     target = link("gates", name, "successor", list=listed)
     return await carry_out(here, form, [Act(name, send, is_recorded)], target, show)
 

@@ -72,10 +72,10 @@ async def preview_recall(here: Here) -> Response:
     filters = Filters.among(here.request.query_params, OF_SEARCH)
     try:
         await here.check(form)
-        preview = await here.reviewing.client.preview_recall(**filters.for_find())
+        preview = await here.reviewing.preview_recall(filters.for_find())
     except (Refused, Unavailable) as error:
         return await search_page(here, filters, None, problem_of(error))
-    return RedirectResponse(link("recalls", preview.id), 303)
+    return RedirectResponse(link("recalls", preview), 303)
 
 
 @router.get("/recalls/{name}")
@@ -113,7 +113,9 @@ async def _agent(
     every = await _halts(here, name, tenant)
     halt = next((each for each in every if each.tenant == (here.session.reviewer.tenant or tenant)), None)
     others = [each for each in every if each is not halt]
-    shown = {"halt": halt, "others": others, "shown": _shown(halt)}
+    first = partial(here.reviewing.within(tenant).list, limit=1)
+    is_known = not tenant or bool((await here.read(("any", tenant), first)).transactions)
+    shown = {"is_known_tenant": is_known, "halt": halt, "others": others, "shown": _shown(halt)}
     return here.page("agent", problem, agent=name, tenant=tenant, form=form, **shown)
 
 

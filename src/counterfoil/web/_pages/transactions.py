@@ -34,9 +34,10 @@ async def transaction(
     here: Here, intent: str, tenant: str | None = None, op: str = "", page: int = 1, events: int = 1
 ) -> Response:
     """`op` is an operation to show opened, on whichever page has it."""
+    tx = here.transaction(intent, tenant)
     report, journal, decisions = await asyncio.gather(
         here.report(intent, tenant),
-        here.read(("journal", tenant, intent), here.transaction(intent, tenant).journal),
+        here.read(("journal", tenant, intent), tx.journal),
         here.read(("decisions", tenant, intent), partial(here.reviewing.decisions, intent, tenant)),
     )
     latest = page_of([each for each in reversed(journal) if each.kind not in _PASSING], events, EVENTS)

@@ -26,7 +26,7 @@ Form = dict[str, str]
 
 POLL = "x-counterfoil-poll"
 FIGURES_SECONDS = 10.0
-FIGURES_PATIENCE = 0.25
+FIGURES_PATIENCE = 1.5
 SIGN_OUT_PATIENCE = 2.0
 
 

@@ -227,6 +227,8 @@ def state_of(receipt: Receipt) -> Label:
         return Label("Needs approval", "wait")
     if receipt.case:
         return STATES["MANUAL_REVIEW"]
+    if receipt.current_state == "COMMITTED" and receipt.account == "in_transit":
+        return Label("Reserved, not confirmed", "busy")
     if receipt.failed and receipt.current_state == "REJECTED" and not receipt.sent_back_by:
         return Label("Failed", "bad")
     return ENDINGS["send_back"] if receipt.sent_back_by else label(STATES, receipt.current_state)

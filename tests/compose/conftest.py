@@ -2,32 +2,16 @@ import json
 import os
 import shutil
 import subprocess
-import sys
-import tempfile
 
-import filelock
-import platformdirs
 import pytest
 
-from tests.support.postgres import _INSTALL, INSTALL_SECONDS
+from tests.support import conda
 from tests.support.serving import ROOT
 
 
 def compose_program():
     """From PATH, or else installed from conda-forge."""
-    if found := shutil.which("docker-compose"):
-        return found
-    folder = platformdirs.user_cache_path("counterfoil", ensure_exists=True)
-    prefix = folder / "docker-compose"
-    with filelock.FileLock(folder / "docker-compose.lock", timeout=INSTALL_SECONDS):
-        if not (prefix / "complete").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            script = _INSTALL.replace("postgresql >=15", "docker-compose >=2.24")
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                command = [sys.executable, "-c", script, prefix, scratch]
-                subprocess.run(command, check=True, timeout=INSTALL_SECONDS)
-            (prefix / "complete").touch()
-    return prefix / "bin" / "docker-compose"
+    return shutil.which("docker-compose") or conda.installed("docker-compose", ">=2.24") / "docker-compose"
 
 
 @pytest.fixture(scope="session")

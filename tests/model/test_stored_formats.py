@@ -104,7 +104,7 @@ def test_words_of_the_search_index_keep_their_stored_values():
         "agent": "Bot",
         "created_at": 1,
         "contract": {"name": "Pay", "effect": "irreversible"},
-        "terms": {"args": args, "shown": args},
+        "terms": {"args": args, "shown": args, "amount": {"value": "2400.10", "currency": "USD"}},
         "labels": {"Prompt": "V42"},
         "state": "COMMITTED",
         "key": "cf_1",
@@ -127,6 +127,11 @@ def test_words_of_the_search_index_keep_their_stored_values():
         "text:3": -6204374843482070993,
         "intent:refund": -7043528798711640058,
         "intent:88": 6198697533084964946,
+        "intent:strasse": -4802668908807506217,
+        "intent:7": 4369739039459782212,
+        "amount:3e": 7935310410806810689,
+        "amount:3e2": 2692039048576098495,
+        "amount:3e24": 3672733049105043027,
     }
     assert words_of(Op.from_row(json.dumps(row)), "Acme", "Refund/88") == {*stored.values()}
 

@@ -12,7 +12,7 @@ from typing import Any
 from counterfoil.model.errors import Refused
 from counterfoil.model.plan import FROM, pick
 from counterfoil.model.records import Terms
-from counterfoil.model.values import Message, clean, figures
+from counterfoil.model.values import Message, clean
 
 AMOUNT = "amount"
 VALUE_CHARS = 80
@@ -41,8 +41,7 @@ def mistakes_in(template: object, arguments: Collection[str], has_amount: bool) 
 def filled(template: str, terms: Terms, *, has_amount: bool) -> str:
     def value(path: str) -> str:
         if path == AMOUNT and has_amount:
-            money = terms.amount
-            return f"{figures(money.value)} {money.currency}" if money else "an amount that isn't known yet"
+            return str(terms.amount or "an amount that isn't known yet")
         return in_words(terms.shown, terms.normalized_from, path)
 
     parts = (text + (value(path) if path else "") for text, path, _, _ in Formatter().parse(template))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from counterfoil.model.errors import Refusal
 from counterfoil.model.states import Status
-from counterfoil.model.values import Message, Record, masked
+from counterfoil.model.values import Message, Record, figures, masked
 
 # Spending within a budget's window is kept in this many slots, so it can count for up to one slot longer.
 SLOTS = 60
@@ -36,6 +36,9 @@ CaseKind = Literal[
 class Money(Record):
     value: Decimal
     currency: str
+
+    def __str__(self) -> str:
+        return f"{figures(self.value)} {self.currency}"
 
 
 class Charge(Record):

@@ -43,7 +43,9 @@ def aftermath_of(f: Facts, awaited: Awaited) -> Aftermath | None:
     assert isinstance(awaited, GateRecord)
     if decision.choice in ("amend", "replaced"):
         return None
-    released = dict.fromkeys(op.step for op in released_at(f, awaited))
+    released = dict.fromkeys(
+        op.step for op in (*map(f.ops.__getitem__, awaited.ops), *released_at(f, awaited))
+    )
     ops = [*map(f.current, released)]
     # Sending back fails only the steps that needed the approval, and the others may go all the same.
     if decision.choice == "approve" or any(op.state is not S.REJECTED and not op.is_read for op in ops):
@@ -95,9 +97,8 @@ def turned_back(f: Facts) -> Aftermath:
 def _took_effect(op: Op) -> bool:
     """Or may have."""
     happened = op.outcome.confirmed_at is not None and op.state is not S.REJECTED
-    return bool(happened or op.outcome.surplus_effects or op.doubt.attempts or op.is_unsettled) and not (
-        op.is_read or op.binding.replays
-    )
+    may_have = op.outcome.surplus_effects or op.doubt.attempts or op.is_unsettled
+    return bool(happened or may_have) and not (op.is_read or op.binding.replays)
 
 
 def _subjects(f: Facts, case: CaseRecord) -> list[Op]:
@@ -182,9 +183,8 @@ def _standing(f: Facts, op: Op) -> tuple[Verdict, str]:
 def _done(f: Facts, op: Op) -> str:
     undone = (each.undoing.target for each in f.children_of(op, "undo") if each.state is S.COMMITTED)
     extra = ", ".join(each.reference or "one with no reference" for each in undone if each)
-    said = "It is done." + f" The provider's reference is {op.outcome.reference}." * bool(
-        op.outcome.reference
-    )
+    said = "It is done."
+    said += f" The provider's reference is {op.outcome.reference}." if op.outcome.reference else ""
     return said + f" An extra one has been undone: {extra}." * bool(extra)
 
 

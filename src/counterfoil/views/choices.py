@@ -15,7 +15,6 @@ from counterfoil.model.op_record import Op
 from counterfoil.model.records import CaseRecord
 from counterfoil.model.review_reports import Choice, Entry, Forecast
 from counterfoil.model.states import UNSENT, State
-from counterfoil.model.values import figures
 from counterfoil.views.phrases import counted
 from counterfoil.views.steps import MOST_COMPENSATIONS, compensation_of, headline_of, is_in_cents
 
@@ -44,11 +43,7 @@ def _correction(f: Facts, op: Op, tool: str) -> str:
     args, money = op.terms.shown, op.terms.amount
     given = [
         f"{name} {in_words(args, {}, name)}"
-        + (
-            f" ({figures(money.value)} {money.currency})"
-            if money and is_in_cents(args[name], money.value)
-            else ""
-        )
+        + f" ({money})" * bool(money and is_in_cents(args[name], money.value))
         for name in handler.arguments
         if name in args
     ]
@@ -86,9 +81,7 @@ def _sentences(f: Facts, case: CaseRecord, foreseen: Foreseen) -> Iterator[str]:
             else f"{counted(left, 'step')} would still wait."
         )
     for hold in foreseen.confirms[:MOST_SENTENCES]:
-        money = (
-            f" ({figures(hold.terms.amount.value)} {hold.terms.amount.currency})" if hold.terms.amount else ""
-        )
+        money = f" ({hold.terms.amount})" if hold.terms.amount else ""
         when = "If the rest succeeds" if after.tx.sealed else "If its agent commits"
         yield f"{when}, this hold is then confirmed: {headline_of(after, hold)}{money}."
     if more := len(foreseen.confirms[MOST_SENTENCES:]):
@@ -96,7 +89,7 @@ def _sentences(f: Facts, case: CaseRecord, foreseen: Foreseen) -> Iterator[str]:
     if dropped := len(later) - left:
         yield f"{counted(dropped, 'unsent step')} will never be sent."
     if after.tx.halted_by and not f.tx.halted_by:
-        yield "The transaction is closed. All that it has done stays as it is."
+        yield "The transaction is closed. It begins no further step, and no further undo."
     if case.id in after.open_cases:
         yield "The case stays open, since this doesn't prove what happened."
     elif any(each not in f.cases for each in after.open_cases):

@@ -50,14 +50,12 @@ async def awaited(c: Context, r: verbs.GetAwaited) -> answers.GateOrCase:
     def work(unit: Unit) -> answers.GateOrCase:
         f, person = _owner(c, unit, r.kind, r.name), _person(c, r.roles)
         record = f.awaited(r.name)
-        made = record.decision
+        made, op = record.decision, f.ops[record.op or ""] if isinstance(record, CaseRecord) else None
         return answers.GateOrCase(
             item=tickets.gate_or_case(f, r.name),
             decision=answers.ShownDecision(**dict(shown_decision(made))) if made else None,
             transaction=f.tx.id,
-            sent_at=moment_or_none(f.ops[record.op or ""].attempts.first_sent)
-            if isinstance(record, CaseRecord)
-            else None,
+            sent_at=moment_or_none(op.attempts.first_sent if op else None),
             say=say_at(f, record, person),
             choices=[*choices.offered(f, record, person)] if isinstance(record, CaseRecord) else [],
             aftermath=aftermath.aftermath_of(f, record),
@@ -178,8 +176,6 @@ def _matched_in(c: Context, unit: Unit, piece: Piece) -> str | None:
 
 def _without_secrets(c: Context, piece: Piece) -> object:
     """Its tool isn't known, so whatever any tool's result keeps secret is hidden."""
-    result, kinds = (
-        piece.finding.effect.result,
-        (each.signature.returns for each in c.engine.rules.catalog.values()),
-    )
+    result = piece.finding.effect.result
+    kinds = (each.signature.returns for each in c.engine.rules.catalog.values())
     return masked(result, [secret for each in kinds for secret in each.secrets_by_name(result)])

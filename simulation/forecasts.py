@@ -43,7 +43,9 @@ class Forecasts:
             elif entry.kind in _NEWS and not (is_first and self._is_its_own(stored, entry)):
                 del self._watches[tx.id]
             elif entry.kind == "ended":
-                left = [ops[each].step for each in watch.listed - watch.begun if ops[each].state not in GONE]
+                # A recall undoes its steps in its own time, and has checks of its own.
+                waiting = (ops[each] for each in watch.listed - watch.begun if not ops[each].stop.recall)
+                left = [op.step for op in waiting if op.state not in GONE]
                 self._checks.require(not left, "P8", f"a choice was to undo {left}, and didn't")
         for op in (each for each in stored.ops if each.role == "undo" and each.id not in self._mirror.ops):
             if watch := self._watches.get(tx.id):

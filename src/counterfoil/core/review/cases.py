@@ -112,14 +112,20 @@ def needs(f: Facts, case: CaseRecord, result: Any = None) -> list[str]:
         return []
     if result is None and op.doubt.pending and op.outcome.reference:
         result = {op.contract.reference: op.outcome.reference}
-    later = map(f.current, f.followers.get(op.step, ()) if f.tx.plan_hash is not None else ())
+    # A later step that asks for the same is given this result, and others may take it from there.
+    alike = f.series[op.terms.identity].steps if op.terms.identity else []
+    twins = (f.ops[each] for _, each in alike if f.ops[each].state is State.PREPARED)
+    is_once = op.contract.shape == "once"
+    steps = {op.step, *(each.step for each in twins if is_once or each.binding.replays == op.id)}
+    followers = (each for step in sorted(steps) for each in f.followers.get(step, ()))
+    later = map(f.current, followers if f.tx.plan_hash is not None else ())
     args = [value for each in later if not each.terms.final for value in each.terms.args.values()]
     taken = [each[FROM] for each in references(args)]
     confirm = f.rules.catalog.get(part_key(op.tool, "confirm"))
     taken += [f"{op.step}.{op.contract.reference}"] * bool(
         confirm and confirm.reads_reference and not op.doubt.pending
     )
-    missing = (each for each in taken if each.partition(".")[0] == op.step and not _has(result, each))
+    missing = (each for each in taken if each.partition(".")[0] in steps and not _has(result, each))
     return [*dict.fromkeys(each.partition(".")[2] for each in missing)]
 
 

@@ -232,7 +232,7 @@ def test_a_step_whose_tool_is_gone_cannot_be_retried_and_its_case_still_opens(wo
 @pytest.mark.parametrize("first", [step("fax"), step("fax", "0", otherwise=[step("fax")])])
 def test_what_a_later_step_takes_by_way_of_a_replay_is_needed_too(world, first):
     w = world(tool("fax", lookup=None), tool("last"))
-    w.provider.next("fax", *[cf.Rejected("busy")] * len(first["otherwise"]), LOST_RESPONSE)
+    w.provider.next("fax", LOST_RESPONSE)
     w.run(plan(first, step("fax", id="twin"), step("last", link=result_of("twin.id"))))
     assert w.case().needs == ["id"]
     assert w.resolve("executed", result={"id": "fax-1"}).status == "committed"

@@ -2,13 +2,9 @@
 
 from typing import NamedTuple
 
-import pytest
-
 from tests.support.serving import until
 
 NOTE = "Checked against the delivery slip"
-ON_A_DESKTOP = pytest.mark.parametrize("setting", ["desktop-sqlite"], indirect=True)
-ON_A_PHONE = pytest.mark.parametrize("setting", ["phone-postgresql"], indirect=True)
 
 
 async def write_note(page, text=NOTE):

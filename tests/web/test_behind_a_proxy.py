@@ -7,9 +7,9 @@ from playwright.async_api import expect
 
 from counterfoil.web import Service, SingleSignOn
 from tests.support.nginx import signing_on_proxy
-from tests.web.office import HURRY, payment, press, says
+from tests.web.office import HURRY, only_on_a_phone, payment, press, says
 from tests.web.rig import Door, bearer, settings, token
-from tests.web.sessions import NOTE, ON_A_PHONE, approvals, write_note
+from tests.web.sessions import NOTE, approvals, write_note
 
 FORGED = {"x-forwarded-email": "dana"}
 
@@ -20,7 +20,7 @@ async def sign_on(page, name):
         await page.keyboard.press("Enter")
 
 
-@ON_A_PHONE
+@only_on_a_phone
 async def test_only_the_proxys_user_decides_and_only_under_the_name_that_the_page_shows(office, tmp_path):
     (first, first_gate), (second, second_gate) = [await office.gated(payment(f"INV-{n}")) for n in (1, 2)]
     with signing_on_proxy(tmp_path, token("proxy")) as proxy:

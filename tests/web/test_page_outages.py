@@ -19,9 +19,9 @@ from tests.stories.plans import story
 from tests.support.temporal import TemporalServer
 from tests.support.waiting import eventually
 from tests.support.world import step
-from tests.web.office import is_accessible, payment, press, says
+from tests.web.office import is_accessible, only_on_a_desktop, only_on_a_phone, payment, press, says
 from tests.web.rig import at_gate, serving
-from tests.web.sessions import NOTE, ON_A_DESKTOP, ON_A_PHONE, approvals, copy_of, is_paid_once, write_note
+from tests.web.sessions import NOTE, approvals, copy_of, is_paid_once, write_note
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def heading(page):
     return expect(page.get_by_role("heading", level=1))
 
 
-@ON_A_PHONE
+@only_on_a_phone
 async def test_an_approval_whose_answer_died_with_temporal_is_shown_once_temporal_is_back(
     office, deployment, outage, monkeypatch
 ):
@@ -96,7 +96,7 @@ async def test_an_approval_whose_answer_died_with_temporal_is_shown_once_tempora
         await is_paid_once(office, tx, by="femi")
 
 
-@ON_A_DESKTOP
+@only_on_a_desktop
 async def test_an_approval_that_temporal_never_got_counts_once_when_it_is_sent_again(
     office, deployment, outage, monkeypatch
 ):
@@ -129,7 +129,7 @@ async def test_an_approval_that_temporal_never_got_counts_once_when_it_is_sent_a
         await is_paid_once(office, tx, by="femi")
 
 
-@ON_A_PHONE
+@only_on_a_phone
 async def test_while_temporal_is_down_nothing_is_decided_and_no_note_is_lost(office, deployment, outage):
     tx, gate = await office.gated(step("book"), payment("INV-1"))
     async with impatient(office, deployment):
@@ -155,7 +155,7 @@ async def test_while_temporal_is_down_nothing_is_decided_and_no_note_is_lost(off
         await is_paid_once(office, tx, by="femi")
 
 
-@ON_A_DESKTOP
+@only_on_a_desktop
 async def test_signing_out_while_temporal_is_down_holds_here_at_once_and_elsewhere_afterwards(
     office, deployment, outage, monkeypatch
 ):
@@ -181,7 +181,7 @@ async def test_signing_out_while_temporal_is_down_holds_here_at_once_and_elsewhe
     assert (await approvals(tx), office.requests) == ([], [])
 
 
-@ON_A_PHONE
+@only_on_a_phone
 async def test_with_no_worker_an_approval_is_queued_and_counts_once_however_often_it_is_sent(
     office, deployment, monkeypatch
 ):

@@ -6,9 +6,9 @@ from playwright.async_api import expect
 
 from tests.support.serving import until
 from tests.support.world import step
-from tests.web.office import is_accessible, payment, press, says
+from tests.web.office import is_accessible, only_on_a_desktop, only_on_a_phone, payment, press, says
 from tests.web.rig import serving, token
-from tests.web.sessions import NOTE, ON_A_DESKTOP, ON_A_PHONE, approvals, copy_of, is_paid_once, write_note
+from tests.web.sessions import NOTE, approvals, copy_of, is_paid_once, write_note
 
 
 async def without_script(office, name, gate):
@@ -27,7 +27,7 @@ async def sign_in(page, text):
     await press(page, "Sign in")
 
 
-@ON_A_PHONE
+@only_on_a_phone
 async def test_a_decision_sent_after_the_session_ended_keeps_its_note_and_waits_to_be_sent_again(office):
     tx, gate = await office.gated(payment("INV-1"))
     page = await office.page("femi", f"/gates/{gate.id}")
@@ -52,7 +52,7 @@ async def test_a_decision_sent_after_the_session_ended_keeps_its_note_and_waits_
     await is_paid_once(office, tx, by="femi")
 
 
-@ON_A_PHONE
+@only_on_a_phone
 async def test_whoever_loses_a_race_is_shown_their_note(office):
     tx, gate = await office.gated(payment("INV-1"))
     posting = await without_script(office, "femi", gate)
@@ -74,7 +74,7 @@ async def test_whoever_loses_a_race_is_shown_their_note(office):
     assert office.requests == []
 
 
-@ON_A_DESKTOP
+@only_on_a_desktop
 async def test_a_form_that_is_sent_twice_counts_once_and_is_no_lost_race(office):
     tx, gate = await office.gated(payment("INV-1", cents=2_000_000))
     first, posts = await office.page("dana", f"/gates/{gate.id}"), []
@@ -94,7 +94,7 @@ async def test_a_form_that_is_sent_twice_counts_once_and_is_no_lost_race(office)
     assert (len(posts), len(office.requests)) == (1, 1)
 
 
-@ON_A_PHONE
+@only_on_a_phone
 async def test_after_signing_out_the_old_cookie_neither_reads_nor_approves_anywhere(office, deployment):
     tx, gate = await office.gated(payment("INV-1"))
     page = await without_script(office, "femi", gate)
@@ -123,7 +123,7 @@ async def test_after_signing_out_the_old_cookie_neither_reads_nor_approves_anywh
     await is_paid_once(office, tx, by="femi")
 
 
-@ON_A_DESKTOP
+@only_on_a_desktop
 async def test_a_tab_that_updates_itself_never_takes_on_another_reviewers_session(office):
     tx, gate = await office.gated(payment("INV-1"))
     page = await office.page("femi", f"/gates/{gate.id}")
@@ -145,7 +145,7 @@ async def test_a_tab_that_updates_itself_never_takes_on_another_reviewers_sessio
     await is_paid_once(office, tx, by="dana")
 
 
-@ON_A_PHONE
+@only_on_a_phone
 async def test_a_tab_with_no_script_neither_decides_nor_signs_out_for_another_reviewer(office):
     tx, gate = await office.gated(step("book"), payment("INV-1"))
     page = await without_script(office, "femi", gate)

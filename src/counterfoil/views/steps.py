@@ -21,11 +21,11 @@ def described(f: Facts, op: Op, handler_key: str | None = None) -> Message:
     """The two fields that reports have."""
     handler, root = f.rules.catalog.get(handler_key or op.tool), f.root_of(op)
     terms, summary = (op if root.id == op.id else root).terms, ""
-    if op.role == "undo":
-        summary = _undoing(f, root)
     if handler and handler.summary:
         has_amount = f.rules.catalog[handler.tool].options["amount"] is not None
         summary = summaries.filled(handler.summary, terms, has_amount=has_amount)
+    elif op.role == "undo":
+        summary = _undoing(f, root)
     return {"summary": summary, "normalized_from": terms.normalized_from}
 
 

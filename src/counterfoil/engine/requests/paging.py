@@ -9,6 +9,7 @@ from counterfoil.ledger.unit import Row
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.values import Frozen, size
+from counterfoil.views.queue import cursor_of
 
 F = TypeVar("F", bound=Frozen)
 
@@ -28,7 +29,7 @@ def fitting(items: Iterable[F]) -> list[F]:
 
 def cursor_after(rows: Sequence[Row], shown: int) -> str | None:
     """Each row starts with the time and the id that it is sorted by."""
-    return f"{rows[shown - 1][0]!r}~{rows[shown - 1][1]}" if shown < len(rows) else None
+    return cursor_of(rows[shown - 1][0], rows[shown - 1][1]) if shown < len(rows) else None
 
 
 def position(cursor: str | None, start: float) -> tuple[float, str]:

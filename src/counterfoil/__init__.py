@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from counterfoil.authoring.policy import Approver, Budget, Policy, Rule, Standing
+    from counterfoil.authoring.policy import Approver, Budget, Policy, Retention, Rule, Standing
     from counterfoil.authoring.tools import Tool, tool
     from counterfoil.client.blocking import SyncClient, SyncRecall, SyncTransaction, connect_sync
     from counterfoil.client.client import Client, connect
@@ -43,6 +43,7 @@ __all__ = [
     "Refused",
     "Rejected",
     "Report",
+    "Retention",
     "Rule",
     "Runtime",
     "SetupError",
@@ -75,7 +76,7 @@ _HOMES = {
     ],
     "model.operation": ["Operation"],
     "model.plan": ["Plan"],
-    "authoring.policy": ["Approver", "Budget", "Policy", "Rule", "Standing"],
+    "authoring.policy": ["Approver", "Budget", "Policy", "Retention", "Rule", "Standing"],
     "model.reports": ["Case", "Gate", "Receipt", "Report"],
     "authoring.tools": ["Tool", "tool"],
     "model.values": ["FOREVER"],

@@ -1,5 +1,6 @@
 """The types that a client's methods give and that a plan is made of, for annotations."""
 
+from counterfoil.model.erasure_reports import ErasePreview, Erasure, ErasurePage, Holding, PrunePreview
 from counterfoil.model.errors import Refusal
 from counterfoil.model.incident_reports import (
     Affected,
@@ -52,6 +53,9 @@ __all__ = [
     "Decision",
     "Discrepancy",
     "Envelope",
+    "ErasePreview",
+    "Erasure",
+    "ErasurePage",
     "Event",
     "Evidence",
     "Exposed",
@@ -59,11 +63,13 @@ __all__ = [
     "Filed",
     "GatedStep",
     "Halt",
+    "Holding",
     "Inbox",
     "Need",
     "Obstacle",
     "OperationPage",
     "Preview",
+    "PrunePreview",
     "Reach",
     "RecallPage",
     "RecallPreview",

@@ -44,6 +44,8 @@ def test_migrations_make_the_tables_that_the_models_describe(url):
         assert compare_metadata(context, tables.Row.metadata) == []
         # Alembic doesn't compare the conditions of partial indexes.
         migrated = indexes(connection)
+        for view in inspect(connection).get_view_names():
+            connection.execute(text(f"DROP VIEW {view}"))
         tables.Row.metadata.drop_all(connection)
         tables.Row.metadata.create_all(connection)
         assert indexes(connection) == migrated != {}

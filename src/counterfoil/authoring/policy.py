@@ -5,15 +5,25 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AwareDatetime,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 
 from counterfoil.authoring.catalog import Handler
 from counterfoil.authoring.tools import Tool
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused, SetupError, spare_traceback
 from counterfoil.model.identifiers import same_name
+from counterfoil.model.signing import public_key
 from counterfoil.model.values import Duration, Frozen, digest, seconds
 
 
@@ -212,6 +222,44 @@ class Approver(_Setting):
         def __init__(self, *, name: str, roles: Texts = (), keys: Texts = ()) -> None: ...
 
 
+class Retention(_Setting):
+    """What may leave the ledger, and when.
+
+    With `keep`, workers prune each transaction that long after it has ended, and with `export_to` they first
+    write it there as a signed export. Only someone with `role` may erase or prune. An erasure is refused if
+    its text is in more than `erase_share` of the transactions.
+    """
+
+    keep: Seconds | None = None
+    export_to: Path | None = None
+    signing_key: SecretStr | None = None
+    role: str | None = None
+    erase_share: float = Field(default=0.2, gt=0, le=1)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            keep: Duration | None = None,
+            export_to: str | Path | None = None,
+            signing_key: str | None = None,
+            role: str | None = None,
+            erase_share: float = ...,
+        ) -> None: ...
+
+    @model_validator(mode="after")
+    def _exports_can_be_signed(self) -> "Retention":
+        if (self.export_to is None) != (self.signing_key is None) or (self.export_to and not self.keep):
+            raise ValueError("give export_to and signing_key together, and only with keep")
+        if self.signing_key:
+            try:
+                public_key(self.signing_key.get_secret_value())
+            except Refused:
+                raise ValueError("signing_key is not a private key from `counterfoil keygen`") from None
+        return self
+
+
 class Policy(_Setting):
     max_steps: int = Field(default=limits.STEPS, ge=1, le=limits.STEPS)
     agents: dict[str, Names] | None = None
@@ -223,6 +271,7 @@ class Policy(_Setting):
     rules: tuple[Rule, ...] = ()
     signed: Annotated[tuple[Control, ...], BeforeValidator(_names)] = ()
     """Those of `pause`, `resume` and `cancel` that only a signed approver may ask for."""
+    retention: Retention = Field(default_factory=Retention)
 
     if TYPE_CHECKING:
 
@@ -237,6 +286,7 @@ class Policy(_Setting):
             gate_expires: Duration = ...,
             rules: Iterable[Rule] = (),
             signed: Control | Iterable[Control] = (),
+            retention: Retention = ...,
         ) -> None: ...
 
     @cached_property

@@ -66,6 +66,8 @@ def _check_keys(policy: Policy) -> None:
 def _check_roles(policy: Policy, catalog: Catalog) -> None:
     """A gate or a case for a role that nobody has could never be decided."""
     held = {role for approver in policy.approvers for role in approver.roles}
+    if policy.approvers and policy.retention.role not in (None, *held):
+        raise SetupError(f"Erasing needs the role {policy.retention.role!r}. Give it to an approver.")
     for handler in catalog.values() if policy.approvers else ():
         for role in (handler.options.get("authority"), handler.options.get("escalate_to")):
             if isinstance(role, str) and role not in held:

@@ -27,6 +27,8 @@ from counterfoil.model.values import (
     to_json,
 )
 
+_PRINT_CHARS = 8
+
 
 def needs_hooks(handler: Handler, policy: Policy, who: Who) -> bool:
     """Whether its terms take a call to the outside."""
@@ -144,6 +146,8 @@ def identify(handler: Handler, values: Message, terms: Terms, who: Who) -> tuple
 
 def differences(handler: Handler | None, old: Terms, new: Terms) -> list[str]:
     """The material arguments in which two requests differ."""
+    if old.fingerprint is not None:
+        return [] if _fits(old.fingerprint, new) else ["args"]
     # Rows with no `exact` took each argument with an alias for defaulted, and left out any with `exclude`.
     keys = handler.signature.names_under(old.args) if handler and old.exact is None else {}
 
@@ -162,6 +166,34 @@ def differences(handler: Handler | None, old: Terms, new: Terms) -> list[str]:
         return old.material[name] != new.material[name]
 
     return [*filter(differs, new.material)]
+
+
+def fingerprint(terms: Terms) -> str:
+    """A stored format: enough to tell a repeat from a conflict, once the arguments are erased.
+
+    One short hash is of them all. The other leaves out defaults, which a tool may change or gain.
+    """
+    if terms.fingerprint is not None:
+        return terms.fingerprint
+    # Rows with no `exact` took each argument with an alias for defaulted.
+    knows_defaults = terms.exact is not None or terms.args.keys() <= terms.shown.keys()
+    return "".join(_hashes(terms, terms.exact)[: 1 + knows_defaults])
+
+
+def _hashes(terms: Terms, exact: dict[str, str] | None) -> tuple[str, str]:
+    whole = {name: [each, (exact or {}).get(name), exact is None] for name, each in terms.material.items()}
+    given = {name: each for name, each in whole.items() if name not in terms.defaulted}
+    return digest(whole, length=_PRINT_CHARS), digest(given, length=_PRINT_CHARS)
+
+
+def _fits(kept: str, new: Terms) -> bool:
+    """Where it can't be told whether a default was the same then, that is a conflict."""
+    if new.fingerprint is not None:
+        return kept == new.fingerprint
+    return any(
+        kept.startswith(whole) or (kept[_PRINT_CHARS:] == given and not new.spelled_out)
+        for whole, given in (_hashes(new, new.exact), _hashes(new, None))
+    )
 
 
 @contextmanager

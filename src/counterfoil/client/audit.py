@@ -64,18 +64,16 @@ async def _audit_tool(
     )
 
 
-async def export(sender: Sender, intent: str, key: str) -> Message:
+async def export(sender: Sender, intent: str, key: str, transaction: str | None = None) -> Message:
     from counterfoil.model.signing import public_key
-    from counterfoil.views.export import SECTIONS, signed
+    from counterfoil.views.export import signed
 
     public_key(key)  # A bad key is refused before any work is done.
+    request = verbs.Export(intent=intent, transaction=transaction)
     for _ in range(EXPORT_TRIES):
-        pages = [await sender.ask(verbs.Export(intent=intent))]
+        pages = [await sender.ask(request)]
         while pages[-1].next is not None:
-            pages.append(await sender.ask(verbs.Export(intent=intent, after=pages[-1].next)))
+            pages.append(await sender.ask(replace(request, after=pages[-1].next)))
         if len({(each.head["transaction"]["id"], each.head["version"]) for each in pages}) == 1:
-            record: Message = pages[0].head | {section: [] for section in SECTIONS}
-            for section, item in (each for page in pages for each in page.items):
-                record.setdefault(section, []).append(item)
-            return signed(record, key)
+            return signed(pages[0].head, (each for page in pages for each in page.items), key)
     raise Refused("busy", f"{intent!r} keeps changing while it is read.", "Export it once it waits or ends.")

@@ -127,6 +127,12 @@ class SyncClient:
     halts = _blocking(Client.halts)
     preview_recall = _blocking(Client.preview_recall)
     recalls = _blocking(Client.recalls)
+    preview_erase = _blocking(Client.preview_erase)
+    erase = _blocking(Client.erase)
+    preview_prune = _blocking(Client.preview_prune)
+    prune = _blocking(Client.prune)
+    erasure = _blocking(Client.erasure)
+    erasures = _blocking(Client.erasures)
     recall = _opening(Client.recall, SyncRecall)
     get_recall = _opening(Client.get_recall, SyncRecall)
 

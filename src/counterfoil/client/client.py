@@ -12,6 +12,7 @@ import temporalio.client
 from counterfoil import telemetry
 from counterfoil.authoring.tools import Tool, name_of
 from counterfoil.client import audit
+from counterfoil.client.erasing import Erasing
 from counterfoil.client.incidents import Incidents, Labels
 from counterfoil.client.sender import Sender, arguments, control, decision, duration, plain
 from counterfoil.client.transaction import Answered, Transaction
@@ -61,7 +62,7 @@ async def _embedded() -> dict[str, Any]:
     )
 
 
-class Client(Incidents):
+class Client(Incidents, Erasing):
     """An agent's or a person's way to the workers. With no tenant, lists and decisions span every tenant.
 
     A method raises `Refused` if what it asked for changed nothing, and `Unavailable` if nobody answered.

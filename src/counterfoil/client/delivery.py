@@ -6,10 +6,10 @@ is called "not taken" only once it has been withdrawn, and the history shows tha
 
 import time
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from counterfoil.model.errors import Unavailable
-from counterfoil.model.protocol.request import VERBS
+from counterfoil.model.protocol.request import VERBS, Request
 from counterfoil.model.protocol.wire import BINDING, Reply
 from counterfoil.model.values import Message
 
@@ -37,9 +37,17 @@ class Delivery:
         return self._shown_in is None and not self.durable
 
     @property
+    def may_be_activity(self) -> bool:
+        return self.only_reads and not self._kind.needs_workflow
+
+    @property
     def _shown_in(self) -> str | None:
         """Of a read nothing is claimed, since its caller would take that to be about the write before it."""
-        return VERBS[self.request["verb"].removesuffix(BINDING)].shown_in
+        return self._kind.shown_in
+
+    @property
+    def _kind(self) -> type[Request[Any]]:
+        return VERBS[self.request["verb"].removesuffix(BINDING)]
 
     def unanswered(self, problem: str) -> Unavailable:
         if self.only_reads:

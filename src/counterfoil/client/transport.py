@@ -230,7 +230,7 @@ class TemporalTransport(Attendant):
         return reply
 
     async def _read_or_ask(self, delivery: Delivery) -> Reply:
-        if delivery.only_reads and time.monotonic() > self._activities_off_until:
+        if delivery.may_be_activity and time.monotonic() > self._activities_off_until:
             read = Delivery(delivery.request, delivery.workflow, "activity")
             try:
                 if "retry_in" not in (reply := await self.attended(read, partial(self._read, read))):

@@ -17,7 +17,7 @@ from counterfoil.model.values import clean, masked
 
 def is_surplus(op: Op, found: Sequence[Finding]) -> bool:
     """Whether the provider shows an effect that the ledger doesn't know of."""
-    effects = [each for each in found if each.shows_effect]
+    effects = [op.as_kept(each) for each in found if each.shows_effect]
     return len(effects) > len(op.outcome.seen) or not all(is_known(op, each) for each in effects)
 
 
@@ -57,7 +57,8 @@ def shortfall_of(f: Facts, op: Op, found: Sequence[Finding]) -> Discrepancy | No
 
 
 def is_newest_write(f: Facts, op: Op) -> bool:
-    return op.role == "step" and op.state is State.COMMITTED and not series.replacement(f, op)
+    is_comparable = op.role == "step" and op.state is State.COMMITTED and not op.is_erased
+    return is_comparable and not series.replacement(f, op)
 
 
 def compare_value(f: Facts, op: Op, reading: Reading) -> tuple[bool, Discrepancy | None]:

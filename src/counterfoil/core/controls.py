@@ -22,7 +22,7 @@ def halt_asked_for(policy: Policy, r: verbs.Halt, tenant: str | None, now: float
     agent = checked_name("agent", r.input.get("agent"))
     decision, person = decision_at(now, r.verb, r, request)
     authorize_among(policy, [agent] * isinstance(r, verbs.Release), r.verb, r.input, person)
-    _check_is_for(r.input, tenant=tenant)
+    check_is_for(r.input, tenant=tenant)
     return HaltRecord(agent=agent, tenant=tenant, decision=decision)
 
 
@@ -52,7 +52,7 @@ def check_control(
         raise Refused("not_allowed", f"The policy wants each {control} signed.", remedy, field="signature")
     person = Person(checked_name("person in 'by'", message.get("by")))
     authorize_among(policy, (), verb or control, message, person)
-    _check_is_for(message, **subject)
+    check_is_for(message, **subject)
 
 
 def cancel(f: Facts, message: object, agent: str | None) -> None:
@@ -65,7 +65,7 @@ def cancel(f: Facts, message: object, agent: str | None) -> None:
     direction.cancel(f, by)
 
 
-def _check_is_for(message: verbs.Signed, **subject: object) -> None:
+def check_is_for(message: verbs.Signed, **subject: object) -> None:
     given: dict[str, object] = {**message}  # type: ignore[dict-item]
     if wrong := next((name for name, value in subject.items() if given.get(name) != value), None):
         raise Refused("not_allowed", f"It was made for another {wrong}.", "Make a new one.", field=wrong)

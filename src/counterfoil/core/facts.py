@@ -61,7 +61,6 @@ class Shared(Protocol):
     def answer_to(self, question: str) -> str | None: ...
     def keep_answer(self, question: str, op: str) -> None: ...
     def replayers(self, op: str, besides: str, only_active: bool = False) -> list[Tx]: ...
-    def state_of(self, op: str) -> str | None: ...
     def carrier(self, op: Op, reference: str, tenant: str | None) -> Tx | None: ...
     def lock_holder(self, lock: str) -> Tx | None: ...
     def take_lock(self, lock: str, tx: str) -> None: ...
@@ -149,6 +148,8 @@ class Facts:
         """The gates whose message no longer says where they stand."""
 
         self.version = 0
+        self.is_stub = False
+        """It has been pruned, and so has no rows but its stub until it changes."""
         self.changes = 0
         self.stored_tx: Tx | None = None
         self.stored_ops: dict[str, Op | None] = {}
@@ -196,11 +197,11 @@ class Facts:
         """The operation of this transaction whose receipt it replays, or else itself."""
         return self.ops.get(op.binding.replays or "", op)
 
-    def holder(self, op_id: str | None) -> Holder | None:
+    def holder(self, op: str | None) -> Holder | None:
         """An operation of this transaction or of any other."""
-        if op_id in self.ops:
-            return Holder(self.ops[op_id], self.tx)
-        return self.shared.holder(op_id) if op_id else None
+        if op in self.ops:
+            return Holder(self.ops[op], self.tx)
+        return self.shared.holder(op) if op else None
 
     def contract(self, op: Op) -> Contract:
         handler = self.rules.catalog.get(op.tool)
@@ -234,7 +235,7 @@ class Facts:
     ) -> Op:
         seq, contract = len(self.ops) + 1, self.rules.catalog[tool].contract
         op = Op(
-            id=f"op_{digest(self.tx.id, seq, length=24)}",
+            id=op_id(self.tx.id, seq),
             seq=seq,
             step=step,
             tool=tool,
@@ -303,6 +304,18 @@ class Facts:
         self.index_awaited(awaited)
         self.changes += 1
 
+    def replace_all(self, tx: Tx, ops: Iterable[Op], awaited: Iterable[Awaited]) -> None:
+        """Other versions of all its records, as loaded. No budget is touched."""
+        stored = self.version, self.is_stub, self.stored_tx, {**self.ops}
+        Facts.__init__(self, tx)
+        self.version, self.is_stub, self.stored_tx, before = stored
+        self.stored_ops |= before
+        for op in ops:
+            self.index(op)
+        for each in awaited:
+            self.index_awaited(each)
+            self.stored_awaited[each.id] = True
+
     def note(self, kind: str, text: str = "", op: Op | None = None) -> None:
         text = clean(masked(text, op.terms.secrets) if op else text)
         self.entries.append(Entry(at=self.now, kind=kind, text=text, op=op.id if op else None))
@@ -355,6 +368,11 @@ class Facts:
         elif isinstance(awaited, CaseRecord):
             self.cases[awaited.id] = awaited
             _mark(self.open_cases, awaited.id, awaited.decision is None)
+
+
+def op_id(tx: str, seq: int) -> str:
+    """A stored format."""
+    return f"op_{digest(tx, seq, length=24)}"
 
 
 def _booked(op: Op) -> list[tuple[Charge, float]]:

@@ -125,8 +125,8 @@ def _check_still_so(f: Facts, once: Op) -> None:
     for op in map(f.current, f.steps):
         if (later := replaced_by(f, op)) and later.id not in f.ops:
             message = (
-                f"This plan has been carried out, and {op.terms.business} has been set again since. "
-                f"It can't run twice, since that would repeat {once.name}."
+                f"This plan has been carried out, and {op.terms.business or op.name} has been set again "
+                f"since. It can't run twice, since that would repeat {once.name}."
             )
             raise Refused("conflict", message, f"To set the value back, call {op.name} by itself.")
 

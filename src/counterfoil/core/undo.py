@@ -168,6 +168,8 @@ def begin_undo(f: Facts, r: Decide, request_id: str, readings: Mapping[str, Read
 
 
 def obstacle_to_undoing(f: Facts, op: Op) -> str | None:
+    if op.is_erased:
+        return "its arguments and its result have been erased"
     if op.undo is None:
         return op.contract.residue or "it has no compensation"
     if op.state is not S.COMMITTED:

@@ -13,6 +13,9 @@ _TUNING = {
     "history.timerProcessorMaxPollRPS": "10000",
     # The stock server fires no timer sooner than a second after it was set.
     "history.timerProcessorMaxTimeShift": '"10ms"',
+    # It deletes a history only after two of these, which are half a minute apart on the stock server.
+    "history.transferProcessorUpdateAckInterval": '"2s"',
+    "history.visibilityProcessorUpdateAckInterval": '"2s"',
     "system.enableActivityEagerExecution": "true",
     "frontend.enableServerVersionCheck": "false",
 }

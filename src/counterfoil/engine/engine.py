@@ -31,6 +31,7 @@ from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.outages import OutageLog
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused, Unavailable
+from counterfoil.model.histories import Histories
 from counterfoil.model.protocol import names
 from counterfoil.model.protocol.wire import Instructions, Reply
 from counterfoil.model.records import Entry
@@ -70,6 +71,8 @@ class Engine:
     takeover: float = names.TAKEOVER_SECONDS
     wake: Callable[[str], Awaitable[None]] = _nobody
     """Makes a transaction's or a recall's workflow read the ledger again, starting it if need be."""
+    histories: Histories | None = None
+    """For erasures. None where there is no Temporal."""
     queue: str | None = None
     """The task queue that this worker polls."""
     clock: Callable[[], float] = time.time
@@ -187,7 +190,7 @@ class Engine:
                 for piece in evidence.waiting_for(unit, reference, f.tx.tenant):
                     self.store(unit, f)
                     about = subject_of(operations.carrying(unit, None, reference, piece.tenant))
-                    if about == (f.tx.id, op.id) and evidence.match(unit, piece, op.id):
+                    if about == (f.tx.id, op.id) and evidence.match(unit, piece, op):
                         apply_evidence(f, op, piece.finding)
 
     def _stored(self, f: Facts, entries: Sequence[Entry]) -> None:

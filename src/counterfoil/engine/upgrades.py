@@ -1,6 +1,7 @@
 """Whether today's tools fit what the ledger holds, and taking on a new identity, new rules or a backup."""
 
-from collections.abc import Collection
+import math
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -10,9 +11,10 @@ from counterfoil.authoring.policy_mistakes import covered_by
 from counterfoil.authoring.sums import Who
 from counterfoil.authoring.terms import identify
 from counterfoil.core.admission import series
+from counterfoil.core.admission.identity import window_of
 from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Engine, logger
-from counterfoil.ledger import operations, overview, registry
+from counterfoil.ledger import content, operations, overview, registry
 from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
 from counterfoil.model.contract import UNDER_RULES
@@ -20,11 +22,13 @@ from counterfoil.model.errors import Refused, SetupError
 from counterfoil.model.op_record import Binding, Op
 from counterfoil.model.values import span
 
+Pages = Callable[..., list[tuple[str, Op]]]
+
 PAGE = 500
 MIGRATING = "migrating"
 
 
-async def check_tools(engine: Engine, migrate: Collection[str] = ()) -> None:
+async def check_tools(engine: Engine, migrate: Collection[str] = (), without_erased: bool = False) -> None:
     catalog, ledger = engine.rules.catalog, engine.ledger
     if unknown := [name for name in migrate if name not in catalog]:
         raise SetupError(f"--migrate-identity names {unknown[0]}, which is not one of this worker's tools.")
@@ -38,8 +42,7 @@ async def check_tools(engine: Engine, migrate: Collection[str] = ()) -> None:
     changed = [each for each in catalog.tools if known.get(each.key) != each.contract.identity_spec]
     moving, named = [], {catalog[name].contract.identity_name for name in migrate}
     for handler in changed:
-        first = partial(operations.of_tool, tool=handler.key, after="", most=1)
-        used = await ledger.read(first) if handler.key in known else []
+        used = handler.key in known and await ledger.read(partial(_has_been_used, handler.key), slow=True)
         if known.get(handler.key) == MIGRATING and handler.contract.identity_name not in named:
             raise SetupError(
                 f"The move of {handler.key} to another identity is under way, or was cut short. "
@@ -57,6 +60,8 @@ async def check_tools(engine: Engine, migrate: Collection[str] = ()) -> None:
     # A group's operations take their order together.
     groups = {each.contract.identity_name for each in moving}
     moving = [each for each in catalog.tools if each.contract.identity_name in groups]
+    for handler in () if without_erased else moving:
+        await _check_none_is_erased(engine, handler)
     await _migrate(engine, moving)
 
     def remember(unit: Unit) -> None:
@@ -108,22 +113,43 @@ async def hold_after_restore(engine: Engine) -> None:
     )
 
 
+def _has_been_used(tool: str, unit: Unit) -> bool:
+    return bool(operations.of_tool(unit, tool, "", 1) or content.pruned_of_tool(unit, tool, "", 1))
+
+
+async def _operations_of(engine: Engine, tool: str, pages: Pages) -> AsyncIterator[tuple[str, Op]]:
+    after = ""
+    while page := await engine.ledger.read(partial(pages, tool=tool, after=after, most=PAGE), slow=True):
+        after = page[-1][1].id
+        for each in page:
+            yield each
+
+
+async def _check_none_is_erased(engine: Engine, handler: Handler) -> None:
+    """An identity is made from arguments, so one whose arguments are gone can't be moved."""
+    now, contract = await engine.ledger.read(Unit.now), handler.contract
+    for pages in () if contract.shape == "setter" else (operations.of_tool, content.pruned_of_tool):
+        async for _, op in _operations_of(engine, handler.key, pages):
+            window = window_of(op, contract) or math.inf
+            if op.is_erased and op.stands and now < (op.outcome.confirmed_at or now) + window:
+                raise SetupError(
+                    f"{handler.key} has operations that were erased or pruned, such as {op.id}. "
+                    "They can't be moved to a new identity, so a repeat of one would be done again. "
+                    "Change the identity back, or accept that by adding --without-erased."
+                )
+
+
 async def _migrate(engine: Engine, handlers: list[Handler]) -> None:
     """Operations keep their keys. If this is cut short, running it again finishes it."""
     found = []
     for handler in handlers:
         # Until it is finished this fits no worker, so none binds an operation that would be missed.
         await engine.ledger.write(partial(registry.set_identity, tool=handler.key, identity=MIGRATING))
-        after = ""
-        while rows := await engine.ledger.read(
-            partial(operations.of_tool, tool=handler.key, after=after, most=PAGE)
-        ):
-            after = rows[-1][0]
-            ops = ((Op.from_row(body), tx) for _, tx, body in rows)
-            found += [
-                (op.binding.bound_at or op.created_at, series.generation(op), op.id, tx, op.tool)
-                for op, tx in ops
-            ]
+        found += [
+            (op.binding.bound_at or op.created_at, series.generation(op), op.id, tx, op.tool)
+            async for tx, op in _operations_of(engine, handler.key, operations.of_tool)
+            if not op.is_erased
+        ]
     # Oldest first, so that where two now share an identity, the newer has the higher generation.
     for *_, op, tx, tool in sorted(found):
         work = partial(_reidentify, engine.rules.catalog[tool], op)
@@ -134,7 +160,8 @@ async def _migrate(engine: Engine, handlers: list[Handler]) -> None:
 
 
 def _reidentify(handler: Handler, op_id: str, f: Facts) -> None:
-    op = f.ops[op_id]
+    if (op := f.ops[op_id]).is_erased:
+        return
     try:
         model = handler.signature.read(op.terms.args)
     except Refused as refused:

@@ -1,10 +1,11 @@
-"""The ledger's half of a sweep: early evidence, totals, old previews, and second looks that are due."""
+"""The ledger's half of a sweep: early evidence, totals, old previews, erasures, and second looks."""
 
 import asyncio
 from functools import partial
 
 from counterfoil.core.agenda import Todo
 from counterfoil.engine.engine import Engine, logger
+from counterfoil.engine.erasing import stages
 from counterfoil.engine.instructions import action_for
 from counterfoil.engine.requests.evidence import match_evidence
 from counterfoil.ledger import evidence, operations, recalls, totals
@@ -29,6 +30,7 @@ async def sweep(engine: Engine) -> list[Action]:
     for _ in range(PREVIEWS_PER_SWEEP):
         if not await engine.ledger.write(recalls.remove_expired):
             break
+    await stages.resume_all(engine)
     catalog = engine.rules.catalog
     due = await engine.ledger.read(lambda unit: operations.due_for_recheck(unit, catalog, RECHECKS_PER_SWEEP))
     return [

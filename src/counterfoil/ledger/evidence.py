@@ -5,7 +5,9 @@ from typing import NamedTuple
 from sqlalchemy import Text, and_, bindparam, exists, func, or_, select, tuple_
 
 from counterfoil.ledger import tables
-from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant, insert_into
+from counterfoil.ledger.sealing import opened, sealed
+from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant, insert_into, update_by_id
+from counterfoil.model.op_record import Op
 from counterfoil.model.records import Finding
 
 _e, _o = tables.evidence, tables.operations
@@ -20,6 +22,17 @@ class Piece(NamedTuple):
     op: str | None
     finding: Finding
 
+    @property
+    def said(self) -> list[object]:
+        """All in it that came from outside."""
+        return [
+            self.key,
+            self.reference,
+            self.finding.source,
+            self.finding.effect.reference,
+            self.finding.effect.result,
+        ]
+
     def received(self, at: float) -> "Piece":
         return self._replace(received_at=at, finding=self.finding.but(filed_at=at))
 
@@ -33,6 +46,12 @@ _FILE = insert_into(_e)
 _GET = Statement(_all.where(_e.c.id == bindparam("id")))
 _MATCH = Statement(
     _e.update().where(_e.c.id == bindparam("piece"), _e.c.op.is_(None)).values(op=bindparam("to"))
+)
+_REMOVE = Statement(_e.delete().where(_e.c.id == bindparam("id"), _e.c.op.is_(None)))
+_OF_TRANSACTION = Statement(
+    _all.where(_e.c.op.in_(select(_o.c.id).where(_o.c.tx == bindparam("tx")))).order_by(
+        _e.c.received_at, _e.c.id
+    )
 )
 _FOR_REFERENCE = Statement(
     _unmatched.where(_e.c.reference == bindparam("reference"), _e.c.key.is_(None))
@@ -73,26 +92,28 @@ def file(unit: Unit, piece: Piece) -> Piece | None:
     """Returns the earlier copy, if this is a repeat."""
     if earlier := get(unit, piece.id):
         return earlier
-    unit.run(_FILE, **piece._asdict() | {"body": piece.finding.model_dump_json(exclude_defaults=True)})
+    unit.run(_FILE, **piece._asdict(), body=_body(unit, piece.finding))
     return None
 
 
-def match(unit: Unit, piece: Piece, op: str) -> bool:
-    """False if someone else has matched it."""
-    return unit.changed(_MATCH, piece=piece.id, to=op) == 1
+def match(unit: Unit, piece: Piece, op: Op) -> bool:
+    """False if someone else has matched it. A late webhook mustn't bring erased content back."""
+    if (is_first := unit.changed(_MATCH, piece=piece.id, to=op.id) == 1) and op.is_erased:
+        empty(unit, piece, op)
+    return is_first
 
 
 def waiting_for(unit: Unit, reference: str, tenant: str | None) -> list[Piece]:
-    return [*map(_piece, unit.rows(_FOR_REFERENCE, reference=reference, tenant=tenant))]
+    return _pieces(unit, unit.rows(_FOR_REFERENCE, reference=reference, tenant=tenant))
 
 
 def under_key(unit: Unit, key: str, tenant: str | None) -> list[Piece]:
-    return [*map(_piece, unit.rows(_FOR_KEY, key=key, tenant=tenant))]
+    return _pieces(unit, unit.rows(_FOR_KEY, key=key, tenant=tenant))
 
 
 def matchable(unit: Unit, after: tuple[float, str]) -> list[Piece]:
     """A page of the evidence that may match an operation by now."""
-    return [*map(_piece, unit.rows(_MATCHABLE, at=after[0], id=after[1]))]
+    return _pieces(unit, unit.rows(_MATCHABLE, at=after[0], id=after[1]))
 
 
 def unmatched(
@@ -100,13 +121,38 @@ def unmatched(
 ) -> list[Piece]:
     """With `text`, only those that have it as their key or their reference."""
     query = (_NAMED if text else _PAGE)[tenant is not None]
-    return [*map(_piece, unit.rows(query, tenant=tenant, at=after[0], id=after[1], most=most, text=text))]
+    return _pieces(unit, unit.rows(query, tenant=tenant, at=after[0], id=after[1], most=most, text=text))
 
 
 def get(unit: Unit, name: str) -> Piece | None:
-    return next(map(_piece, unit.rows(_GET, id=name)), None)
+    return next(iter(_pieces(unit, unit.rows(_GET, id=name))), None)
 
 
-def _piece(row: Row) -> Piece:
-    piece = Piece._make([*row[:-1], Finding.model_validate_json(row[-1])])
-    return piece.received(piece.received_at)
+def of_transaction(unit: Unit, tx: str) -> list[Piece]:
+    return _pieces(unit, unit.rows(_OF_TRANSACTION, tx=tx))
+
+
+def empty(unit: Unit, piece: Piece, op: Op) -> None:
+    """Its id stays, so that the same event is still a repeat. Its operation's key says whose it is."""
+    finding = Finding(source=piece.finding.source, outcome=piece.finding.outcome)
+    unit.run(
+        update_by_id(_e, ("key", "reference", "body")),
+        id=piece.id,
+        key=op.binding.key,
+        reference=None,
+        body=_body(unit, finding),
+    )
+
+
+def remove_unmatched(unit: Unit, piece: Piece) -> bool:
+    """False if it has been matched meanwhile."""
+    return unit.changed(_REMOVE, id=piece.id) == 1
+
+
+def _body(unit: Unit, finding: Finding) -> str:
+    return sealed(unit, _e, finding.model_dump_json(exclude_defaults=True))
+
+
+def _pieces(unit: Unit, rows: list[Row]) -> list[Piece]:
+    made = (Piece._make([*row[:-1], Finding.model_validate_json(opened(unit, row[-1]))]) for row in rows)
+    return [each.received(each.received_at) for each in made]

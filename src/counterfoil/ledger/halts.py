@@ -3,7 +3,7 @@
 from sqlalchemy import bindparam, exists, select
 
 from counterfoil.ledger import tables
-from counterfoil.ledger.unit import Statement, Unit, for_tenant, insert_into
+from counterfoil.ledger.unit import Statement, Unit, for_tenant, insert_into, update_by_id
 from counterfoil.model.incident_records import HaltRecord
 from counterfoil.model.records import Tx
 
@@ -29,6 +29,10 @@ def every(unit: Unit) -> list[HaltRecord]:
 
 def add(unit: Unit, halt: HaltRecord) -> None:
     unit.run(_ADD, id=halt.id, agent=halt.agent, tenant=halt.tenant, body=halt.model_dump_json())
+
+
+def put(unit: Unit, halt: HaltRecord) -> None:
+    unit.run(update_by_id(_h, ("body",)), id=halt.id, body=halt.model_dump_json())
 
 
 def remove(unit: Unit, halt: HaltRecord) -> None:

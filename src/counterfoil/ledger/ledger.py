@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote, unquote_to_bytes
@@ -14,11 +14,13 @@ from sqlalchemy import URL, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from counterfoil.core.facts import Facts
-from counterfoil.ledger import tables
+from counterfoil.ledger import registry, tables
 from counterfoil.ledger.schema import migrate
+from counterfoil.ledger.sealing import KEYS
 from counterfoil.ledger.sqlite import Sqlite
 from counterfoil.ledger.unit import Database, Unit
 from counterfoil.model.errors import SetupError
+from counterfoil.model.keyring import Keyring
 
 T = TypeVar("T")
 
@@ -62,9 +64,10 @@ class Location(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, database: Database, ledger_id: str) -> None:
+    def __init__(self, database: Database, ledger_id: str, keyring: Keyring | None = None) -> None:
         self.database = database
         self.id = ledger_id
+        self.keyring = keyring or Keyring()
         self._cache: dict[str, tuple[Facts, int]] = {}
         self._cached_operations = 0
         self._lock = threading.Lock()
@@ -72,7 +75,7 @@ class Ledger:
     @classmethod
     def open(cls, url: str) -> "Ledger":
         """Creates or migrates its tables as needed."""
-        shown = _shown(_parse(url.strip()))
+        shown, keyring = _shown(_parse(url.strip())), Keyring.from_environment()
         database: Database | None = None
         try:
             if (path := (location := Location.of(url)).file) is None:
@@ -85,7 +88,7 @@ class Ledger:
             migrate(database.engine)
             with database.engine.connect() as connection:
                 ledger_id = connection.scalar(select(tables.settings.c.value).filter_by(name="ledger_id"))
-            return cls(database, str(ledger_id))
+            return cls(database, str(ledger_id), keyring)
         except BaseException as error:
             if database:
                 database.close()
@@ -105,13 +108,19 @@ class Ledger:
 
     def twin(self) -> "Ledger":
         """Another worker's view of the same database: it has a cache of its own."""
-        return Ledger(self.database, self.id)
+        return Ledger(self.database, self.id, self.keyring)
 
     async def write(self, work: Callable[[Unit], T]) -> T:
-        return await self.database.run(work, writes=True)
+        return await self.database.run(partial(self._with_keys, work), writes=True)
 
     async def read(self, work: Callable[[Unit], T], *, slow: bool = False) -> T:
-        return await self.database.run(work, writes=False, slow=slow)
+        return await self.database.run(partial(self._with_keys, work), writes=False, slow=slow)
+
+    def _with_keys(self, work: Callable[[Unit], T], unit: Unit) -> T:
+        unit.keyring = self.keyring
+        if unit.writes:
+            unit.stored_keys = registry.setting_later(unit, KEYS)
+        return work(unit)
 
     def close(self) -> None:
         self.database.close()
@@ -124,12 +133,16 @@ class Ledger:
     def give_back(self, f: Facts) -> None:
         with self._lock:
             self._drop(f.tx.id)
-            if not f.tx.active and len(f.ops) <= QUICK_TO_LOAD:
+            if f.is_stub or (not f.tx.active and len(f.ops) <= QUICK_TO_LOAD):
                 return
             self._cache[f.tx.id] = (f, len(f.ops))
             self._cached_operations += len(f.ops)
             while len(self._cache) > CACHED_TRANSACTIONS or self._cached_operations > CACHED_OPERATIONS:
                 self._drop(next(iter(self._cache)))
+
+    def empty_cache(self) -> None:
+        with self._lock:
+            self._cache, self._cached_operations = {}, 0
 
     def _drop(self, tx: str) -> Facts | None:
         f, size = self._cache.pop(tx, (None, 0))

@@ -2,23 +2,18 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import bindparam, func, or_, select
 
-from counterfoil.ledger import tables
-from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant
+from counterfoil.ledger import holders, tables
+from counterfoil.ledger.sealing import opened
+from counterfoil.ledger.unit import Row, Statement, Unit
+from counterfoil.model.identifiers import hashed_reference
 from counterfoil.model.op_record import Op
 from counterfoil.model.states import AT_REST, UNSENT, State
 from counterfoil.model.values import Message
 
 _o, _t = tables.operations, tables.transactions
 
-_BY = {
-    # Enough to tell one from several: a hold, its confirm, and one more.
-    column: for_tenant(
-        select(_o.c.tx, _o.c.id, _o.c.tool).where(_o.c[column] == bindparam("name")).limit(3), _o
-    )
-    for column in ("key", "reference")
-}
 _is_due = _o.c.recheck_at <= bindparam("now")
 _TOOLS_DUE = Statement(select(_o.c.tool).where(_is_due).distinct())
 _DUE = Statement(
@@ -27,6 +22,7 @@ _DUE = Statement(
     .order_by(_o.c.recheck_at)
     .limit(bindparam("most"))
 )
+_UNSETTLED_SINCE = Statement(select(func.min(_o.c.open_since)).where(_o.c.open_since.is_not(None)))
 _IN_USE = Statement(
     select(_o.c.tool)
     .where(_o.c.tx.in_(select(_t.c.id).where(_t.c.active_at.is_not(None))))
@@ -34,7 +30,7 @@ _IN_USE = Statement(
     .union(select(_o.c.tool).where(_o.c.open_since.is_not(None)))
 )
 _OF_TOOL = Statement(
-    select(_o.c.id, _o.c.tx, _o.c.body)
+    select(_o.c.tx, _o.c.body)
     .where(_o.c.tool == bindparam("tool"), _o.c.id > bindparam("after"))
     .where(or_(_o.c.identity.is_not(None), _o.c.key.is_not(None)))
     .order_by(_o.c.id)
@@ -45,6 +41,9 @@ _OF_TOOL = Statement(
 def columns(op: Op) -> Message:
     own, sent = op.binding.replays is None, op.attempts.count > 0
     unresolved = op.state not in AT_REST | UNSENT or op.account == "in_transit"
+    reference = op.outcome.reference if own and not op.is_read else None
+    # The totals have counted one that was pruned, and would again as it came back.
+    is_counted = not op.erasure.is_pruned
     return {
         "id": op.id,
         "seq": op.seq,
@@ -53,13 +52,13 @@ def columns(op: Op) -> Message:
         "identity": op.terms.identity,
         "generation": op.binding.generation,
         "key": op.binding.key if own else None,
-        "reference": op.outcome.reference if own and not op.is_read else None,
+        "reference": hashed_reference(reference) if reference and op.has_secret_reference else reference,
         "replays": op.binding.replays,
         "sent_at": op.attempts.first_sent if own else None,
         "open_since": op.requested_at if unresolved else None,
         "recheck_at": op.doubt.recheck_at,
-        "recovery": _recovery(op),
-        "complete": int(op.contract.is_complete) if sent and op.role == "step" else None,
+        "recovery": _recovery(op) if is_counted else None,
+        "complete": int(op.contract.is_complete) if is_counted and sent and op.role == "step" else None,
     }
 
 
@@ -78,8 +77,8 @@ def _recovery(op: Op) -> str | None:
 
 def carrying(unit: Unit, key: str | None, reference: str | None, tenant: str | None) -> list[Row]:
     """The (transaction, operation, tool) with this key or, if there is none, this reference."""
-    query = _BY["key" if key else "reference"][tenant is not None]
-    return unit.rows(query, name=key or reference, tenant=tenant)
+    # Enough to tell one from several: a hold, its confirm, and one more.
+    return [(tx.id, op.id, op.tool) for op, tx in holders.carrying(unit, key, reference, tenant, 3)]
 
 
 def due_for_recheck(unit: Unit, tools: Collection[str], most: int) -> list[tuple[str, Op]]:
@@ -87,7 +86,12 @@ def due_for_recheck(unit: Unit, tools: Collection[str], most: int) -> list[tuple
     now = unit.now()
     due = sorted(tool for (tool,) in unit.rows(_TOOLS_DUE, now=now) if tool in tools)
     rows = (row for tool in due for row in unit.rows(_DUE, now=now, tool=tool, most=-(-most // len(due))))
-    return [(tx, Op.from_row(body)) for tx, body in rows]
+    return [(tx, Op.from_row(opened(unit, body))) for tx, body in rows]
+
+
+def unsettled_since(unit: Unit) -> float | None:
+    """When the oldest operation whose outcome is still open was sent."""
+    return unit.value(_UNSETTLED_SINCE)  # type: ignore[no-any-return]
 
 
 def tools_in_use(unit: Unit) -> list[str]:
@@ -95,6 +99,7 @@ def tools_in_use(unit: Unit) -> list[str]:
     return sorted(tool for (tool,) in unit.rows(_IN_USE))
 
 
-def of_tool(unit: Unit, tool: str, after: str, most: int) -> list[Row]:
-    """A page of (id, transaction, body)."""
-    return unit.rows(_OF_TOOL, tool=tool, after=after, most=most)
+def of_tool(unit: Unit, tool: str, after: str, most: int) -> list[tuple[str, Op]]:
+    """A page, in order of id, each with its transaction."""
+    rows = unit.rows(_OF_TOOL, tool=tool, after=after, most=most)
+    return [(tx, Op.from_row(opened(unit, body))) for tx, body in rows]

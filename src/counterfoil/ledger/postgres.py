@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg import errors
-from sqlalchemy import URL, Dialect, NullPool, create_engine, text
+from sqlalchemy import URL, Dialect, NullPool, Table, create_engine, text
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
 from counterfoil.ledger import sessions
@@ -79,6 +79,11 @@ class _Unit(Unit):
         if stripes and self.writes:
             self.run(_GUARD, stripes=sorted(stripes))
             self._guarded |= stripes
+
+    def outwait_readers_of(self, table: Table) -> None:
+        # Everyone else waits behind it, so it gives up soon.
+        self.run(Statement(text("SET LOCAL lock_timeout = '3s'")))
+        self.run(Statement(text(f"LOCK TABLE {table.name}")))
 
     def end(self, commit: bool) -> None:
         if commit:

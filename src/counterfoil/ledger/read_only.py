@@ -13,6 +13,7 @@ from counterfoil.ledger.ledger import Ledger, Location
 from counterfoil.ledger.sqlite import Sqlite
 from counterfoil.ledger.unit import Statement, Unit
 from counterfoil.model.errors import Unavailable
+from counterfoil.model.keyring import Keyring
 
 T = TypeVar("T")
 
@@ -26,11 +27,12 @@ class ReadOnlyLedger(Ledger):
     @classmethod
     def at(cls, location: Location) -> "ReadOnlyLedger":
         """It has no id: `identify` finds that."""
+        keyring = Keyring.from_environment()
         if location.file is None:
-            return cls(location.postgres(), "")
+            return cls(location.postgres(), "", keyring)
         if not location.file.is_file():
             raise Unavailable("there is no such file")
-        return cls(_ReadOnlySqlite(location.file), "")
+        return cls(_ReadOnlySqlite(location.file), "", keyring)
 
     @property
     def was_replaced(self) -> bool:

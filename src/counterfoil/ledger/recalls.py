@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import bindparam, func, select, tuple_
 
 from counterfoil.ledger import tables
+from counterfoil.ledger.sealing import opened, sealed
 from counterfoil.ledger.unit import Statement, Unit, for_tenant, insert_into, update_by_id
 from counterfoil.model import limits
 from counterfoil.model.incident_records import Item, RecallRecord
@@ -24,6 +25,7 @@ _NEWEST = for_tenant(
     _r,
 )
 _RUNNING = Statement(select(_r.c.body).where(_r.c.ended_at.is_(None), _r.c.started_at.is_not(None)))
+_NEXT = Statement(select(func.min(_r.c.id)).where(_r.c.id > bindparam("id")))
 _EXPIRED = Statement(
     select(_r.c.id)
     .where(_r.c.ended_at.is_(None), _r.c.started_at.is_(None), _r.c.previewed_at < bindparam("before"))
@@ -62,7 +64,7 @@ def get(unit: Unit, recall: str) -> RecallRecord | None:
 
 def add(unit: Unit, recall: RecallRecord, items: Iterable[Item]) -> None:
     unit.run(_ADD, id=recall.id, tenant=recall.tenant, previewed_at=recall.previewed_at, **_changing(recall))
-    unit.run_many(_ADD_ITEM, [_row(recall.id, each) for each in items])
+    unit.run_many(_ADD_ITEM, [_row(unit, recall.id, each) for each in items])
 
 
 def put(unit: Unit, recall: RecallRecord) -> None:
@@ -84,6 +86,16 @@ def driven(unit: Unit) -> set[str]:
     return {each.driven for each in running(unit) if each.driven}
 
 
+def being_recalled(unit: Unit) -> set[str]:
+    """The transactions of the recalls that are running."""
+    return {each.tx for one in running(unit) for each in items(unit, one.id, 0, limits.RECALL_OPERATIONS)}
+
+
+def next_after(unit: Unit, recall: str) -> RecallRecord | None:
+    """In order of id, previews too."""
+    return get(unit, name) if (name := unit.value(_NEXT, id=recall)) else None
+
+
 def remove_expired(unit: Unit) -> bool:
     """Remove one preview that nobody decided, if there is any."""
     recall = unit.value(_EXPIRED, before=unit.now() - limits.RECALL_PREVIEW_SECONDS)
@@ -93,15 +105,15 @@ def remove_expired(unit: Unit) -> bool:
 
 
 def item(unit: Unit, recall: str, place: int) -> Item:
-    return Item.model_validate_json(unit.value(_ITEM, recall=recall, place=place))
+    return _items(unit, unit.rows(_ITEM, recall=recall, place=place))[0]
 
 
 def put_item(unit: Unit, recall: str, changed: Item) -> None:
-    unit.run(_PUT_ITEM, **_row(recall, changed))
+    unit.run(_PUT_ITEM, **_row(unit, recall, changed))
 
 
 def items(unit: Unit, recall: str, after: int, most: int) -> list[Item]:
-    return _items(unit.rows(_ITEMS, recall=recall, after=after, most=most))
+    return _items(unit, unit.rows(_ITEMS, recall=recall, after=after, most=most))
 
 
 def due(unit: Unit, recall: RecallRecord, now: float, most: int) -> list[Item]:
@@ -109,11 +121,11 @@ def due(unit: Unit, recall: RecallRecord, now: float, most: int) -> list[Item]:
     asked = [
         unit.later(_DUE, recall=recall.id, stage=stage, now=now, most=most) for stage in recall.stages_to_do
     ]
-    return _items(next(filter(None, (rows() for rows in asked)), []))
+    return _items(unit, next(filter(None, (rows() for rows in asked)), []))
 
 
 def first_waiting(unit: Unit, recall: str) -> Item | None:
-    return next(iter(_items(unit.rows(_WAITING, recall=recall, most=1))), None)
+    return next(iter(_items(unit, unit.rows(_WAITING, recall=recall, most=1))), None)
 
 
 def next_look(unit: Unit, recall: RecallRecord) -> float | None:
@@ -121,8 +133,8 @@ def next_look(unit: Unit, recall: RecallRecord) -> float | None:
     return min((each for each in looks if each is not None), default=None)
 
 
-def _items(rows: Sequence[tuple[str, ...]]) -> list[Item]:
-    return [Item.model_validate_json(body) for (body,) in rows]
+def _items(unit: Unit, rows: Sequence[tuple[str, ...]]) -> list[Item]:
+    return [Item.model_validate_json(opened(unit, body)) for (body,) in rows]
 
 
 def _changing(recall: RecallRecord) -> Message:
@@ -134,6 +146,6 @@ def _changing(recall: RecallRecord) -> Message:
     }
 
 
-def _row(recall: str, of: Item) -> Message:
-    body = of.model_dump_json(exclude_defaults=True)
+def _row(unit: Unit, recall: str, of: Item) -> Message:
+    body = sealed(unit, _i, of.model_dump_json(exclude_defaults=True))
     return {"recall": recall, "place": of.place, "stage": of.stage, "look_at": of.look_at, "body": body}

@@ -1,6 +1,7 @@
 """What a ledger remembers of its workers: each tool's identity, the tools that are paused, and settings."""
 
 import math
+from collections.abc import Callable
 
 from sqlalchemy import Table, bindparam, exists, select, text
 
@@ -13,6 +14,8 @@ SWEPT = "swept_at"
 OUTLINE = "outline"
 RULEBOOK = "rulebook"
 RESTORED = "restored_at"
+ERASED = "last_erasure"
+RETAINED = "retention_ran_at"
 RESTORE_ENDED = "restore_ended_at"
 
 _t, _s = tables.tools, tables.settings
@@ -32,6 +35,7 @@ ANY_PAUSED = exists().where(_t.c.paused_by.is_not(None))
 EVER_RESTORED = exists().where(_s.c.name == RESTORED)
 _PAUSED = Statement(select(_t.c.name, _t.c.paused_by).where(_t.c.paused_by.is_not(None)))
 _SETTING = Statement(select(_s.c.value).where(_s.c.name == bindparam("name")))
+_HALTS_ASKED_FOR = Statement(select(_s).where(_s.c.name.like("request:%"), _s.c.value.like('{"agent":%')))
 _SET_IDENTITY, _SET_PAUSED, _SET_SETTING = _set(_t, "identity"), _set(_t, "paused_by"), _set(_s, "value")
 
 
@@ -53,11 +57,21 @@ def set_paused(unit: Unit, tool: str, by: str | None) -> None:
 
 
 def setting(unit: Unit, name: str) -> str | None:
-    return unit.value(_SETTING, name=name)  # type: ignore[no-any-return]
+    return setting_later(unit, name)()
+
+
+def setting_later(unit: Unit, name: str) -> Callable[[], str | None]:
+    rows = unit.later(_SETTING, name=name)
+    return lambda: next((value for (value,) in rows()), None)
 
 
 def set_setting(unit: Unit, name: str, value: str) -> None:
     unit.run(_SET_SETTING, name=name, value=value)
+
+
+def halts_asked_for(unit: Unit) -> list[tuple[str, str]]:
+    """The name and the value of each setting in which `once` keeps a halt."""
+    return unit.rows(_HALTS_ASKED_FOR)
 
 
 def restore_ends(unit: Unit) -> float | None:

@@ -7,7 +7,7 @@ from sqlalchemy.exc import DBAPIError
 
 from counterfoil.model.errors import SetupError
 
-HEAD = "0004"
+HEAD = "0006"
 VERSION_TABLE = "counterfoil_version"
 MIGRATIONS = Path(__file__).with_name("migrations")
 

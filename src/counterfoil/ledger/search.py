@@ -7,7 +7,7 @@ Workers index those between sweeps, and a search first indexes any that are left
 import json
 import logging
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -15,7 +15,9 @@ from sqlalchemy import Select, bindparam, func, select, tuple_
 
 from counterfoil.core.search import Search, words_of
 from counterfoil.ledger import tables
-from counterfoil.ledger.unit import Row, Statement, Unit, insert_into, unbroken_runs
+from counterfoil.ledger.sealing import opened
+from counterfoil.ledger.unit import Later, Row, Statement, Unit, insert_into, unbroken_runs
+from counterfoil.model.errors import Unavailable
 from counterfoil.model.op_record import Op
 
 logger = logging.getLogger("counterfoil")
@@ -91,23 +93,34 @@ def index(unit: Unit) -> int | None:
     """Index the oldest changes. Gives the id of the last of them, or None if it saw no others."""
     unit.guard([_w.name])
     changes = unit.rows(_OLDEST, most=CHANGES_AT_ONCE)
-    reads = {
-        op: (unit.later(_OPERATION, op=op), unit.later(_STORED, op=op))
-        for op in dict.fromkeys(op for _, op in changes)
-    }
+    reads = _reads(unit, (op for _, op in changes))
     done, entries = [], 0
     for change, op in changes:
         if op in reads:
             if entries >= ENTRIES_AT_ONCE:
                 break
-            operation, stored = reads.pop(op)
-            old = _unpacked(stored())
-            new = _current(op, operation()) or old
-            _replace(unit, op, old, new)
-            entries += len(old.words) + len(new.words)
+            entries += _refresh(unit, op, *reads.pop(op))
         done.append(change)
     unit.run_many(_DONE, unbroken_runs(done))
     return None if len(done) == len(changes) < CHANGES_AT_ONCE else done[-1]
+
+
+def refresh(unit: Unit, ops: Iterable[str]) -> None:
+    """Index these now: no entry may outlast the content that it was made from."""
+    unit.guard([_w.name])
+    for op, reads in _reads(unit, ops).items():
+        _refresh(unit, op, *reads)
+
+
+def _reads(unit: Unit, ops: Iterable[str]) -> dict[str, tuple[Later, Later]]:
+    return {op: (unit.later(_OPERATION, op=op), unit.later(_STORED, op=op)) for op in dict.fromkeys(ops)}
+
+
+def _refresh(unit: Unit, op: str, operation: Later, stored: Later) -> int:
+    """Gives the number of entries that it has dealt with."""
+    old = _unpacked(stored())
+    _replace(unit, op, old, new := _current(unit, op, operation()) or old)
+    return len(old.words) + len(new.words)
 
 
 def _unpacked(rows: list[Row]) -> _Entries:
@@ -116,12 +129,14 @@ def _unpacked(rows: list[Row]) -> _Entries:
     return _Entries()
 
 
-def _current(name: str, rows: list[Row]) -> _Entries | None:
+def _current(unit: Unit, name: str, rows: list[Row]) -> _Entries | None:
     """None if it can't be read, which mustn't keep every other operation from being found."""
     for body, tenant, tx in rows:
         try:
-            op = Op.from_row(body)
+            op = Op.from_row(opened(unit, body))
             return _Entries(op.requested_at, frozenset(words_of(op, tenant, json.loads(tx)["intent"])))
+        except Unavailable:
+            raise
         except Exception as error:
             # The error's own text may quote a secret.
             logger.error(

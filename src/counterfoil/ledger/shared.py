@@ -1,60 +1,21 @@
 """What transactions have in common: identities, locks, budgets and halts."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 
-from sqlalchemy import and_, bindparam, func, or_, select, text
+from sqlalchemy import bindparam, func, select, text
 
+from counterfoil.core.admission.series import LAST_GENERATION
 from counterfoil.core.facts import Holder
-from counterfoil.ledger import halts, registry, tables
+from counterfoil.ledger import halts, holders, registry, tables
 from counterfoil.ledger.unit import Later, Statement, Unit, insert_into
 from counterfoil.model import limits
 from counterfoil.model.incident_records import HaltRecord, halt_id
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Charge, Tx
-from counterfoil.model.states import GONE, State
-
-GENERATIONS_READ = 32
 
 _o, _t, _l, _s = tables.operations, tables.transactions, tables.locks, tables.spending
 
-_holding = (
-    _o.c.identity == bindparam("identity"),
-    _o.c.generation.is_not(None),
-    _o.c.tx != bindparam("besides"),
-)
-_generations = _o.alias()
-_newest = select(func.max(_generations.c.generation)).where(
-    _generations.c.identity == bindparam("identity"), _generations.c.tx != bindparam("besides")
-)
-_HOLDERS = Statement(
-    select(_o.c.body, _t.c.body)
-    .join(_t, _t.c.id == _o.c.tx)
-    # Of those that are gone, only the newest matters: the next key follows from it.
-    .where(
-        *_holding,
-        or_(
-            and_(*(_o.c.state != each.value for each in sorted(GONE))),
-            _o.c.generation == _newest.scalar_subquery(),
-        ),
-    )
-    .order_by(_o.c.generation.desc())
-    .limit(GENERATIONS_READ)
-)
-_series = select(_o.c.body).where(*_holding, _o.c.state != State.REJECTED.value)
-_BEFORE = Statement(
-    _series.where(_o.c.generation < bindparam("generation"))
-    .order_by(_o.c.generation.desc())
-    .limit(bindparam("most"))
-)
-_standing = _series.where(_o.c.state != State.COMPENSATED.value)
-_AFTER = Statement(
-    _standing.where(_o.c.generation > bindparam("generation")).order_by(_o.c.generation).limit(1)
-)
-_NEWEST = Statement(_standing.order_by(_o.c.generation.desc()).limit(bindparam("most")))
-_HOLDER = Statement(
-    select(_o.c.body, _t.c.body).join(_t, _t.c.id == _o.c.tx).where(_o.c.id == bindparam("op"))
-)
 _replaying = select(_o.c.tx).where(_o.c.replays == bindparam("op"), _o.c.state != "REJECTED")
 _replayers = (
     select(_t.c.body)
@@ -63,16 +24,6 @@ _replayers = (
     .limit(limits.PAGE_ROWS)
 )
 _REPLAYERS = {False: Statement(_replayers), True: Statement(_replayers.where(_t.c.active_at.is_not(None)))}
-_STATE = Statement(select(_o.c.state).where(_o.c.id == bindparam("op")))
-_CARRIER = Statement(
-    select(_t.c.body)
-    .join(_o, _t.c.id == _o.c.tx)
-    .where(
-        _o.c.reference == bindparam("reference"), _o.c.tool == bindparam("tool"), _o.c.id != bindparam("op")
-    )
-    .where(func.coalesce(_o.c.tenant, "") == bindparam("tenant"))
-    .limit(1)
-)
 _LOCK_HOLDER = Statement(select(_t.c.body).join(_l, _t.c.id == _l.c.tx).where(_l.c.name == bindparam("name")))
 _LOCK = insert_into(_l)
 _FREE = Statement(_l.delete().where(_l.c.tx == bindparam("tx")))
@@ -104,13 +55,15 @@ class Shared:
         self._any_halted = any_halted
         self._halts: dict[tuple[str, str | None], list[HaltRecord]] = {}
         self._taken: set[str] = set()
-        self._holders: dict[tuple[str, str], Later] = {}
+        self._holders: dict[tuple[str, str], Callable[[], list[Holder]]] = {}
         self._identities: Later | None = None
 
     def guard(self, identities: Collection[str], others: Iterable[str] = (), besides: str = "") -> None:
         self.unit.guard([*identities, *others])
         # Whoever guards an identity is about to ask these.
-        self._holders |= {(each, besides): self._ask_for_holders(each, besides) for each in identities}
+        self._holders |= {
+            (each, besides): holders.of_identity_later(self.unit, each, besides) for each in identities
+        }
         self._identities = self._identities or self.unit.later(registry.IDENTITIES)
 
     @cached_property
@@ -132,27 +85,20 @@ class Shared:
         return self._halts.get((agent, tenant), [])
 
     def holders(self, identity: str, besides: str = "") -> list[Holder]:
-        rows = (self._holders.pop((identity, besides), None) or self._ask_for_holders(identity, besides))()
-        return [Holder(Op.from_row(op), Tx.model_validate_json(tx)) for op, tx in rows]
-
-    def _ask_for_holders(self, identity: str, besides: str) -> Later:
-        return self.unit.later(_HOLDERS, identity=identity, besides=besides)
+        asked = self._holders.pop((identity, besides), None)
+        return (asked or holders.of_identity_later(self.unit, identity, besides))()
 
     def holder(self, op: str) -> Holder | None:
-        rows = self.unit.rows(_HOLDER, op=op)
-        return Holder(Op.from_row(rows[0][0]), Tx.model_validate_json(rows[0][1])) if rows else None
+        return holders.one(self.unit, op)
 
     def newest(self, identity: str, most: int, besides: str) -> list[Op]:
-        return self._ops(_NEWEST, identity=identity, most=most, besides=besides)
+        return holders.before(self.unit, identity, LAST_GENERATION, most, besides, standing=True)
 
     def before(self, identity: str, generation: int, most: int, besides: str) -> list[Op]:
-        return self._ops(_BEFORE, identity=identity, generation=generation, most=most, besides=besides)
+        return holders.before(self.unit, identity, generation, most, besides, standing=False)
 
     def after(self, identity: str, generation: int, besides: str) -> list[Op]:
-        return self._ops(_AFTER, identity=identity, generation=generation, besides=besides)
-
-    def _ops(self, statement: Statement, **values: object) -> list[Op]:
-        return [Op.from_row(body) for (body,) in self.unit.rows(statement, **values)]
+        return holders.first_after(self.unit, identity, generation, besides)
 
     def answer_to(self, question: str) -> str | None:
         return registry.setting(self.unit, f"answer:{question}")
@@ -162,16 +108,16 @@ class Shared:
 
     def replayers(self, op: str, besides: str, only_active: bool = False) -> list[Tx]:
         rows = self.unit.rows(_REPLAYERS[only_active], op=op, besides=besides)
-        return [Tx.model_validate_json(body) for (body,) in rows]
-
-    def state_of(self, op: str) -> str | None:
-        return self.unit.value(_STATE, op=op)  # type: ignore[no-any-return]
+        pruned = [] if only_active else holders.pruned_replayers(self.unit, op, limits.PAGE_ROWS)
+        found = {tx.id: tx for tx in (*(Tx.model_validate_json(body) for (body,) in rows), *pruned)}
+        return [tx for tx in found.values() if tx.id != besides]
 
     def carrier(self, op: Op, reference: str, tenant: str | None) -> Tx | None:
         """A transaction in which another operation of the same tool has this reference."""
         self.unit.guard([reference])
-        body = self.unit.value(_CARRIER, reference=reference, tool=op.tool, op=op.id, tenant=tenant or "")
-        return Tx.model_validate_json(body) if body else None
+        found = holders.carrying(self.unit, None, reference, tenant, limits.PAGE_ROWS)
+        alike = (each for each in found if (each.op.tool, each.tx.tenant) == (op.tool, tenant))
+        return next((each.tx for each in alike if each.op.id != op.id), None)
 
     def lock_holder(self, lock: str) -> Tx | None:
         body = self.unit.value(_LOCK_HOLDER, name=lock)

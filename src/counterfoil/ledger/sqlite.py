@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
 
-from sqlalchemy import NullPool, StaticPool, create_engine, event
+from sqlalchemy import NullPool, StaticPool, Table, create_engine, event
 from sqlalchemy.dialects.sqlite import dialect
 
 from counterfoil.ledger.unit import Database, Later, Statement, Unit
@@ -17,6 +17,8 @@ from counterfoil.model.errors import Unavailable
 T = TypeVar("T")
 
 BUSY_SECONDS = 30.0
+# Writers wait while a checkpoint waits for readers.
+CHECKPOINT_SECONDS = 2.0
 
 _DIALECT = dialect(paramstyle="named")
 
@@ -45,6 +47,9 @@ class _Unit(Unit):
 
     def guard(self, names: Iterable[str]) -> None:
         """There is only one writer anyway."""
+
+    def outwait_readers_of(self, table: Table) -> None:
+        """Likewise."""
 
     def end(self, commit: bool) -> None:
         connection = self._cursor.connection
@@ -87,6 +92,8 @@ class Sqlite(Database):
         for pragma in (
             "synchronous=FULL",
             "fullfsync=ON",
+            # Otherwise what is erased or encrypted would stay in the file's free pages.
+            "secure_delete=ON",
             "cache_size=-8000",
             f"busy_timeout={int(wait * 1000)}",
         ):
@@ -106,6 +113,14 @@ class Sqlite(Database):
                     raise Unavailable(f"The ledger can't be used: {error}.") from error
             await asyncio.sleep(pause)
             waited, pause = waited + pause, min(pause * 2, 0.03)
+
+    async def clear_log(self) -> None:
+        def checkpoint() -> None:
+            with closing(self._connect(CHECKPOINT_SECONDS)) as connection:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        if self._path:
+            await asyncio.to_thread(checkpoint)
 
     def _apart(self, work: Callable[[Unit], T], writes: bool) -> T:
         with closing(self._connect(BUSY_SECONDS)) as connection:

@@ -23,6 +23,10 @@ def _time(**options: Any) -> Any:
     return Field(sa_type=Double, **options)
 
 
+def _bytes(**options: Any) -> Any:
+    return Field(sa_type=LargeBinary, **options)
+
+
 def _serial(**options: Any) -> Any:
     return Field(primary_key=True, sa_type=BigInteger().with_variant(Integer, "sqlite"), **options)
 
@@ -131,6 +135,7 @@ class Evidence(Row, table=True):
     __table_args__ = (
         _index("evidence", "reference", where="op IS NULL"),
         _index("evidence", "received_at", "id", where="op IS NULL"),
+        _index("evidence", "op", where="op IS NOT NULL"),
     )
     id: str = _text(primary_key=True)
     tenant: str | None = _text()
@@ -158,6 +163,7 @@ class Spending(Row, table=True):
 
 class Posting(Row, table=True):
     __tablename__ = "counterfoil_postings"
+    __table_args__ = (_index("postings", "op"),)
     id: int = _serial()
     op: str = _text()
     tenant: str | None = _text()
@@ -178,7 +184,7 @@ class Total(Row, table=True):
 
 
 class Delta(Row, table=True):
-    """Adds `amount` to a total, `times` times. Only triggers write these."""
+    """Adds `amount` to a total, `times` times. Triggers write these."""
 
     __tablename__ = "counterfoil_deltas"
     id: int = _serial(sa_column_args=[Identity()])
@@ -212,7 +218,7 @@ class Indexed(Row, table=True):
     __tablename__ = "counterfoil_indexed"
     op: str = _text(primary_key=True)
     at: float = _time()
-    words: bytes = Field(sa_type=LargeBinary)
+    words: bytes = _bytes()
     """Eight bytes each, big-endian."""
 
 
@@ -256,6 +262,83 @@ class RecallItem(Row, table=True):
     body: str = _text()
 
 
+class Erasure(Row, table=True):
+    __tablename__ = "counterfoil_erasures"
+    __table_args__ = (
+        _index("erasures", "started_at", "id"),
+        _index("erasures", "leased_until", where="leased_until IS NOT NULL"),
+    )
+    id: str = _text(primary_key=True)
+    tenant: str | None = _text()
+    started_at: float = _time()
+    leased_until: float | None = _time()
+    """None once it has ended."""
+    body: str = _text()
+
+
+class Stub(Row, table=True):
+    """A pruned transaction: see ledger/stubs.py. Ids and keys are bytes, and times are microseconds."""
+
+    __tablename__ = "counterfoil_stubs"
+    __table_args__ = (_index("stubs", "intent"), {"sqlite_with_rowid": False})
+    id: bytes = _bytes(primary_key=True)
+    intent: bytes = _bytes()
+    is_superseded: int
+    tenant: str | None = _text()
+    agent: str = _text()
+    status: str = _text()
+    created_at: int = Field(sa_type=BigInteger)
+    ended_at: int = Field(sa_type=BigInteger)
+    erased_at: int = Field(sa_type=BigInteger)
+    decisions: str | None = _text()
+    body: bytes = _bytes()
+
+
+class StubOperation(Row, table=True):
+    __tablename__ = "counterfoil_stub_operations"
+    __table_args__ = (
+        _index("stub_operations", "series", "generation", where="generation IS NOT NULL"),
+        _index("stub_operations", "key", where="key IS NOT NULL"),
+        _index("stub_operations", "reference", where="reference IS NOT NULL"),
+        _index("stub_operations", "replays", where="replays IS NOT NULL"),
+    )
+    id: bytes = _bytes(primary_key=True)
+    tx: bytes = _bytes()
+    name: str = _text()
+    role: str | None = _text()
+    """None for a step."""
+    parent: bytes | None = _bytes()
+    agent: str | None = _text()
+    """None if it is the transaction's."""
+    state: str = _text()
+    series: str | None = _text()
+    """The start of its identity."""
+    generation: int | None
+    key: bytes | None = _bytes()
+    reference: str | None = _text()
+    replays: bytes | None = _bytes()
+    amount: str | None = _text()
+    currency: str | None = _text()
+    approved_by: str | None = _text()
+    requested_at: int = Field(sa_type=BigInteger)
+    confirmed_at: int | None = Field(sa_type=BigInteger)
+    body: bytes = _bytes()
+
+
+class PostingSum(Row, table=True):
+    """The postings of pruned operations, added up for each day in UTC."""
+
+    __tablename__ = "counterfoil_posting_sums"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+    day: int = Field(primary_key=True)
+    tenant: str = _text(primary_key=True)
+    """Empty for none."""
+    tool: str = _text(primary_key=True)
+    account: str = _text(primary_key=True)
+    currency: str = _text(primary_key=True)
+    amount: str = _text()
+
+
 def _table(model: Any) -> Table:
     return Row.metadata.tables[str(model.__tablename__)]
 
@@ -265,3 +348,4 @@ gates, cases, evidence, locks = map(_table, (Gate, Case, Evidence, Lock))
 spending, postings, tools = map(_table, (Spending, Posting, Tool))
 totals, deltas, words, indexed, unindexed = map(_table, (Total, Delta, Word, Indexed, Unindexed))
 halts, recalls, recall_items = map(_table, (Halt, Recall, RecallItem))
+erasures, stubs, stub_operations, posting_sums = map(_table, (Erasure, Stub, StubOperation, PostingSum))

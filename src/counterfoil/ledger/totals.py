@@ -21,7 +21,7 @@ from functools import cache
 from sqlalchemy import BigInteger, bindparam, cast, func, literal_column, or_, select, text
 
 from counterfoil.ledger import tables
-from counterfoil.ledger.unit import Statement, Unit, unbroken_runs
+from counterfoil.ledger.unit import Statement, Unit, insert_into, unbroken_runs
 
 DIGITS = 200
 DELTAS_PER_FOLD = 2000
@@ -33,6 +33,7 @@ _t, _d = tables.totals, tables.deltas
 
 _OLDEST = Statement(select(*_d.c).order_by(_d.c.id).limit(bindparam("most")))
 _REMOVE = Statement(_d.delete().where(_d.c.id.between(bindparam("first"), bindparam("last"))))
+_APPEND = insert_into(_d, without="id")
 _STORED = Statement(select(_t.c.amount).where(*(each == bindparam(each.name) for each in _t.primary_key)))
 _STORE = Statement(
     text(
@@ -61,6 +62,11 @@ def read(unit: Unit, tenant: str | None, *measures: str) -> dict[str, dict[str, 
         for measure, label, amount, times in rows:
             found[measure][label] = found[measure].get(label, 0) + Decimal(amount) * times
     return found
+
+
+def discount(unit: Unit, tenant: str | None, measure: str, label: str) -> None:
+    """For a row that a trigger has counted a second time."""
+    unit.run(_APPEND, tenant=tenant, measure=measure, label=label, amount="1", times=-1)
 
 
 def fold(unit: Unit) -> bool:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import ClauseElement, Dialect, Engine, Table, bindparam
 
+from counterfoil.model.keyring import Keyring
+
 T = TypeVar("T")
 Row = tuple[Any, ...]
 Later = Callable[[], list[Row]]
@@ -40,6 +42,10 @@ class Statement:
 class Unit(ABC):
     """Statements run in the order given, but perhaps not until one's rows are needed. Errors come then."""
 
+    keyring: Keyring
+    stored_keys: Callable[[], str | None]
+    """The setting that says which key to write under. Its ledger gives a unit these two."""
+
     def __init__(self, writes: bool) -> None:
         self.writes = writes
         self.keep = True
@@ -64,6 +70,10 @@ class Unit(ABC):
     @abstractmethod
     def guard(self, names: Iterable[str]) -> None:
         """Keep other writers off these names until this unit ends."""
+
+    @abstractmethod
+    def outwait_readers_of(self, table: Table) -> None:
+        """Wait until the writers that have read this table have ended, and keep others off it."""
 
     @abstractmethod
     def end(self, commit: bool) -> None: ...
@@ -105,6 +115,9 @@ class Database(ABC):
 
         A unit that raised Unavailable may still have been committed. A `slow` one is given longer.
         """
+
+    async def clear_log(self) -> None:  # noqa: B027
+        """Drop the earlier versions of rows that the database's own log holds, if it can."""
 
     def close(self) -> None:
         self.engine.dispose()

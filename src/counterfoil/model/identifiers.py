@@ -7,11 +7,15 @@ from collections.abc import Mapping
 
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
+from counterfoil.model.values import digest
 
 # Servers on PostgreSQL and MySQL hold 255 characters, and the setting that enforces that counts bytes.
 TEMPORAL_ID_BYTES = 255
 HASH_CHARS = 20
 _SCOPED = re.compile(rf"(.+)/[\w-]{{1,32}}/[0-9a-f]{{{HASH_CHARS}}}")
+ERASED_PREFIX = "erased-"
+_ERASED = re.compile(rf"{ERASED_PREFIX}[0-9a-f]{{{HASH_CHARS}}}")
+_HASHED = re.compile(rf"sha256:[0-9a-f]{{{HASH_CHARS}}}")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
@@ -33,6 +37,29 @@ def checked_name(kind: str, name: object) -> str:
 
 def workflow_id(tenant: str | None, intent: str) -> str:
     return f"{tenant}::{intent}" if tenant else intent
+
+
+def superseded_workflow(tx: str) -> str:
+    """For a transaction that has given its intent up to a later run."""
+    return f"counterfoil::superseded::{tx}"
+
+
+def erased_intent(workflow: str) -> str:
+    """A stored format: the intent that a transaction has once it is erased. Its own still finds it."""
+    intent = workflow.split("::", 1)[-1]
+    return (
+        intent if _ERASED.fullmatch(intent) else ERASED_PREFIX + digest("intent", workflow, length=HASH_CHARS)
+    )
+
+
+def erased_workflow(workflow: str) -> str:
+    tenant, has_tenant, _ = workflow.partition("::")
+    return workflow_id(tenant if has_tenant else None, erased_intent(workflow))
+
+
+def hashed_reference(reference: str) -> str:
+    """A stored format: what is kept of a provider's reference that mustn't be. Evidence still matches it."""
+    return reference if _HASHED.fullmatch(reference) else f"sha256:{digest(reference, length=HASH_CHARS)}"
 
 
 def scope_of(intent: str) -> str | None:

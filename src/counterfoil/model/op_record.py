@@ -11,9 +11,10 @@ from pydantic_core import from_json
 
 from counterfoil.model.contract import Contract, GateLevel, Undo, part_key
 from counterfoil.model.errors import Refusal
+from counterfoil.model.identifiers import hashed_reference
 from counterfoil.model.records import Effect, Finding, Need, Proof, Reading, Terms, Version
 from counterfoil.model.states import AT_REST, GONE, UNSENT, State
-from counterfoil.model.values import Frozen, Message
+from counterfoil.model.values import Frozen, Message, masked
 
 Role = Literal["step", "undo", "confirm", "fix"]
 Account = Literal["origin", "in_transit", "settled"]
@@ -206,6 +207,14 @@ class Stop(Part):
     """As on a `Person`."""
 
 
+class Erasure(Part):
+    stored_as = {"at": "erased_at"}
+
+    at: float | None = None
+    """When its content was removed; or that of the operation whose receipt it replays."""
+    is_pruned: bool = False
+
+
 NOT_RECALLED = Stop(recall=None, recalled_by=None, roles=None)
 
 _PARTS = {each: each.__name__.lower() for each in Part.__subclasses__()}
@@ -259,6 +268,7 @@ class Op(Frozen):
     undoing: Undoing = Undoing()
     review: Review = Review()
     stop: Stop = Stop()
+    erasure: Erasure = Erasure()
     unknown: Message = Field(default_factory=dict)
     """What a newer worker stored, to be stored again."""
 
@@ -309,7 +319,30 @@ class Op(Frozen):
         is_ruled = self.terms.tallies or approval.needs_person
         was_changed = self.amendment.by or approval.sent_back_by or place.excuse == "taken_back"
         is_stopped = self.stop.halted_by or self.stop.recall
-        return bool(has_shape or is_ruled or was_changed or is_stopped or place.optional or self.labels)
+        has_more = place.optional or self.labels or self.is_erased
+        return bool(has_shape or is_ruled or was_changed or is_stopped or has_more)
+
+    @property
+    def every_terms(self) -> list[Terms]:
+        earlier = [self.binding.provisional_terms, *(each.terms for each in self.amendment.versions)]
+        return [self.terms, *filter(None, earlier)]
+
+    @property
+    def is_erased(self) -> bool:
+        return self.erasure.at is not None
+
+    @property
+    def has_secret_reference(self) -> bool:
+        return bool(masked(self.outcome.reference, self.terms.secrets) != self.outcome.reference)
+
+    def as_kept(self, finding: Finding) -> Finding:
+        """What is said of an erased operation mustn't bring its content back, or seem a second effect."""
+        if not self.is_erased:
+            return finding
+        reference = finding.effect.reference
+        if reference and hashed_reference(reference) in (self.outcome.reference, *self.outcome.seen):
+            reference = hashed_reference(reference)
+        return finding.but(effect=Effect(reference=reference), reason="")
 
     @property
     def requested_at(self) -> float:
@@ -388,13 +421,16 @@ class Op(Frozen):
 
     @property
     def undo(self) -> Undo | None:
+        """An erased operation has none, since a compensation needs its arguments and its result."""
+        if self.is_erased:
+            return None
         confirm = self.contract.confirm
         return confirm.undo if confirm and self.outcome.captured else self.contract.undo
 
     @property
     def next_undo(self) -> Undo | None:
         """A surplus effect was never confirmed, so it takes the tool's own compensation."""
-        return self.contract.undo if self.outcome.resume_state else self.undo
+        return self.contract.undo if self.outcome.resume_state and not self.is_erased else self.undo
 
     def undoes_confirm(self, parent: "Op") -> bool:
         """Whether it is the compensation of its parent's confirm, and not of its parent."""

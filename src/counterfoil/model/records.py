@@ -117,6 +117,8 @@ class Terms(Record):
     tallies: tuple[Tally, ...] = ()
     rulebook: str = ""
     """A hash of the policy's rules when `tallies` were worked out."""
+    fingerprint: str | None = None
+    """Once the arguments are erased, it stands for `material`: see authoring/terms.py."""
 
     @property
     def bookings(self) -> list[Charge]:
@@ -239,6 +241,15 @@ class Turn(Record):
     request: str | None = None
 
 
+class Erased(Record):
+    """Marks a transaction whose content has been removed."""
+
+    at: float
+    is_pruned: bool = False
+    decisions: tuple[tuple[str, str, str | None, float], ...] = ()
+    """The (kind, choice, person, time) of each decision at a gate or a case that has been pruned."""
+
+
 class Tx(Record):
     id: str
     workflow: str
@@ -269,6 +280,7 @@ class Tx(Record):
     refusal: Refusal | None = None
     runs: tuple[str, ...] = ()
     """The runs of its workflow that admitted it or sent something."""
+    erased: Erased | None = None
 
     def lists(self, tool: str) -> bool:
         return self.tools is None or tool in self.tools

@@ -123,10 +123,16 @@ class Receipt(Frozen):
     """As in an envelope."""
     otherwise: list[str] = Field(default_factory=list)
     """The tools of its step's later alternates."""
+    erased: bool = False
+    """Its arguments and its result, or those of the receipt that it replays, have been erased or pruned."""
 
     def __str__(self) -> str:
         lines = [f"{self.tool} (step {self.step}): {self._meaning()}"]
-        if self.amended_by:
+        if self.amended_by and self.erased:
+            lines.append(
+                f"AMENDED by {_quoted(self.amended_by)}, so what was sent differs from the first request."
+            )
+        elif self.amended_by:
             lines.append(
                 f"AMENDED by {_quoted(self.amended_by)} (changed: {', '.join(self.changed) or 'nothing'}). "
                 f"The arguments are {brief(self.args)}, and not "
@@ -144,7 +150,9 @@ class Receipt(Frozen):
             lines.append(f"Their note: {_quoted(self.reason, limits.NOTE_CHARS)}")
         elif self.reason and self.current_state not in (State.COMMITTED, State.DISPATCHED):
             lines.append(f"Reason: {_quoted(self.reason)}")
-        if self.result_problem:
+        if self.erased:
+            lines.append("Its arguments and its result have been erased from the record.")
+        elif self.result_problem:
             label = "No result to show" if self.result is None else "Mind that"
             too_large = self.effect == "read_only" and self.result is None
             lines.append(f"{label}: {_quoted(self.result_problem)}" + " Ask for less at once." * too_large)
@@ -331,6 +339,8 @@ class Summary(Frozen):
     """The Temporal runs that hold its steps, oldest first. Of over 20, the first 19 and the last."""
     open_cases: int = 0
     """A transaction that has ended keeps its status when a case opens, as for a chargeback."""
+    erased_at: datetime | None = None
+    """When its content was erased or pruned. Its `intent` is then a hash, and the first still finds it."""
 
     @property
     def ended(self) -> bool:

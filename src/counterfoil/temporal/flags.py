@@ -14,6 +14,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="move the ledger's operations of this tool to its new identity first",
     )
     parser.add_argument(
+        "--without-erased",
+        action="store_true",
+        help="with --migrate-identity: accept that a repeat of an erased or pruned operation is done again",
+    )
+    parser.add_argument(
         "--restored", action="store_true", help="the ledger is from a backup: pause every tool first"
     )
     parser.add_argument(

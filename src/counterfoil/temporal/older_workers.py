@@ -158,7 +158,9 @@ class Rescuer:
         elif kind := _DECIDES.get(request["verb"]):
             owner = transactions.owner(unit, kind, request["input"][kind], request.get("tenant"))
             f = self._engine.load(unit, "id", owner) if owner else None
-        return f is not None and any(op.needs_format_2 for op in f.ops.values())
+        return f is not None and (
+            any(op.needs_format_2 for op in f.ops.values()) or transactions.is_sealed(unit, f.tx.id)
+        )
 
     async def _reset(self, run: WorkflowHandle[object, object], task: int) -> None:
         await self._client.workflow_service.reset_workflow_execution(

@@ -70,7 +70,11 @@ async def _keep_schedule(engine: Engine, client: Client, queue: str) -> None:
                 await client.get_workflow_handle(getattr(each, "workflow_id", "")).terminate(
                     reason="another ledger's sweep"
                 )
-    if theirs != engine.ledger.id or found.spec.intervals[0].every != wanted.spec.intervals[0].every:
+    # A schedule outlives every history, so it has to follow a codec to each new key.
+    (encoded,) = await client.data_converter.encode([{}])
+    is_encoded_alike = found.action.args[0].metadata == encoded.metadata
+    is_as_often = found.spec.intervals[0].every == wanted.spec.intervals[0].every
+    if not (theirs == engine.ledger.id and is_as_often and is_encoded_alike):
         await handle.update(lambda _: ScheduleUpdate(wanted))
 
 

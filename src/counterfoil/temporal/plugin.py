@@ -14,12 +14,15 @@ from counterfoil import telemetry
 from counterfoil.engine import indexing, outline
 from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine
+from counterfoil.engine.erasing.stages import keep_cache_clean
 from counterfoil.engine.upgrades import adopt_rules, check_tools
 from counterfoil.ledger import registry
 from counterfoil.ledger.ledger import Ledger
+from counterfoil.ledger.rotation import check_keys
 from counterfoil.model.errors import SetupError, Unavailable
 from counterfoil.temporal import nearby, pairing, presence, search, settings, sweeper
 from counterfoil.temporal.activities import activities
+from counterfoil.temporal.histories import TemporalHistories
 from counterfoil.temporal.older_workers import Rescuer
 from counterfoil.temporal.workflows import WORKFLOWS, RequestWorkflow
 
@@ -27,10 +30,17 @@ Replays = AbstractAsyncContextManager[AsyncIterator[WorkflowReplayResult]]
 
 
 class RuntimePlugin(Plugin):
-    def __init__(self, runtime: Blueprint, ledger: str | None, migrate: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        runtime: Blueprint,
+        ledger: str | None,
+        migrate: Collection[str] = (),
+        without_erased: bool = False,
+    ) -> None:
         self._runtime = runtime
         self._ledger = ledger
         self._migrate = migrate
+        self._without_erased = without_erased
         self.engine: Engine | None = None
 
     def name(self) -> str:
@@ -60,7 +70,8 @@ class RuntimePlugin(Plugin):
         versioned = config.get("deployment_config") or config.get("use_worker_versioning")
         eager = self._is_main(worker.task_queue) and not versioned
         chores = [
-            asyncio.create_task(presence.shine(worker.client, worker.task_queue, config.get("identity")))
+            asyncio.create_task(presence.shine(worker.client, worker.task_queue, config.get("identity"))),
+            asyncio.create_task(keep_cache_clean(engine)),
         ]
         if self._is_main(worker.task_queue):
             every = max(self._runtime._sweep_every, 1.0)
@@ -97,8 +108,11 @@ class RuntimePlugin(Plugin):
             await sweeper.wake(traced, home or settings.task_queue(), ledger.id, workflow)
 
         engine.wake = wake
+        queues = {queue, *(each.queue for each in engine.rules.catalog.values() if each.queue)}
+        engine.histories = TemporalHistories(client, sorted(queues))
         try:
-            await check_tools(engine, self._migrate)
+            await check_keys(ledger)
+            await check_tools(engine, self._migrate, self._without_erased)
             engine.searchable = await search.are_registered(client)
             if main:
                 await pairing.pair(engine, client, queue)

@@ -72,6 +72,9 @@ def data_converter() -> DataConverter:
     remedy = "Set COUNTERFOIL_DATA_CONVERTER to MODULE:NAME of a temporalio DataConverter."
     try:
         found = pkgutil.resolve_name(name)
+        found = found() if callable(found) else found
+    except SetupError:
+        raise
     except Exception as error:
         raise SetupError(f"{name} can't be loaded: {error}. {remedy}") from None
     if not isinstance(found, DataConverter):

@@ -157,8 +157,13 @@ async def _put_in_step(engine: Engine, client: Client, workflow: str, should_run
 
 
 def of_queue(queue: str, kind: str = names.TRANSACTION) -> str:
-    quoted = queue.replace("\\", "\\\\").replace("'", "\\'")
-    return f"WorkflowType = '{kind}' AND TaskQueue = '{quoted}'"
+    return f"WorkflowType = '{kind}' AND TaskQueue = {quoted(queue)}"
+
+
+def quoted(text: str) -> str:
+    """For a query of Temporal's list."""
+    escaped = text.replace("\\", "\\\\").replace("'", "\\'")
+    return f"'{escaped}'"
 
 
 async def _out_of_step(engine: Engine, client: Client, queue: str) -> dict[str, bool]:

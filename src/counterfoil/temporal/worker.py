@@ -62,9 +62,10 @@ async def running(
     ledger: str | None,
     migrate: Collection[str] = (),
     restored: bool = False,
+    without_erased: bool = False,
 ) -> AsyncIterator[Engine]:
     """A worker, for as long as the block lasts. Leaving it waits for the sends that are in flight."""
-    plugin = RuntimePlugin(runtime, ledger, migrate)
+    plugin = RuntimePlugin(runtime, ledger, migrate, without_erased)
     # First, since a Worker that is made and never run keeps its queue from the rest of this process.
     engine = await plugin.start(client, queue)
     if restored:
@@ -111,7 +112,9 @@ async def _serve(runtime: Blueprint, flags: argparse.Namespace) -> None:
         if embedded:
             await search.register(client)
         queue = tool_queue or settings.task_queue()
-        worker = running(runtime, client, queue, ledger, flags.migrate_identity, flags.restored)
+        worker = running(
+            runtime, client, queue, ledger, flags.migrate_identity, flags.restored, flags.without_erased
+        )
         engine = await stack.enter_async_context(worker)
         readiness.checks = {
             "temporal": partial(check_temporal, client, queue),

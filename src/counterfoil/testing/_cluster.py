@@ -6,13 +6,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import func, select
 
+from counterfoil.core.erasing.decisions import SLOWEST_RETENTION
 from counterfoil.engine import upkeep
 from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.driver import ADVANCE, Driver, ask_patiently
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.recall_driver import RecallDriver
 from counterfoil.engine.requests.dispatch import ask
-from counterfoil.ledger import overview, recalls, tables
+from counterfoil.ledger import erasures, overview, recalls, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Statement
 from counterfoil.model.protocol import names
@@ -25,6 +26,7 @@ from counterfoil.testing._loop import VirtualLoop
 T = TypeVar("T")
 
 _NEXT_SECOND_LOOK = Statement(select(func.min(tables.operations.c.recheck_at)))
+_OLDEST = Statement(select(func.min(tables.transactions.c.created_at)))
 
 
 class Run(NamedTuple):
@@ -214,3 +216,8 @@ class Cluster:
         await asyncio.gather(*map(self.perform, await upkeep.sweep(self.engine)), return_exceptions=True)
         if due := await self.ledger.read(lambda unit: unit.value(_NEXT_SECOND_LOOK)):
             self.sweep_soon(due)
+        keep = self.runtime._rules.policy.retention.keep
+        if await self.ledger.read(erasures.running):
+            self.sweep_soon()
+        elif keep and (oldest := await self.ledger.read(lambda unit: unit.value(_OLDEST))):
+            self.sweep_soon(max(oldest + keep, self.clock() + min(keep / 10, SLOWEST_RETENTION)))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -19,7 +20,10 @@ class NotGenuine(Exception):
     """The file is not one that the key signed."""
 
 
-def signed(record: Message, key: str) -> Message:
+def signed(head: Message, items: Iterable[tuple[str, Message]], key: str) -> Message:
+    record: Message = head | {section: [] for section in SECTIONS}
+    for section, item in items:
+        record.setdefault(section, []).append(item)
     return sign(key, "export", {"format": FORMAT, "signer": public_key(key), "record": record})
 
 

@@ -45,6 +45,7 @@ def summary(tx: Tx, open_cases: int) -> Summary:
         expires_at=None if tx.sealed or not tx.forward else moment_or_none(tx.expires_at),
         runs=[*tx.runs],
         open_cases=open_cases,
+        erased_at=moment(tx.erased.at) if tx.erased else None,
     )
 
 
@@ -85,7 +86,7 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         effect=contract.effect,
         args=op.terms.shown,
         business_intent=op.terms.business or f.tx.intent,
-        request_hash=digest(op.tool, op.terms.material or op.binding.key),
+        request_hash=digest(op.tool, op.terms.material or op.terms.fingerprint or op.binding.key),
         key=op.binding.key,
         provider_reference=masked(op.outcome.reference, secrets),
         requested_at=moment(op.requested_at),
@@ -95,7 +96,7 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         else moment_or_none(op.doubt.resolve_by or expected),
         observed_status=_observed(f, op),
         verification_method=op.outcome.method or ("lookup" if contract.has_lookup else "response"),
-        compensation_policy=phrases.compensation(contract),
+        compensation_policy="can't be undone once erased" if op.is_erased else phrases.compensation(contract),
         evidence=evidence_of(op),
         current_state=cast(ReportedState, op.state),
         result=masked(op.outcome.result, secrets),
@@ -134,6 +135,7 @@ def receipt(f: Facts, op: Op, *, repeated: bool = False) -> Receipt:
         **described(f, op),
         alternate=op.place.alternate,
         otherwise=_alternates_after(f, op),
+        erased=op.is_erased,
     )
 
 

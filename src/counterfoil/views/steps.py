@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Any
 
 from counterfoil.authoring import summaries
+from counterfoil.core.blanks import ERASED
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.backward import undo_tool
 from counterfoil.model.contract import part_key
@@ -21,7 +22,9 @@ def described(f: Facts, op: Op, handler_key: str | None = None) -> Message:
     """The two fields that reports have."""
     handler, root = f.rules.catalog.get(handler_key or op.tool), f.root_of(op)
     terms, summary = (op if root.id == op.id else root).terms, ""
-    if handler and handler.summary:
+    if root.is_erased:
+        summary = f"{op.name} {ERASED}"
+    elif handler and handler.summary:
         has_amount = f.rules.catalog[handler.tool].options["amount"] is not None
         summary = summaries.filled(handler.summary, terms, has_amount=has_amount)
     elif op.role == "undo":

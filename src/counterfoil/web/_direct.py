@@ -18,6 +18,7 @@ from counterfoil.engine.requests import dispatch
 from counterfoil.ledger import registry
 from counterfoil.ledger.ledger import Location
 from counterfoil.ledger.read_only import ReadOnlyLedger, identify
+from counterfoil.ledger.sealing import KEYS, Keys
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.protocol import verbs
@@ -60,6 +61,11 @@ _OTHER_VERSION = Obstacle(
 _UNCONFIRMED = Obstacle(
     "isn't known to be this task queue's yet", "See that Temporal and a worker are up.", is_fault=False
 )
+_ENCRYPTED = Obstacle(
+    "is encrypted under a key that the service lacks",
+    "Give it the workers' COUNTERFOIL_LEDGER_KEY.",
+    is_fault=False,
+)
 _FOREIGN = Obstacle(
     "is not this task queue's", "Give the service the workers' COUNTERFOIL_LEDGER and COUNTERFOIL_TASK_QUEUE."
 )
@@ -71,6 +77,8 @@ class _State(NamedTuple):
     outline: str | None
     restored: str | None
     """After a restore, a transaction's versions are used again, so none that was cached can be kept."""
+    erased: str | None
+    keys: str | None
 
 
 class DirectTransport:
@@ -143,10 +151,16 @@ class DirectTransport:
             await self._looks.get("schedule", self._read_schedule, fresh=False)
         if state.queue not in (None, self._workers.queue) or self._queues_ledger not in (None, state.id):
             return _FOREIGN
+        if not {*Keys.read(state.keys).needed} <= {*ledger.keyring.names}:
+            return _ENCRYPTED
         if self._built is None or self._built[:2] != (ledger, state):
             if (rules := rules_from(state.outline) if state.outline else None) is None:
                 return _OTHER_VERSION
-            self._built = ledger, state, Engine(rules, ReadOnlyLedger(ledger.database, state.id))
+            self._built = (
+                ledger,
+                state,
+                Engine(rules, ReadOnlyLedger(ledger.database, state.id, ledger.keyring)),
+            )
         return self._built[2] if self._queues_ledger else _UNCONFIRMED
 
     async def _read_schedule(self) -> None:
@@ -179,7 +193,7 @@ class DirectTransport:
 def _state(unit: Unit) -> _State | None:
     if (ledger := identify(unit)) is None:
         return None
-    names = (registry.QUEUE, registry.OUTLINE, registry.RESTORED)
+    names = (registry.QUEUE, registry.OUTLINE, registry.RESTORED, registry.ERASED, KEYS)
     return _State(ledger, *(registry.setting(unit, name) for name in names))
 
 

@@ -1,11 +1,12 @@
 """Every verb and flag. Nothing here imports anything slow, so that `--help` is quick.
 
-`transactions.py`, `incidents.py` and `deployment.py` declare the verbs, with the shared flags of `flags.py`.
+`transactions.py`, `incidents.py`, `erasing.py` and `deployment.py` declare the verbs, with the shared
+flags of `flags.py`.
 """
 
 from argparse import Action, ArgumentParser
 
-from counterfoil.cli.parser import deployment, incidents, transactions
+from counterfoil.cli.parser import deployment, erasing, incidents, transactions
 from counterfoil.cli.parser.flags import Verbs
 
 # In the order of `--help`.
@@ -19,6 +20,7 @@ _GROUPS = (
     incidents.finding,
     incidents.halting,
     incidents.recalling,
+    erasing.erasing,
     deployment.serving,
     deployment.audit,
     deployment.crashtest,

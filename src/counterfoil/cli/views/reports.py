@@ -62,6 +62,7 @@ def report(found: Report, *, details: bool = False, whole: bool = False) -> Iter
         ("recalled", _recalled(found)),
         ("started", when(found.created_at)),
         ("ended", when(found.ended_at)),
+        ("erased", when(found.erased_at)),
         ("expires", when(found.expires_at)),
         *(refusal(found.refusal) if found.refusal else [("reason", found.reason)]),
         ("operations", _count_by_state(found.receipts) if long else None),

@@ -21,7 +21,7 @@ _UNWRAPPED = 10_000_000
 _COLOURS = {
     "green": "committed confirmed committing completed send read replay yes",
     "yellow": "awaiting_approval unknown reconciling compensating not_executed cancelling",
-    "red": "rejected needs_review manual_review irreversible conflict busy incomplete",
+    "red": "rejected needs_review manual_review irreversible conflict busy incomplete refused",
     "magenta": "compensated closed cancelled",
     "cyan": "running open dispatched",
     "dim": "prepared skip alternate no optional",

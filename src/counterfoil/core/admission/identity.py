@@ -67,10 +67,14 @@ def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op |
         raise Refused("conflict", message, "Have that transaction undone, and then ask again.")
     if fields := mismatch(f, earlier, op):
         was = ", ".join(f"{name}={earlier.terms.shown.get(name)!r:.80}" for name in fields[:8])
+        was = "other arguments" if earlier.is_erased else was
         how = f"with {was}" if earlier.tool == op.tool else f"and {op.name} is another way to the same effect"
-        message = f"{earlier.terms.business} already exists in {tx.intent!r}, {how}."
+        message = f"{earlier.terms.business or op.terms.business} already exists in {tx.intent!r}, {how}."
         if shape == "repeatable":
             raise repeats.conflict(f, op, earlier, message, ", ".join(fields))
+        if earlier.is_erased:
+            remedy = "It is done, and has been erased, so it can't be undone or changed here. Tell a person."
+            raise Refused("conflict", message, remedy, field=", ".join(fields))
         repeat = "those arguments" if earlier.tool == op.tool else f"the call of {earlier.name}"
         remedy = f"Repeat {repeat} to get its receipt. To change the intention, have the first one undone."
         raise Refused("conflict", message, remedy, field=", ".join(fields))
@@ -114,7 +118,8 @@ def _same_write(f: Facts, op: Op, holder: Holder) -> Op | None:
             raise _held(newest, other)
     # Another transaction that has yet to end is waiting to undo it.
     stays = tx.id == f.tx.id or tx.ended_at is not None
-    is_same = stays and newest.id != op.current.outdated and not newest.outcome.failed
+    # Nothing is left of an erased one to compare a reading with.
+    is_same = stays and newest.id != op.current.outdated and not (newest.outcome.failed or newest.is_erased)
     # Anywhere else, or later, a wish for the value that a person amended is a new one.
     is_retry = (scope_of(tx.intent) or tx.intent) == (scope_of(f.tx.intent) or f.tx.intent)
     is_retry = is_retry and f.now < (tx.ended_at or f.now) + RETRIED_WITHIN
@@ -123,7 +128,7 @@ def _same_write(f: Facts, op: Op, holder: Holder) -> Op | None:
 
 def _check_free(f: Facts, op: Op, holder: Holder) -> None:
     earlier, tx = holder
-    name = earlier.terms.business
+    name = earlier.terms.business or op.terms.business
     if case := earlier.review.blocked:
         message = f"A person closed {name} in {tx.intent!r} without settling it."
         raise Refused("busy", message, f"Don't ask again until someone resolves the case {case}.")
@@ -141,7 +146,8 @@ def _check_free(f: Facts, op: Op, holder: Holder) -> None:
 
 
 def _held(earlier: Op, tx: Tx) -> Refused:
-    message = f"{earlier.terms.business} is held by the transaction {tx.intent!r}, which is {tx.status}."
+    name = earlier.terms.business or earlier.name
+    message = f"{name} is held by the transaction {tx.intent!r}, which is {tx.status}."
     return Refused("busy", message, "Don't reword it. Ask again later, or get that transaction's report.")
 
 

@@ -93,7 +93,7 @@ def keep_answer(f: Facts, op: Op, answer: Op) -> None:
 def retrace(f: Facts, tool: str, terms: Terms, another: str | None) -> None:
     """For a transaction that takes no more steps: raise the conflict that this request met before, if any."""
     if told := _answer(f, tool, terms, another):
-        message = f"{told.op.terms.business} already exists in {told.tx.intent!r}, with other arguments."
+        message = f"{terms.business or tool} already exists in {told.tx.intent!r}, with other arguments."
         raise _done_already(tool, told.op, message, None)
 
 

@@ -28,10 +28,8 @@ def original(f: Facts, op: Op) -> Op:
 
 def shown_state(f: Facts, op: Op) -> State:
     """A replay is as undone as the operation whose receipt it was given."""
-    if op.binding.replays and op.state is State.COMMITTED:
-        first = f.ops.get(op.binding.replays)
-        if (first.state if first else f.shared.state_of(op.binding.replays)) == State.COMPENSATED:
-            return State.COMPENSATED
+    if op.state is State.COMMITTED and original(f, op).state is State.COMPENSATED:
+        return State.COMPENSATED
     return op.state
 
 
@@ -109,7 +107,7 @@ def replacement(f: Facts, write: Op, undone: Collection[str] = ()) -> Op | None:
             # It is another transaction's, and can be undone only if nothing after it stands in the way.
             return None
         # Another tool of its group may set other fields of the resource.
-        if later is None or not later.is_settled or _fields(later) & _fields(write):
+        if later is None or not later.is_settled or _overlap(later, write):
             break
         later = next_after(f, write, later, undone)
     return later
@@ -127,6 +125,10 @@ def is_latest(f: Facts, op: Op) -> bool:
     step = f.root_of(op)
     others = own_near(f, step, 1) + f.shared.before(step.terms.identity or "", LAST_GENERATION, 1, f.tx.id)
     return all(generation(each) <= generation(step) for each in others)
+
+
+def _overlap(one: Op, other: Op) -> bool:
+    return one.is_erased or other.is_erased or bool(_fields(one) & _fields(other))
 
 
 def _fields(write: Op) -> set[str]:

@@ -51,7 +51,7 @@ def stopped_running(f: Facts, op: Op, attempt: int) -> Op:
 def apply_answer(f: Facts, op: Op, attempt: int, answer: Finding) -> Op:
     """Record what an attempt came to. The answer may be late, from a worker that was given up on."""
     awaited = op.state is S.DISPATCHED and op.attempts.count == attempt
-    was_in_doubt = op.in_doubt
+    was_in_doubt, answer = op.in_doubt, op.as_kept(answer)
     source = "response" if awaited else f"late response to attempt {attempt}"
     op = f.add_evidence(op, source, answer.outcome, answer.effect.reference, answer.reason)
 

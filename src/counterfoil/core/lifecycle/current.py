@@ -177,6 +177,8 @@ def _may_write(f: Facts, op: Op, reading: Reading) -> bool:
 
 def _has_shown(f: Facts, op: Op, reading: Reading, last: Op) -> bool:
     before, is_undone = last.current.before, last.state is S.COMPENSATED
+    if last.is_erased:
+        return False
     if f.contract(op).shape != "setter":
         return before is not None and last.tool == op.tool and not is_undone and reading.value != before.value
     if before and reading.value.keys() - reading.hashes.keys() and shows_written(before, last):

@@ -122,6 +122,8 @@ def fill_in(f: Facts, op: Op, finding: Finding) -> Op:
         reference = effect.reference
     if effect.reference != reference:
         return op
+    if op.is_erased:
+        return op if reference == old.reference else f.put(op, Outcome(reference=reference))
     result, only_id = old.result, only(op, reference) if old.method != "response" else None
     is_incomplete = result is None or result == only_id or old.given_by is not None
     if is_incomplete and effect.result is not None:

@@ -4,13 +4,14 @@ from contextlib import suppress
 
 from counterfoil.authoring.sums import Who
 from counterfoil.authoring.terms import needs_hooks
+from counterfoil.core import blanks
 from counterfoil.core.admission import identity
 from counterfoil.core.agenda import Agenda
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import current
 from counterfoil.core.lifecycle.outcomes import refuse
 from counterfoil.model.errors import Refused
-from counterfoil.model.op_record import Approval, Attempts, Binding, Current, Doubt, Op, Outcome
+from counterfoil.model.op_record import Approval, Attempts, Binding, Current, Doubt, Erasure, Op, Outcome
 from counterfoil.model.plan import later_fields, sources, with_results
 from counterfoil.model.records import Reading, Terms
 from counterfoil.model.states import State as S
@@ -35,7 +36,14 @@ def who_of(f: Facts, op: Op) -> Who:
 def arguments(f: Facts, op: Op) -> Message:
     if op.role != "step" or f.tx.plan_hash is None:
         return op.terms.args
-    return with_results(op.terms.args, lambda step: f.current(step).outcome.result)
+    return with_results(op.terms.args, lambda step: _result_of(f.current(step)))
+
+
+def _result_of(op: Op) -> object:
+    if op.is_erased:
+        message = f"The step {op.step!r} was done earlier, and its result has been erased since."
+        raise Refused("invalid_args", message, "Leave that step out, and give the value itself.")
+    return op.outcome.result
 
 
 def secrets_for(f: Facts, op: Op) -> list[str]:
@@ -144,6 +152,12 @@ def _wait_while_busy(f: Facts, op: Op, refused: Refused) -> None:
 def _replay(f: Facts, op: Op, first: Op) -> None:
     was, secrets = first.outcome, (*op.terms.secrets, *first.terms.secrets)
     f.add_evidence(op, "ledger", "replayed", was.reference, f"The first receipt is {first.id}")
+    terms = op.terms.but(shown=first.terms.shown, secrets=secrets)
+    if first.is_erased:
+        # To ask again mustn't bring the arguments back.
+        provisional = op.binding.provisional_terms
+        f.put(op, Binding(provisional_terms=provisional and blanks.of_terms(provisional)))
+        terms = blanks.of_terms(op.terms)
     f.move(
         op,
         S.COMMITTED,
@@ -154,5 +168,6 @@ def _replay(f: Facts, op: Op, first: Op) -> None:
         Attempts(first_sent=first.attempts.first_sent),
         Approval(by=first.approval.by, rules=first.approval.rules),
         Current(before=first.current.before),
-        terms=op.terms.but(shown=first.terms.shown, secrets=secrets),
+        Erasure(at=first.erasure.at),
+        terms=terms,
     )

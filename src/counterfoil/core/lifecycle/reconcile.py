@@ -83,7 +83,11 @@ def apply_current(f: Facts, op: Op, attempt: int, reading: Reading) -> Op:
 def may_look_again(f: Facts, op: Op) -> bool:
     """A lookup by the arguments alone would take a later operation's effect for this one's."""
     contract = f.contract(op)
-    return contract.can_look_again and (contract.lookup_by == "key" or series.is_latest(f, op))
+    return (
+        not op.is_erased
+        and contract.can_look_again
+        and (contract.lookup_by == "key" or series.is_latest(f, op))
+    )
 
 
 def apply_second_look(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
@@ -126,7 +130,7 @@ def as_its_tool_reads(f: Facts, op: Op, finding: Finding) -> Finding:
 
 
 def apply_evidence(f: Facts, op: Op, finding: Finding) -> Op:
-    finding = as_its_tool_reads(f, op, finding)
+    finding = op.as_kept(as_its_tool_reads(f, op, finding))
     op = f.add_evidence(op, finding.source, finding.outcome, finding.effect.reference, finding.reason)
     f.note("evidence", f"{finding.outcome}, from {finding.source}", op)
     # What was said before the first send can't be a refusal of it.
@@ -215,7 +219,7 @@ def apply_postcondition(f: Facts, op: Op, finding: Finding) -> Op:
 def _apply_effects(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
     # The effect that it already has as its own goes first, so that the others count as surplus.
     own = op.outcome.reference
-    ordered = sorted(found, key=lambda each: own is None or each.effect.reference != own)
+    ordered = sorted(map(op.as_kept, found), key=lambda each: own is None or each.effect.reference != own)
     for place, finding in enumerate(ordered):
         finding = finding.but(another=place >= max(len(op.outcome.seen), 1))
         is_new = not outcomes.is_known(op, finding) and finding not in op.outcome.unapplied

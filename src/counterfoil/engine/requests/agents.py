@@ -19,7 +19,7 @@ from counterfoil.ledger import registry, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
-from counterfoil.model.identifiers import checked_name, workflow_id
+from counterfoil.model.identifiers import checked_name, superseded_workflow, workflow_id
 from counterfoil.model.op_record import Op
 from counterfoil.model.plan import Plan, parse
 from counterfoil.model.protocol import verbs
@@ -135,8 +135,7 @@ async def call(c: Context, r: verbs.AddCall) -> Called:
     alone = {"steps": [{"id": "call", "tool": r.tool, "args": r.args or {}}]}
     asked_for = await _envelope(c, alone, r.intent) if r.envelope else {}
     added = await c.change(c.transaction(r.intent), add)
-    version = c.changes[workflow_id(c.tenant, r.intent)].next["version"]
-    return added.model_copy(update=asked_for | {"version": version})
+    return added.model_copy(update=asked_for | {"version": c.version})
 
 
 @handles(verbs.UndoCall)
@@ -148,7 +147,7 @@ async def undo_call(c: Context, r: verbs.UndoCall) -> Called:
         return Called(op=op.id, repeated=False, settled=False, receipt=shown, request=c.id)
 
     undone = await c.change(c.transaction(r.intent), undo)
-    return undone.model_copy(update={"version": c.changes[workflow_id(c.tenant, r.intent)].next["version"]})
+    return undone.model_copy(update={"version": c.version})
 
 
 @handles(verbs.HandOver)
@@ -216,7 +215,7 @@ def _find_or_create(c: Context, r: verbs.Submit | verbs.Begin, fresh: Tx, unit: 
     if f := c.load(unit, fresh.intent):
         if not _runs_again(r, unit, f, fresh):
             return f
-        f.update(workflow=f"counterfoil::superseded::{f.tx.id}")
+        f.update(workflow=superseded_workflow(f.tx.id))
         f.note("superseded", f"by {fresh.id}")
         c.engine.store(unit, f)
         fresh = fresh.but(denials=f.tx.denials)

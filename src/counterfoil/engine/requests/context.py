@@ -32,6 +32,8 @@ class Context:
         """The workflow that is asking, if it is a transaction's."""
         self.is_signal = bool(message.get("signal"))
         self.changes: dict[str, Change[Any]] = {}
+        self.version = 0
+        """That of the transaction that it changed last."""
         self.met: str | None = message.get("met")
         """The transaction that a call found under its intent, on this try or an earlier one."""
         self.has_written = False
@@ -62,4 +64,5 @@ class Context:
     async def change(self, find: Find, work: Callable[[Facts], T]) -> T:
         change = await self.engine.change(find, work)
         self.changes[change.workflow], self.has_written = change, True
+        self.version = change.next["version"]
         return change.value

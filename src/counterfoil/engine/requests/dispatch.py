@@ -8,6 +8,7 @@ from counterfoil.engine.instructions import no_transaction
 from counterfoil.engine.requests import (  # noqa: F401
     agents,
     audit,
+    erasures,
     evidence,
     export,
     halts,

@@ -50,7 +50,7 @@ async def match_evidence(engine: Engine, piece: Piece) -> Change[str] | None:
 
     def find(unit: Unit) -> Facts:
         f = engine.by_id(tx)(unit)
-        if evidence.match(unit, piece, op):
+        if evidence.match(unit, piece, f.ops[op]):
             apply_evidence(f, f.ops[op], piece.finding)
         return f
 

@@ -9,9 +9,9 @@ from counterfoil.core.admission.halts import covered_by, halt_on
 from counterfoil.core.facts import Facts
 from counterfoil.core.recall.selection import totals_of
 from counterfoil.engine.engine import Engine, logger
+from counterfoil.engine.paging import fitting
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.engine.requests.once import once
-from counterfoil.engine.requests.paging import fitting
 from counterfoil.engine.requests.search import has_any
 from counterfoil.ledger import halts
 from counterfoil.ledger.unit import Unit

@@ -7,10 +7,10 @@ from typing import TypeVar
 from counterfoil.authoring.catalog import Handler
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.open_transactions import accept_failures, failures_shown
+from counterfoil.engine.paging import NEVER, cursor_after, fitting, position
 from counterfoil.engine.readings import before_undoing
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.engine.requests.evidence import filed
-from counterfoil.engine.requests.paging import NEVER, cursor_after, fitting, position
 from counterfoil.ledger import evidence, overview, postings, registry, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model import reports
@@ -57,8 +57,11 @@ async def journal(c: Context, r: verbs.GetJournal) -> answers.JournalPage:
     def work(unit: Unit) -> answers.JournalPage:
         f = c.transaction(r.intent)(unit)
         rows = transactions.journal(unit, f.tx.id, r.after, JOURNAL_ROWS)
+        if (erased := f.tx.erased) and erased.is_pruned and not r.after:
+            # Its lines went when it was pruned.
+            rows.insert(0, (0, erased.at, "pruned", None, ""))
         events = fitting(receipts.event(f, *row[1:]) for row in rows)
-        if len(events) < len(rows) or len(rows) == JOURNAL_ROWS:
+        if len(events) < len(rows) or len(rows) >= JOURNAL_ROWS:
             return answers.JournalPage(events=events, next=rows[len(events) - 1][0])
         return answers.JournalPage(events=events)
 

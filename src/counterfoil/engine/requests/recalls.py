@@ -13,9 +13,9 @@ from counterfoil.core.search import Search
 from counterfoil.engine import readings, recalling
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.invoking import call_of
+from counterfoil.engine.paging import NEVER, cursor_after, fitting, position
 from counterfoil.engine.probe import Call
 from counterfoil.engine.requests.context import Context, handles
-from counterfoil.engine.requests.paging import NEVER, cursor_after, fitting, position
 from counterfoil.engine.requests.search import searching
 from counterfoil.ledger import recalls
 from counterfoil.ledger.search import candidates

@@ -9,10 +9,10 @@ from counterfoil.core.approving import say_at
 from counterfoil.core.facts import Facts
 from counterfoil.core.people import too_late
 from counterfoil.core.search import leaves
+from counterfoil.engine.paging import position
 from counterfoil.engine.requests import amendments
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.engine.requests.evidence import filed
-from counterfoil.engine.requests.paging import position
 from counterfoil.ledger import evidence, overview, registry, transactions
 from counterfoil.ledger.evidence import Piece
 from counterfoil.ledger.shared import Shared
@@ -120,7 +120,7 @@ async def attach(c: Context, r: verbs.Attach) -> Decided:
     def find(unit: Unit) -> Facts:
         f = _owner(c, unit, "case", case, piece := _piece(c, unit, name))
         if registry.setting(unit, f"request:{c.id}") is None:
-            if not evidence.match(unit, piece, f.cases[case].op or ""):
+            if not evidence.match(unit, piece, f.ops[f.cases[case].op or ""]):
                 raise Refused("conflict", f"{name} has been matched already.", "Nothing was changed.")
             resolving.attach(f, r, c.id, piece.finding)
             registry.set_setting(unit, f"request:{c.id}", name)

@@ -8,8 +8,8 @@ from typing import Any
 from counterfoil.core.facts import Facts
 from counterfoil.core.search import Search, search_for
 from counterfoil.engine import indexing
+from counterfoil.engine.paging import NEVER, fitting, position
 from counterfoil.engine.requests.context import Context, handles
-from counterfoil.engine.requests.paging import NEVER, fitting, position
 from counterfoil.ledger.search import candidates
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused

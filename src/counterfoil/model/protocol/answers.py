@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer
 
+from counterfoil.model.erasure_reports import ErasePreview, PrunePreview
 from counterfoil.model.incident_reports import Halt, RecallPreview, RecallReport, RecallSummary
 from counterfoil.model.reports import (
     Case,
@@ -113,6 +114,18 @@ class RecallInstructions(Frozen):
     actions: list[Message] = []
     sleep: float = 0.0
     summary: RecallSummary | None = None
+
+
+class ErasePreviewPage(ErasePreview):
+    mentions: int
+    next: str | None = None
+
+
+class PrunePreviewPage(PrunePreview):
+    read_at: float
+    ended: list[str] = []
+    """The id of each that ended in time, if they are to be exported."""
+    next: str | None = None
 
 
 class AuditedHandler(Frozen):

@@ -34,6 +34,8 @@ class Request(Generic[A]):
     """Where a caller who got no answer can see whether it took effect. None if it only reads."""
     durable: ClassVar[bool] = False
     """Whether it waits in Temporal until a worker takes it, even after its caller has given up."""
+    needs_workflow: ClassVar[bool] = False
+    """Whether it must not go as a standalone activity, of which some servers keep rows after its deletion."""
 
     def __init_subclass__(cls, verb: str | None = None) -> None:
         super().__init_subclass__()

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import SkipValidation, StrictBool, StrictFloat, StrictInt
 from typing_extensions import TypedDict
 
-from counterfoil.model import incident_reports, reports, review_reports
+from counterfoil.model import erasure_reports, incident_reports, reports, review_reports
 from counterfoil.model.protocol import answers
 from counterfoil.model.protocol.request import (
     A,
@@ -22,7 +22,7 @@ from counterfoil.model.protocol.request import (
     Request,
     Text,
 )
-from counterfoil.model.values import Message
+from counterfoil.model.values import Message, digest
 
 _REPORT = "the transaction's report"
 
@@ -124,7 +124,8 @@ class Advance(Request[None], verb="advance"):
 Signed = Mapping[
     Literal[
         "gate", "args", "case", "as", "result", "transaction", "step", "only", "preview", "by", "note",
-        "agent", "tenant", "tool", "recall", "evidence", "nonce", "signature",
+        "agent", "tenant", "tool", "recall", "evidence", "nonce", "signature", "text", "before",
+        "exported_at",
     ],
     Any,
 ]  # fmt: skip
@@ -271,6 +272,45 @@ class AdvanceRecall(Request[answers.RecallInstructions], verb="advance_recall"):
     """The workflow has been cancelled in Temporal."""
 
 
+# Erasing and pruning.
+
+
+class PreviewErase(Request[answers.ErasePreviewPage], verb="preview_erase"):
+    needs_workflow = True
+    text: SkipValidation[str]
+    after: Name = ""
+    mentions: StrictInt = 0
+    """As the last page gave them."""
+
+
+class Erase(ByPerson[erasure_reports.Erasure], verb="erase"):
+    shown_in = "the list of erasures"
+    text: SkipValidation[str]
+    salt: Name
+
+    @staticmethod
+    def stand_in(text: str, salt: str) -> str:
+        """What is signed and kept in place of the text. The salt isn't kept, so no guess can be checked."""
+        return digest(salt, text)
+
+
+class PreviewPrune(Request[answers.PrunePreviewPage], verb="preview_prune"):
+    before: StrictFloat | Name | None = None
+    after: Name = ""
+    to_export: StrictBool | None = None
+
+
+class Prune(ByPerson[erasure_reports.Erasure], verb="prune"):
+    shown_in = "the list of erasures"
+
+
+class GetErasure(Request[erasure_reports.Erasure], verb="erasure"):
+    erasure: Name
+
+
+class ListErasures(Paged[erasure_reports.ErasurePage], verb="erasures"): ...
+
+
 # Queries.
 
 
@@ -297,6 +337,12 @@ class GetJournal(About[answers.JournalPage], verb="journal"):
 
 class Export(About[answers.ExportPage], verb="export"):
     after: StrictInt | None = None
+    transaction: Name | None = None
+    """Its id, for one whose intent may have been run again since."""
+
+    @property
+    def is_binding(self) -> bool:
+        return self.transaction is not None
 
 
 class PreviewUndo(About[reports.UndoPreview], verb="undo_preview"):

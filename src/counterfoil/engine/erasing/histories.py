@@ -1,0 +1,65 @@
+"""Which of Temporal's histories an erasure or a prune deletes."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+from counterfoil.engine.engine import Engine
+from counterfoil.ledger import transactions
+from counterfoil.ledger.unit import Unit
+from counterfoil.model.erasure_records import ErasureRecord
+from counterfoil.model.histories import Fate, History
+from counterfoil.model.identifiers import workflow_id
+from counterfoil.model.mentions import Sought, texts_of
+from counterfoil.model.records import Tx
+from counterfoil.model.values import clean
+
+_TRANSACTION_ID = re.compile("tx_[0-9a-f]{24}")
+
+
+async def judge(engine: Engine, erasure: ErasureRecord, histories: Sequence[History]) -> list[Fate]:
+    """Those that have the text, and those about a transaction that has lost its content."""
+
+    def work(unit: Unit) -> list[Fate]:
+        return [*map(partial(_fate, erasure, cache(partial(transactions.record, unit))), histories)]
+
+    return await engine.ledger.read(work, slow=True)
+
+
+def _fate(erasure: ErasureRecord, find: Callable[[str, str], Tx | None], history: History) -> Fate:
+    sought = Sought(erasure.text) if erasure.text else None
+    tenant = _tenant_of(history.workflow) or history.request.get("tenant")
+    own = find("workflow", history.workflow) if history.workflow else None
+    # A request that has no tenant may show every tenant's transactions.
+    is_shared = tenant is None and history.workflow is None
+    if not (erasure.tenant in (None, tenant) or is_shared) or (own and own.id in erasure.selected.left):
+        return "keep"
+    texts = [*{*texts_of(history.contents)}]
+    has_text = sought is not None and sought.is_in(texts)
+    if own and own.active:
+        return "delete unless running" if has_text else "keep"
+    about = [find("id", each) for each in texts if _TRANSACTION_ID.fullmatch(each)]
+    # In a transaction's own history, any other intent is only that of one that stood in its way.
+    about += (
+        [own]
+        if history.workflow
+        else [find("workflow", each) for each in _workflows_in(history.contents, tenant)]
+    )
+    is_old = (history.closed_at or math.inf) <= (erasure.before or 0) and erasure.tenant in (None, tenant)
+    is_unneeded = is_old and own is None
+    return "delete" if has_text or is_unneeded or any(tx and tx.erased for tx in about) else "keep"
+
+
+def _tenant_of(workflow: str | None) -> str | None:
+    tenant, has_tenant, _ = (workflow or "").partition("::")
+    return tenant if has_tenant else None
+
+
+def _workflows_in(value: Any, tenant: str | None) -> Iterator[str]:
+    """Whatever shows a part of a transaction, such as a receipt or a gate, has its intent."""
+    if isinstance(value, dict) and isinstance(intent := value.get("intent"), str):
+        yield clean(workflow_id(value.get("tenant") or tenant, intent))
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _workflows_in(each, tenant)

@@ -1,0 +1,81 @@
+"""Erasing or pruning a few transactions, in one unit that is short enough to hold nobody up."""
+
+from counterfoil.core.erasing import removal
+from counterfoil.core.facts import Facts
+from counterfoil.engine.engine import Engine
+from counterfoil.engine.erasing import searching
+from counterfoil.ledger import content, recalls, transactions
+from counterfoil.ledger.unit import Unit
+from counterfoil.model.erasure_records import ErasureRecord
+from counterfoil.model.identifiers import erased_workflow, superseded_workflow
+from counterfoil.model.mentions import Sought
+
+TRANSACTIONS_AT_ONCE = 20
+# A unit takes no further transaction once it has this many.
+OPERATIONS_AT_ONCE = 50
+
+
+def erase_some(engine: Engine, unit: Unit, erasure: ErasureRecord) -> ErasureRecord:
+    due, being_recalled = {**erasure.selected.transactions}, recalls.being_recalled(unit)
+    erased: list[Facts] = []
+    for name in [*due][:TRANSACTIONS_AT_ONCE]:
+        if _is_enough(erased):
+            break
+        del due[name]
+        if why := removal.obstacle(f := engine.by_id(name)(unit), erasure.decision.by, being_recalled):
+            erasure = erasure.leaving(name, why)
+        else:
+            erased.append(f)
+    erasure = _counting(erasure, erased).but(selected=erasure.selected.but(transactions=due))
+    for f in erased:
+        _make_way(unit, f)
+        removal.erase(f, Sought(erasure.text or ""), erasure.decision)
+        engine.store(unit, f)
+    content.remove_the_rest(unit, erased)
+    return erasure if due else erasure.at_stage("tidying")
+
+
+def prune_some(engine: Engine, unit: Unit, erasure: ErasureRecord) -> ErasureRecord:
+    before, being_recalled = erasure.before or 0, recalls.being_recalled(unit)
+    page = searching.ended_before(unit, erasure.tenant, before, erasure.after, TRANSACTIONS_AT_ONCE)
+    pruned: list[Facts] = []
+    for cursor, tx in page:
+        if _is_enough(pruned):
+            break
+        erasure = erasure.but(after=cursor)
+        # Another prune may have taken it, or a person have begun to undo it, before its row was locked.
+        if tx is None or (f := engine.by_id(tx.id)(unit)).is_stub or not searching.has_ended_by(f.tx, before):
+            continue
+        why = searching.obstacle_to_pruning(f, erasure.decision.by, being_recalled)
+        if erasure.exported_at is not None and content.last_changed_at(unit, tx.id) > erasure.exported_at:
+            why = why or "it has changed since the exports began; prune again"
+        if why:
+            erasure = erasure.leaving(tx.id, why)
+        else:
+            pruned.append(f)
+    erasure = _counting(erasure, pruned)
+    for f in pruned:
+        _make_way(unit, f)
+        removal.prune(f)
+    content.replace_with_stubs(unit, pruned)
+    return erasure if page else erasure.at_stage("tidying")
+
+
+def _is_enough(transactions: list[Facts]) -> bool:
+    return sum(len(f.ops) for f in transactions) >= OPERATIONS_AT_ONCE
+
+
+def _counting(erasure: ErasureRecord, removed: list[Facts]) -> ErasureRecord:
+    return erasure.but(
+        transactions=erasure.transactions + len(removed),
+        operations=erasure.operations + sum(len(f.ops) for f in removed),
+        undos_ended=erasure.undos_ended + sum(len(removal.undoable(f)) for f in removed),
+    )
+
+
+def _make_way(unit: Unit, f: Facts) -> None:
+    """A worker of 0.1.0 may have taken an erased intent for a new one. The first keeps the name."""
+    if (name := erased_workflow(f.tx.workflow)) != f.tx.workflow and transactions.exists(
+        unit, name, "workflow"
+    ):
+        f.update(workflow=superseded_workflow(f.tx.id))

@@ -14,6 +14,7 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(("TEMPORAL_", "OTEL_")) or name in (
             "COUNTERFOIL_LEDGER",
+            "COUNTERFOIL_LEDGER_KEY",
             "COUNTERFOIL_TASK_QUEUE",
         ):
             del os.environ[name]

@@ -11,6 +11,7 @@ WITH_EXAMPLES = [
     "plans",
     "approvals",
     "incidents",
+    "erasing",
     "client",
     "policy",
     "architecture",

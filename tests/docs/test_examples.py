@@ -300,3 +300,20 @@ def test_documented_incident_undoes_one_prompts_refunds_and_stops_its_agent(load
         assert (report.status, w.provider.live) == ("completed", ["refunds-1"])
         with refused("not_allowed"):
             bot.begin("more")
+
+
+def test_documented_erasure_forgets_her_and_the_documented_retention_the_rest(load):
+    with World(load("desk").refund, policy=load("retention").policy) as w:
+        for order, customer in enumerate(("ann@example.com", "bob@example.com")):
+            w.client.call(
+                "refund", {"order": f"{order}", "customer": customer, "cents": 5}, intent=f"{order}"
+            )
+        w.client.begin("chat", goal="Help ann@example.com")
+        assert w.wait(load("forget").forget(w.async_client, "Ann@example.com"))[0].startswith(
+            "chat: it is open"
+        )
+        assert [bool(w.report(each).erased_at) for each in "01"] == [True, False]
+        with refused("not_allowed", "privacy"):
+            w.client.erase("bob@example.com", by="sam")
+        w.advance(401 * DAY)
+        assert w.client.list().transactions == []

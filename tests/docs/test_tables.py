@@ -13,6 +13,7 @@ from counterfoil.authoring.mistakes import CHOICES
 from counterfoil.authoring.sums import MOST_AMOUNT
 from counterfoil.model import limits
 from counterfoil.model.contract import EffectClass
+from counterfoil.model.mentions import Sought
 from counterfoil.model.op_record import Account
 from counterfoil.model.records import CaseKind
 from counterfoil.model.states import TRANSITIONS, Status
@@ -63,6 +64,18 @@ def test_stated_limits_are_the_enforced_ones():
     }
 
 
+def test_stated_limits_of_an_erasure_are_the_enforced_ones():
+    said, share = " ".join(page("erasing").split()), cf.Retention().erase_share
+    assert f"under {limits.ERASE_LETTERS} letters" in said
+    assert f"more than {limits.ERASE_ANY_SHARE} transactions and more than {share:.0%}" in said
+    assert f"more than {limits.ERASE_TRANSACTIONS:,}." in said
+
+
+def test_a_text_is_found_in_the_spellings_that_the_page_gives():
+    (found, _), (other, _), _ = table("erasing", "The text `ann lee`")
+    assert [Sought("ann lee").is_in(each) for each in (*code(found), *code(other))] == [True] * 5 + [False]
+
+
 @pytest.mark.parametrize(
     ("name", "heading", "real"),
     [
@@ -78,6 +91,8 @@ def test_stated_limits_are_the_enforced_ones():
         ("policy", "`cf.Budget(...)`", cf.Budget.model_fields),
         ("policy", "`cf.Standing(...)`", cf.Standing.model_fields),
         ("approvals", "`cf.Rule(...)`", cf.Rule.model_fields),
+        ("erasing", "`cf.Retention(...)`", cf.Retention.model_fields),
+        ("erasing", "`preview.`", cf.types.ErasePreview.model_fields),
         ("approvals", "Each row's", cf.types.Reach.model_fields),
         ("policy", "Account", get_args(Account)),
     ],

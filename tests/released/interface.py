@@ -11,7 +11,7 @@ from counterfoil.cli import _parser
 from counterfoil.web._api import router
 
 MODULES = [
-    *("", ".types", ".testing", ".workflow", ".web", ".mcp", ".notify", ".sandbox", ".frameworks"),
+    *("", ".types", ".testing", ".workflow", ".web", ".mcp", ".notify", ".sandbox", ".frameworks", ".codec"),
     *(f".frameworks.{name}" for name in ("langgraph", "openai_agents", "pydantic_ai")),
     *(f".connectors.{name}" for name in ("conformance", "email", "http", "s3", "sql", "stripe")),
 ]

@@ -261,3 +261,22 @@ async def test_labels_only_and_a_recall_hold_beside_an_old_worker(fleet, refusal
     assert (report.status, len(report.undone)) == ("completed", 3)
     assert fleet.sent("undo_quote") == sorted([past.intent, "unlabelled"])
     assert fleet.sent("undo_book") == sorted(tx.intent for tx in (past, *partly))
+
+
+async def test_an_old_worker_does_nothing_again_that_was_erased_or_pruned(fleet, refusals):
+    await fleet.start_old()
+    client = await fleet.start_new()
+    pruned, erased = plan("quote"), plan("quote")
+    await (await client.submit(pruned)).result(WAIT)
+    await client.prune(before=0, by="dana")
+    await (await client.submit(erased)).result(WAIT)
+    assert (await client.erase(erased["intent"], by="dana")).transactions == 1
+    await fleet.stop_new()
+
+    refusals.clear()
+    again = [asyncio.create_task(fleet.client.submit(each)) for each in (pruned, erased)]
+    await eventually(lambda: len(fleet.sent("quote")) > 2 or len(refusals) == 2, WAIT)
+    await fleet.start_new()
+    for each in again:
+        assert (await (await each).result(WAIT)).receipts[0].erased
+    assert len(fleet.sent("quote")) == 2

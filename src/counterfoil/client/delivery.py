@@ -13,7 +13,12 @@ from counterfoil.model.protocol.request import VERBS, Request
 from counterfoil.model.protocol.wire import BINDING, Reply
 from counterfoil.model.values import Message
 
-_SAID_BY_0_1_0 = ("The worker failed with ValidationError.", " is no longer the ledger's.")
+_SAID_BY_0_1_0 = (
+    *(f"The worker failed with {each}." for each in ("ValidationError", "IntegrityError", "UniqueViolation")),
+    " is no longer the ledger's.",
+    # It can't see stubs, or find an erased transaction by its first intent.
+    "There is no transaction ",
+)
 
 
 @dataclass
@@ -73,6 +78,6 @@ def is_unknown_verb(reply: Reply) -> bool:
 
 
 def is_beyond_0_1_0(reply: Reply) -> bool:
-    """Whether this is how a worker of 0.1.0 refuses a newer request, a newer row, or a tool under rules."""
+    """Whether this is how 0.1.0 refuses a newer request, a newer row, a stub, or a tool under rules."""
     said = reply.get("refusal", {}).get("message", "")
     return is_unknown_verb(reply) or any(each in said for each in _SAID_BY_0_1_0)

@@ -14,13 +14,17 @@ from uuid import UUID
 import pytest
 from pydantic import SecretStr
 
+from counterfoil.authoring.terms import fingerprint
 from counterfoil.core.admission.identity import key_of
 from counterfoil.core.search import words_of
 from counterfoil.engine.requests.agents import plan_hash
 from counterfoil.model import signing
+from counterfoil.model.identifiers import erased_workflow, hashed_reference
 from counterfoil.model.incident_records import halt_id
+from counterfoil.model.keyring import Keyring
 from counterfoil.model.op_record import Op
 from counterfoil.model.plan import Plan
+from counterfoil.model.records import Terms
 from counterfoil.model.values import canonical, digest
 from tests.support.world import DECLINED, hold, plan, result_of, step, tool
 
@@ -160,3 +164,25 @@ def test_a_pickle_finds_a_public_class_under_the_module_that_it_was_released_in(
     module, name = path.split(".")
     code = f"import pickle; print(pickle.loads(b'ccounterfoil.core.{module}\\n{name}\\n.').__name__)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == name
+
+
+def test_what_stands_for_an_erased_intent_reference_and_arguments():
+    assert erased_workflow("acme::bill ann") == "acme::erased-bb799639bae0bdad75fd"
+    assert erased_workflow("bill ann") == erased_workflow("erased-8d27cfc3dcc24f37c03d")
+    assert hashed_reference("ann@example.com") == "sha256:b1741b801f6d092670e7"
+    assert fingerprint(Terms(material={"a": "1", "b": "2"}, exact={}, defaulted=("b",))) == "e227e18582ae5169"
+    assert fingerprint(Terms(material={"a": "1"})) == "dc9cafd1dc9cafd1"
+
+
+@pytest.mark.parametrize(
+    ("purpose", "stored"),
+    [
+        ("ledger", "4f16100c4f362d10d4cfc24a034055c9fce6d8e28e8c90d844388e9e5133"),
+        ("temporal", "d1b9d8e09305709742c29a3bd598ac41aa154bd742f6c932ff3e81bee30a"),
+    ],
+)
+def test_what_was_encrypted_still_opens_unless_it_was_changed(purpose, stored):
+    keys = Keyring(["k" * 32], purpose)
+    assert keys.decrypt("d36507ac", bytes.fromhex(stored)) == b"hi"
+    with pytest.raises(ValueError, match="has been changed"):
+        keys.decrypt("d36507ac", bytes.fromhex(stored[:-1] + "0"))

@@ -24,8 +24,10 @@ def open_case(f: Facts, kind: CaseKind, summary: str, op: Op | None) -> CaseReco
         role = op.undo.authority
     patience = _patience(f, op)
     undo_by = op.undo_by if op and op.stands else None
+    # A case that was pruned keeps its id, or a late decision of that one would settle this.
+    pruned = sum(kind == "case" for kind, *_ in f.tx.erased.decisions) if f.tx.erased else 0
     case = CaseRecord(
-        id=f"case_{digest(f.tx.id, len(f.cases), length=20)}",
+        id=f"case_{digest(f.tx.id, pruned + len(f.cases), length=20)}",
         kind=kind,
         summary=clean(masked(summary, op.terms.secrets) if op else summary),
         op=op.id if op else None,

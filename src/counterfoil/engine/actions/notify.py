@@ -27,6 +27,8 @@ async def notify(engine: Engine, action: Action) -> Work | None:
     name = action["subject"]
 
     def due(f: Facts) -> tuple[Awaited, Gate | Case] | None:
+        if _is_pruned(f, name):
+            return None
         each = f.awaited(name)
         is_due = name in f.outdated_notices or (each.decision is None and each.told < each.raised)
         return (each, gate_or_case(f, name)) if is_due else None
@@ -35,8 +37,15 @@ async def notify(engine: Engine, action: Action) -> Work | None:
         return None
     record, item = found
     if isinstance(record, GateRecord) and record.notice:
-        return await _update(engine, record, item)
-    return await _tell(engine, engine.notify, record, item)
+        work = await _update(engine, record, item)
+    else:
+        work = await _tell(engine, engine.notify, record, item)
+    return lambda f: None if _is_pruned(f, name) else work(f)
+
+
+def _is_pruned(f: Facts, name: str) -> bool:
+    """An activity may run again, or end, long after its transaction has."""
+    return name not in f.gates and name not in f.cases
 
 
 async def _tell(engine: Engine, tell: Callable[[Any], Any], told: Awaited, item: Gate | Case) -> Work:

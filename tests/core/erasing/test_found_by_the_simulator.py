@@ -1,0 +1,42 @@
+"""Faults that the simulator's world `erasing` has found."""
+
+import asyncio
+
+from counterfoil.engine.actions.perform import perform
+from tests.support.world import HOUR, plan, refused, tool
+
+
+def test_a_late_decision_of_a_pruned_case_does_not_settle_a_new_one(world):
+    w = world(tool("charge"))
+    key, earlier = w.client.call("charge", {"ref": "1"}, intent="it").key, []
+    for reference in ("charge-2", "charge-3", "charge-4"):
+        w.client.evidence(key, outcome="executed", reference=reference)
+        for each in earlier:
+            with refused("not_found"):
+                w.client.resolve(each, "undone", by="dana")
+        earlier.append(w.case("it").id)
+        w.resolve("undone", "it")
+        assert w.client.prune(before=0, by="dana").transactions == 1
+
+
+def test_a_notification_that_runs_again_after_a_prune_tells_nobody(world):
+    told = []
+    w = world(tool("wire", "irreversible"), notify=told.append)
+    w.run(plan("wire"))
+    action = {"kind": "notify", "tx": w.report().id, "subject": w.gate().id}
+    w.approve()
+    assert w.client.prune(before=0, by="dana").transactions == 1
+    w.wait(perform(w._cluster.engine, action))
+    assert len(told) == 1
+
+
+def test_a_notification_may_end_after_a_prune(world):
+    async def slowly(item):
+        await asyncio.sleep(5)
+
+    w = world(tool("wire", "irreversible"), notify=slowly)
+    w.client.submit(plan("wire"), intent="it")
+    w.approve()
+    assert w.client.prune(before=0, by="dana").transactions == 1
+    w.advance(HOUR)
+    assert (w.report().status, w._cluster.errors) == ("committed", [])

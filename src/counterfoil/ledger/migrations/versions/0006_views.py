@@ -1,6 +1,7 @@
 """The public views: see docs/sql.md. A later version may add columns to them, and never take one away.
 
 They read the fields that stay in clear when a row is encrypted, and join the stubs of what has been pruned.
+On PostgreSQL, change one with CREATE OR REPLACE, since dropping it would drop what has been granted on it.
 """
 
 from alembic import op
@@ -33,8 +34,15 @@ class Sqlite:
     def joined(self, array: str) -> str:
         return f"(SELECT group_concat(value, ', ') FROM json_each({array}))"
 
-    def has_any(self, text: str, array: str) -> str:
-        return f"EXISTS (SELECT 1 FROM json_each({array}) WHERE value <> '' AND instr({text}, value) > 0)"
+    def texts(self, array: str) -> str:
+        """Its items as text, in `value`."""
+        return f"json_each({array})"
+
+    def has(self, text: str, part: str) -> str:
+        return f"instr({text}, {part}) > 0"
+
+    def has_one_of(self, text: str, characters: str) -> str:
+        return f"{text} GLOB '*[{characters}]*'"
 
     def time(self, seconds: str) -> str:
         return f"strftime('%Y-%m-%d %H:%M:%f', {seconds}, 'unixepoch')"
@@ -67,9 +75,14 @@ class Postgres(Sqlite):
     def joined(self, array: str) -> str:
         return f"(SELECT string_agg(value, ', ') FROM jsonb_array_elements_text({array}))"
 
-    def has_any(self, text: str, array: str) -> str:
-        found = f"value <> '' AND strpos({text}, value) > 0"
-        return f"EXISTS (SELECT 1 FROM jsonb_array_elements_text({array}) WHERE {found})"
+    def texts(self, array: str) -> str:
+        return f"jsonb_array_elements_text({array})"
+
+    def has(self, text: str, part: str) -> str:
+        return f"strpos({text}, {part}) > 0"
+
+    def has_one_of(self, text: str, characters: str) -> str:
+        return f"{text} ~ '[{characters}]'"
 
     def time(self, seconds: str) -> str:
         return f"to_timestamp(CAST({seconds} AS double precision))"
@@ -109,7 +122,7 @@ def operations(sql: Sqlite) -> list[str]:
     def own(value: str) -> str:
         return f"CASE WHEN o.replays IS NULL THEN {value} END"
 
-    is_secret = sql.has_any("o.reference", sql.part(sql.part("o.doc", "terms"), "secrets"))
+    is_secret = _may_show(sql, "o.reference", sql.part(sql.part("o.doc", "terms"), "secrets"))
     approvers = f"coalesce({sql.joined(sql.part('o.doc', 'approvers'))}, {field('approved_by')})"
     columns = {
         "id": ("o.id", sql.hex("op_", "o.id")),
@@ -184,6 +197,16 @@ def postings(sql: Sqlite) -> list[str]:
     }
     whole = "counterfoil_postings p LEFT JOIN counterfoil_operations o ON o.id = p.op"
     return _selects(columns, whole, "counterfoil_posting_sums p")
+
+
+def _may_show(sql: Sqlite, reference: str, secrets: str) -> str:
+    """Version 0.1.0 stored a reference as it came, where later ones hash any that has a secret in it."""
+    # A hash may well have a short secret in it, by chance.
+    is_hash = f"substr({reference}, 1, 7) = 'sha256:' AND length({reference}) = 27"
+    # SQL can't spell a secret as a URL does, so any escape counts.
+    escaped = f"{sql.has_one_of(reference, '%+')} AND {sql.has_one_of('value', '^A-Za-z0-9_.~-')}"
+    found = f"value <> '' AND NOT ({is_hash}) AND ({sql.has(reference, 'value')} OR ({escaped}))"
+    return f"EXISTS (SELECT 1 FROM {sql.texts(secrets)} WHERE {found})"
 
 
 def _of_transaction(sql: Sqlite, name: str) -> dict[str, tuple[str, str]]:

@@ -3,6 +3,8 @@
 import asyncio
 
 from counterfoil.engine.actions.perform import perform
+from tests.support.erasing import ANN
+from tests.support.provider import LOST_RESPONSE
 from tests.support.world import HOUR, plan, refused, tool
 
 
@@ -40,3 +42,15 @@ def test_a_notification_may_end_after_a_prune(world):
     assert w.client.prune(before=0, by="dana").transactions == 1
     w.advance(HOUR)
     assert (w.report().status, w._cluster.errors) == ("committed", [])
+
+
+def test_an_effect_that_had_no_reference_is_no_duplicate_of_itself(world, forget):
+    w = world(tool("charge"))
+    w.provider.next("charge", LOST_RESPONSE)
+    key = w.client.call("charge", {"ref": "1", "memo": ANN}, intent="it", wait=0).key
+    w.client.evidence(key, outcome="executed")
+    w.settle("it")
+    assert w.report().receipts[0].provider_reference is None
+    assert forget(w).transactions == 1
+    w.client.evidence(key, outcome="executed", reference="charge-1")
+    assert w.client.inbox().cases == []

@@ -118,7 +118,16 @@ async def test_a_ledger_in_clear_is_encrypted_and_then_rotated(start, url, book,
     second, _ = await rotation.encrypt((await start(NEW, OLD)).ledger)
     assert first != second and first not in dump(url).replace(f'"retired":["{first}"]', "")
     assert await undone(await start(NEW), book, "b") == ("compensated", ["card-4242", "token-9911"])
-    assert (await rotation.encrypt((await start(OLD, NEW)).ledger)) == (second, 0)
+    assert await rotation.encrypt((await start(NEW, OLD)).ledger) == (second, 0)
+    with pytest.raises(cf.SetupError, match="has been retired"):
+        await rotation.encrypt((await start(OLD, NEW)).ledger)
+
+
+async def test_a_rotation_that_is_rolled_back_ends_under_the_first_key(start, url):
+    first, _ = await rotation.encrypt((await start(OLD)).ledger)
+    await start(NEW, OLD)
+    assert (await rotation.encrypt((await start(OLD, NEW)).ledger))[0] == first
+    await start(OLD)
 
 
 @pytest.mark.parametrize("keys", [(), (WRONG,), (NEW, WRONG)])

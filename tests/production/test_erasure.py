@@ -76,6 +76,19 @@ async def test_no_dump_has_the_text_and_nothing_is_paid_twice(deployment, provid
     await deployment.stop()
 
 
+async def test_the_histories_of_a_tenants_webhook_and_approval_go_too(deployment, provider):
+    client = await deployment.serve(shop(provider))
+    acme = client.acting_as("bot", "acme")
+    tx = await acme.submit(order(deployment, "hers", ANN, "pay", "ship"))
+    await client.approve((await until(tx, "awaiting_approval")).gates[0].id, by="dana", note=ADDRESS)
+    paid = (await tx.result(60)).receipts[0]
+    await client.evidence(
+        paid.key, outcome="executed", reference=paid.provider_reference, result={"at": ADDRESS}
+    )
+    assert (await client.erase(ANN, by="dana")).status == "completed"
+    assert (ADDRESS in dump(deployment.ledger), await holding(deployment, ADDRESS)) == (False, [])
+
+
 async def test_it_resumes_after_its_worker_is_killed_and_leaves_what_is_unsettled(deployment, provider):
     worker, client = await deployment.spawn(shop_program.__file__), await deployment.client()
     for number in range(3):

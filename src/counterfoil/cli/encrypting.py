@@ -29,10 +29,9 @@ def encrypt(options: Options) -> None:
 
     with closing(Ledger.open(url)) as ledger:
         key, rows = asyncio.run(rotation.encrypt(ledger, progress))
-    place = ledger.keyring.names.index(key) + 1
     answer(
         options,
         {"key": key, "rewritten": rows},
-        f"Rewrote {rows:,} rows. Every row is now under key {place} of {VARIABLE}, which is named {key}.",
+        f"Rewrote {rows:,} rows. Every row is now under the first key of {VARIABLE}, which is named {key}.",
         "The ledger needs no other key. Older backups still do, and so may Temporal's histories.",
     )

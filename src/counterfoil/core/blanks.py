@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from counterfoil.authoring.terms import fingerprint
 from counterfoil.model.contract import Confirm, Contract
-from counterfoil.model.identifiers import erased_intent, workflow_id
-from counterfoil.model.op_record import SKIPPED, Erasure, Op
+from counterfoil.model.identifiers import erased_intent, hashed_reference, workflow_id
+from counterfoil.model.op_record import SKIPPED, Erasure, Op, Review
 from counterfoil.model.records import (
     Awaited,
     CaseRecord,
@@ -71,7 +71,9 @@ def of_op(op: Op, mark: Erasure, steps: Steps, reference: Callable[[str], str]) 
         current=_keeping(op.current, "restored_at"),
         outcome=_keeping(
             outcome,
-            "given_by confirmed_at method verified captured reported",
+            "given_by confirmed_at verified captured reported",
+            # Whoever files evidence names its source.
+            method="evidence" if (outcome.method or "").startswith("evidence:") else outcome.method,
             reason=f"{SKIPPED} {ERASED}" if op.was_skipped else "",
             failed=outcome.failed and ERASED,
             reference=outcome.reference and reference(outcome.reference),
@@ -147,6 +149,9 @@ def _pruned(op: Op) -> Op:
     confirmed_at = op.outcome.confirmed_at
     confirm = contract.confirm and Confirm(name=contract.confirm.name)
     brief: Contract = _keeping(contract, "name effect identity identity_for shape group", confirm=confirm)
+    # An erasure can search a stub for no text but the reference of its own effect.
+    own = None if op.is_read or op.binding.replays else op.outcome.reference
+    seen = tuple(each if each in (own, "") else hashed_reference(each) for each in op.outcome.seen)
     changes = {
         "contract": brief,
         "created_at": at,
@@ -155,9 +160,13 @@ def _pruned(op: Op) -> Op:
         "approval": op.approval.model_copy(update={"gate": None, "rules": ()}),
         "attempts": _keeping(op.attempts, "count", first_sent=op.attempts.first_sent and at),
         "outcome": op.outcome.model_copy(
-            update={"confirmed_at": confirmed_at and to_microseconds(confirmed_at)}
+            update={
+                "confirmed_at": confirmed_at and to_microseconds(confirmed_at),
+                "reference": own,
+                "seen": seen,
+            }
         ),
-        "review": _keeping(op.review, ""),
+        "review": Review(),
     }
     return op.model_copy(update=changes)
 

@@ -73,7 +73,6 @@ _OLDEST = for_tenant(
 _REMOVE = [
     Statement(each)
     for each in (
-        _e.delete().where(_e.c.op.in_(select(_o.c.id).where(_o.c.tx == bindparam("tx")))),
         _t.delete().where(_t.c.id == bindparam("tx")),
         *(each.delete().where(each.c.tx == bindparam("tx")) for each in (_o, tables.gates, tables.cases, _j)),
     )
@@ -101,8 +100,8 @@ def candidates(
 
 def beside_its_records(unit: Unit, tx: str) -> list[str]:
     """The texts of a transaction's journal and of its evidence."""
-    effects = [each.finding.effect for each in evidence.of_transaction(unit, tx)]
-    return [*texts_of([unit.rows(_JOURNAL, tx=tx), [(each.reference, each.result) for each in effects]])]
+    said = [each.said for each in evidence.of_transaction(unit, tx)]
+    return [*texts_of([unit.rows(_JOURNAL, tx=tx), said])]
 
 
 def oldest(unit: Unit, tenant: str | None, before: float, after: tuple[float, str], most: int) -> list[Tx]:
@@ -128,12 +127,18 @@ def remove_the_rest(unit: Unit, erased: Sequence[Facts]) -> None:
     for f in erased:
         unit.run(_EMPTY_JOURNAL, tx=f.tx.id)
         for piece in evidence.of_transaction(unit, f.tx.id):
-            evidence.empty(unit, piece, f.ops[piece.op or ""])
+            evidence.empty(unit, piece, f.ops[piece.op or ""].binding.key)
     search.refresh(unit, _operations(erased))
 
 
 def replace_with_stubs(unit: Unit, pruned: Sequence[Facts]) -> None:
     for f in pruned:
+        for piece in evidence.of_transaction(unit, f.tx.id):
+            if piece.finding.outcome == "executed":
+                evidence.remove(unit, piece)
+            else:
+                # Delivered again, a reversal that a person has dealt with would open another case.
+                evidence.empty(unit, piece, f.ops[piece.op or ""].binding.key)
         for statement in _REMOVE:
             unit.run(statement, tx=f.tx.id)
         stubs.add(unit, f)

@@ -7,8 +7,9 @@ from sqlalchemy import Text, and_, bindparam, exists, func, or_, select, tuple_
 from counterfoil.ledger import tables
 from counterfoil.ledger.sealing import opened, sealed
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant, insert_into, update_by_id
+from counterfoil.model.identifiers import OUR_KEY
 from counterfoil.model.op_record import Op
-from counterfoil.model.records import Finding
+from counterfoil.model.records import Effect, Finding
 
 _e, _o = tables.evidence, tables.operations
 
@@ -24,14 +25,10 @@ class Piece(NamedTuple):
 
     @property
     def said(self) -> list[object]:
-        """All in it that came from outside."""
-        return [
-            self.key,
-            self.reference,
-            self.finding.source,
-            self.finding.effect.reference,
-            self.finding.effect.result,
-        ]
+        """All in it that came from outside, but for a key of ours."""
+        source, effect = self.finding.source.partition(":")[2], self.finding.effect
+        key = None if OUR_KEY.fullmatch(self.key or "") else self.key
+        return [key, self.reference, source, effect.reference, effect.result]
 
     def received(self, at: float) -> "Piece":
         return self._replace(received_at=at, finding=self.finding.but(filed_at=at))
@@ -47,7 +44,8 @@ _GET = Statement(_all.where(_e.c.id == bindparam("id")))
 _MATCH = Statement(
     _e.update().where(_e.c.id == bindparam("piece"), _e.c.op.is_(None)).values(op=bindparam("to"))
 )
-_REMOVE = Statement(_e.delete().where(_e.c.id == bindparam("id"), _e.c.op.is_(None)))
+_remove = _e.delete().where(_e.c.id == bindparam("id"))
+_REMOVE = {False: Statement(_remove), True: Statement(_remove.where(_e.c.op.is_(None)))}
 _OF_TRANSACTION = Statement(
     _all.where(_e.c.op.in_(select(_o.c.id).where(_o.c.tx == bindparam("tx")))).order_by(
         _e.c.received_at, _e.c.id
@@ -99,7 +97,7 @@ def file(unit: Unit, piece: Piece) -> Piece | None:
 def match(unit: Unit, piece: Piece, op: Op) -> bool:
     """False if someone else has matched it. A late webhook mustn't bring erased content back."""
     if (is_first := unit.changed(_MATCH, piece=piece.id, to=op.id) == 1) and op.is_erased:
-        empty(unit, piece, op)
+        empty(unit, piece, op.binding.key)
     return is_first
 
 
@@ -132,21 +130,23 @@ def of_transaction(unit: Unit, tx: str) -> list[Piece]:
     return _pieces(unit, unit.rows(_OF_TRANSACTION, tx=tx))
 
 
-def empty(unit: Unit, piece: Piece, op: Op) -> None:
-    """Its id stays, so that the same event is still a repeat. Its operation's key says whose it is."""
-    finding = Finding(source=piece.finding.source, outcome=piece.finding.outcome)
-    unit.run(
-        update_by_id(_e, ("key", "reference", "body")),
-        id=piece.id,
-        key=op.binding.key,
-        reference=None,
-        body=_body(unit, finding),
-    )
+def empty(unit: Unit, piece: Piece, key: str | None, reference: str | None = None) -> bool:
+    """False if it was so already. Its id stays, so that the same event is still a repeat."""
+    finding = Finding(source="evidence", outcome=piece.finding.outcome, effect=Effect(reference=reference))
+    if finding == piece.finding.but(filed_at=0.0) and key == piece.key:
+        return False
+    row = {"key": key, "reference": reference, "body": _body(unit, finding)}
+    unit.run(update_by_id(_e, tuple(row)), id=piece.id, **row)
+    return True
+
+
+def remove(unit: Unit, piece: Piece) -> None:
+    unit.run(_REMOVE[False], id=piece.id)
 
 
 def remove_unmatched(unit: Unit, piece: Piece) -> bool:
     """False if it has been matched meanwhile."""
-    return unit.changed(_REMOVE, id=piece.id) == 1
+    return unit.changed(_REMOVE[True], id=piece.id) == 1
 
 
 def _body(unit: Unit, finding: Finding) -> str:

@@ -6,7 +6,7 @@ from sqlalchemy import bindparam, func, or_, select
 
 from counterfoil.ledger import holders, tables
 from counterfoil.ledger.sealing import opened
-from counterfoil.ledger.unit import Row, Statement, Unit
+from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant
 from counterfoil.model.identifiers import hashed_reference
 from counterfoil.model.op_record import Op
 from counterfoil.model.states import AT_REST, UNSENT, State
@@ -22,7 +22,12 @@ _DUE = Statement(
     .order_by(_o.c.recheck_at)
     .limit(bindparam("most"))
 )
-_UNSETTLED_SINCE = Statement(select(func.min(_o.c.open_since)).where(_o.c.open_since.is_not(None)))
+_DOUBTED_SINCE = for_tenant(
+    select(func.min(_o.c.open_since)).where(
+        _o.c.open_since.is_not(None), _o.c.state != State.COMMITTED.value
+    ),
+    _o,
+)
 _IN_USE = Statement(
     select(_o.c.tool)
     .where(_o.c.tx.in_(select(_t.c.id).where(_t.c.active_at.is_not(None))))
@@ -89,9 +94,9 @@ def due_for_recheck(unit: Unit, tools: Collection[str], most: int) -> list[tuple
     return [(tx, Op.from_row(opened(unit, body))) for tx, body in rows]
 
 
-def unsettled_since(unit: Unit) -> float | None:
-    """When the oldest operation whose outcome is still open was sent."""
-    return unit.value(_UNSETTLED_SINCE)  # type: ignore[no-any-return]
+def doubted_since(unit: Unit, tenant: str | None) -> float | None:
+    """When the oldest operation whose outcome may be unknown was sent."""
+    return unit.value(_DOUBTED_SINCE[tenant is not None], tenant=tenant)  # type: ignore[no-any-return]
 
 
 def tools_in_use(unit: Unit) -> list[str]:

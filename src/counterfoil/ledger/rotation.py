@@ -38,9 +38,9 @@ async def check_keys(ledger: Ledger) -> None:
 
 
 async def encrypt(ledger: Ledger, progress: Callable[[int], None] = lambda _: None) -> tuple[str, int]:
-    """Rewrite every row under the newest key. Gives that key's name, and how many rows it rewrote."""
+    """Rewrite every row under the first key. Gives that key's name, and how many rows it rewrote."""
     await check_keys(ledger)
-    name, rewritten = await ledger.write(_allow_only_the_newest), 0
+    name, rewritten = await ledger.write(_allow_only_the_first), 0
     for table in SHOWN:
         after: Row | None = tuple(column.type.python_type() for column in table.primary_key)
         while after:
@@ -62,26 +62,24 @@ def _store(unit: Unit, keys: Keys, **changes: tuple[str, ...]) -> None:
     registry.set_setting(unit, KEYS, keys.model_copy(update=changes).model_dump_json())
 
 
-def _allow_only_the_newest(unit: Unit) -> str:
+def _allow_only_the_first(unit: Unit) -> str:
     # Each writer reads the setting first, so none that saw the old one can commit after this.
     unit.outwait_readers_of(tables.settings)
-    if not (keys := _keys(unit)).needed:
+    if not unit.keyring.names:
         raise SetupError(f"There is no key to encrypt with: set {VARIABLE}. {HOW_TO_MAKE_ONE}")
-    _store(unit, keys, writable=keys.writable[:1])
-    return keys.writable[0]
+    if (name := unit.keyring.names[0]) in (keys := _keys(unit)).retired:
+        raise SetupError(f"The first key in {VARIABLE} has been retired. Put the one to keep first.")
+    _store(unit, keys, writable=(name,))
+    return name
 
 
 def _retire_others(name: str, unit: Unit) -> None:
     unit.guard([KEYS])
-    # A key that was taken on meanwhile stands before it.
-    keys = _keys(unit)
-    older = keys.needed[keys.needed.index(name) + 1 :] if name in keys.needed else ()
-    _store(
-        unit,
-        keys,
-        needed=tuple(each for each in keys.needed if each not in older),
-        retired=keys.retired + older,
-    )
+    if (keys := _keys(unit)).writable[-1] != name:
+        raise SetupError("Another `encrypt` has begun under another key. Keep every key, and run one again.")
+    # Besides this one, only a key that was taken on meanwhile can have been written under.
+    others = tuple(each for each in keys.needed if each not in keys.writable)
+    _store(unit, keys, needed=keys.writable, retired=keys.retired + others)
 
 
 @cache
@@ -89,7 +87,7 @@ def _statements(table: Table) -> tuple[Statement, Statement]:
     key = [*table.primary_key]
     following = tuple_(*key) > tuple_(*(bindparam(f"at_{each.name}", type_=each.type) for each in key))
     page = select(*key, table.c.body).where(following).order_by(*key).limit(bindparam("most"))
-    # A row that has changed since it was read is under the newest key already.
+    # A row that has changed since it was read is under that key already.
     same = [table.c.body == bindparam("was"), *(each == bindparam(f"at_{each.name}") for each in key)]
     return Statement(page), Statement(table.update().where(*same).values(body=bindparam("body")))
 

@@ -161,7 +161,7 @@ def _op_of(found: Row, tx: Tx) -> Op:
 
 
 def _words_of_tx(row: Message) -> str:
-    """The record as it most likely is, given its columns. A wrong guess only costs room."""
+    """The record as it most likely is, given its columns. Change a letter, and no stub can be read."""
     intent = ERASED_PREFIX + row["intent"].hex()
     return _COMMON_TX + (
         f'"decisions":{row["decisions"]}"tenant":"{row["tenant"]}",[{{"id":"tx_{row["id"].hex()}",'

@@ -51,8 +51,6 @@ class Selected(Record):
     mentions: int = 0
     """How many have the text in any way, if only in a name that stays."""
     stays: tuple[str, ...] = ()
-    awaits_evidence: bool = False
-    """One that is left has an unknown outcome, which unmatched evidence may be about."""
 
 
 class ErasureRecord(Record):

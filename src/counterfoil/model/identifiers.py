@@ -13,6 +13,7 @@ from counterfoil.model.values import digest
 TEMPORAL_ID_BYTES = 255
 HASH_CHARS = 20
 _SCOPED = re.compile(rf"(.+)/[\w-]{{1,32}}/[0-9a-f]{{{HASH_CHARS}}}")
+OUR_KEY = re.compile("cf_[0-9a-f]{40}")
 ERASED_PREFIX = "erased-"
 _ERASED = re.compile(rf"{ERASED_PREFIX}[0-9a-f]{{{HASH_CHARS}}}")
 _HASHED = re.compile(rf"sha256:[0-9a-f]{{{HASH_CHARS}}}")

@@ -18,6 +18,7 @@ CONTEXT_CHARS = 30
 _LETTER = "[0-9a-z\u00df-\u052f\u1e00-\u1fff]"
 _PIECES = re.compile(r"[^\W_]+")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrt]))?")
+_ENTITY = re.compile(r"&#?\w{1,32};")
 _HASH = re.compile(r"[0-9a-f]{16,}")
 # Anything later is taken for one of our own timestamps, whose digits are nobody's.
 _LEAST_TIME = 1e9
@@ -39,6 +40,9 @@ class Sought:
         pattern = "[ _.+-]{1,3}".join(map(re.escape, key.split()))
         before = f"(?<!{_LETTER})" * bool(re.match(_LETTER, key))
         after = f"(?!{_LETTER})" * bool(re.match(_LETTER, key[-1:]))
+        if "@" in key:
+            # In an address, a dot joins words: lee@x.com is neither ann.lee@x.com nor lee@x.com.au.
+            before, after = before and rf"{before}(?<!{_LETTER}\.)", after and rf"{after}(?!\.{_LETTER})"
         self._anywhere, self._whole = re.compile(pattern), re.compile(before + pattern + after)
 
     @classmethod
@@ -89,8 +93,11 @@ def texts_of(value: Any) -> Iterator[str]:
 
 def _spellings(text: str) -> list[str]:
     """As it stands, and with the escapes of JSON, Python, HTML and URLs undone."""
-    decoded = _ESCAPE.sub(_unescaped, text) if "\\" in text else text
-    decoded = unquote(html.unescape(decoded))
+    decoded = text
+    if "\\" in text:
+        # JSON writes a character past the first 65,536 as two escapes.
+        decoded = _ESCAPE.sub(_unescaped, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    decoded = unquote(_ENTITY.sub(lambda found: html.unescape(found[0]), decoded))
     return [text] if decoded == text else [text, decoded]
 
 

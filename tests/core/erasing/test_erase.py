@@ -1,5 +1,6 @@
 """What an erasure finds, what it removes, what it leaves, and what it refuses."""
 
+import asyncio
 import json
 import sqlite3
 from urllib.parse import quote
@@ -9,7 +10,7 @@ from pydantic import SecretStr
 
 import counterfoil as cf
 from counterfoil.client.sender import control
-from counterfoil.engine.erasing import removing
+from counterfoil.engine.erasing import removing, stages
 from counterfoil.model import signing
 from counterfoil.model.protocol import verbs
 from counterfoil.views.export import verified
@@ -45,6 +46,11 @@ def in_evidence(w):
     w.client.evidence(key, outcome="executed", result={"id": "charge-2", "email": ANN})
 
 
+def in_a_source(w):
+    key = w.run(plan("charge")).receipts[0].key
+    w.client.evidence(key, outcome="executed", reference="charge-2", source=f"mail from {ANN}")
+
+
 def in_an_undo(w):
     w.run(plan("charge"))
     w.client.undo("it", by="dana", note=f"{ANN} complained")
@@ -62,6 +68,8 @@ PLACES = {
     "key": lambda w: w.run(plan(step("charge", link={ANN: 1}))),
     "url": lambda w: w.run(plan(step("charge", link=f"https://x/?to={quote(ANN)}"))),
     "after a newline": lambda w: w.run(plan(step("charge", memo=json.dumps(f"Hello\n{ANN}")))),
+    "beside a huge entity": lambda w: w.run(plan(step("charge", memo=f"&#{'1' * 4400}; {ANN}"))),
+    "in a source": in_a_source,
     "goal": lambda w: w.run(plan("charge") | {"goal": f"Bill {ANN}."}),
     "label": lambda w: w.client.acting_as("bot", labels={"user": ANN}).submit(plan("charge")),
     "approval": lambda w: w.client.approve(gated(w), by="dana", note=f"checked with {ANN}"),
@@ -176,6 +184,53 @@ def test_part_of_a_longer_word_is_someone_elses_and_is_pointed_out(w):
     assert w.client.erase(ANN, by="dana").transactions == 0
 
 
+def test_a_dot_joins_the_words_of_an_address(w):
+    for name in ("lee@example.com", "ann.lee@example.com", "lee@example.com.au", "Write to lee@example.com."):
+        w.run(plan(step("charge", name), intent=f"{len(w.provider.records)}"))
+    preview = w.client.preview_erase("lee@example.com")
+    assert [[each.intent for each in some] for some in (preview.transactions, preview.similar)] == [
+        ["1", "4"],
+        ["2", "3"],
+    ]
+
+
+def test_a_character_that_json_writes_as_two_escapes_is_found(w):
+    w.run(plan(step("charge", memo=json.dumps("𠮷田太郎"))))
+    assert [each.intent for each in w.client.preview_erase("𠮷田太郎").transactions] == ["it"]
+
+
+def test_a_replay_loses_its_copy_of_the_receipt(w):
+    w.client.call("charge", {"ref": "1", "memo": "12 Rose Lane"}, intent=f"bill {ANN}")
+    w.client.call("charge", {"ref": "1"}, intent="again")
+    assert w.client.erase(ANN, by="dana").transactions == 1
+    assert (w.report("again").receipts[0].erased, "rose lane" in dump(w)) == (True, False)
+
+
+def test_a_replay_that_comes_after_the_search_is_erased_too(w, monkeypatch):
+    async def slowly(engine, erasure, next_piece=stages._next_piece):
+        await asyncio.sleep(2 * (erasure.stage == "removing"))
+        return await next_piece(engine, erasure)
+
+    w.client.call("charge", {"ref": "1", "memo": ANN}, intent="it")
+    monkeypatch.setattr(stages, "_next_piece", slowly)
+    begun = w.client.erase(ANN, by="dana", wait=0)
+    w.advance(0.5)
+    assert w.client.call("charge", {"ref": "1"}, intent="again").args["memo"] == ANN
+    erasure = w.client.erasure(begun.id, wait=None)
+    assert (erasure.status, erasure.transactions, ANN in dump(w)) == ("completed", 2, False)
+
+
+def test_a_reference_that_was_made_from_a_phone_number_is_hashed(world):
+    @cf.tool(effect="idempotent", identity=["phone"], dedupes_for=DAY, residue=None)
+    async def text(phone: str, email: str) -> dict:
+        return {"id": f"sms-{phone}"}
+
+    w = world(text)
+    w.client.call("text", {"phone": "4155550123", "email": ANN}, intent="it")
+    w.client.erase(ANN, by="dana")
+    assert "4155550123" not in dump(w)
+
+
 def test_a_secret_is_erased_and_never_shown(world):
     @cf.tool(effect="idempotent", identity=["ref"], dedupes_for=DAY, residue=None)
     def enrol(ref: str, card: SecretStr): ...
@@ -233,6 +288,13 @@ def test_evidence_that_may_settle_what_is_left_stays(w):
     w.resolve("executed", result={"id": "fax-1"})
     assert w.client.erase(ANN, by="dana").status == "completed"
     assert ANN not in dump(w)
+
+
+def test_evidence_stays_while_an_outcome_without_the_text_is_unknown(w):
+    w.provider.next("fax", LOST_RESPONSE)
+    w.run(plan(step("fax", "cus_77")))
+    w.client.evidence(reference="fax-1", outcome="executed", result={"to": ANN})
+    assert (w.client.erase(ANN, by="dana").status, len(w.client.unmatched().evidence)) == ("incomplete", 1)
 
 
 def test_a_name_that_stays_is_pointed_out(w):

@@ -6,7 +6,7 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox
-from counterfoil.engine.upgrades import check_tools
+from counterfoil.engine.upgrades import check_tools, hold_after_restore
 from tests.support.backend import of, to
 from tests.support.erasing import ANN, dump, rows
 from tests.support.provider import LOST_RESPONSE
@@ -228,6 +228,27 @@ def test_a_real_chargeback_or_duplicate_still_opens_a_case_that_can_be_settled(w
     assert decided == [("undone", "dana")] * 2
     assert w.client.stats().operations == stats.operations
     assert not w.client.call("charge", CHARGE, intent="again").replayed
+
+
+def test_a_chargeback_that_was_dealt_with_opens_no_case_when_it_is_delivered_again(world, forget):
+    w, event = charged(world), {"reference": "charge-1", "outcome": "reversed", "event_id": "evt_1"}
+    w.client.evidence(**event)
+    w.resolve("executed", intent=f"bill {ANN}")
+    assert forget(w).transactions == 1
+    assert (w.client.evidence(**event).repeat, w.client.inbox().cases) == (True, [])
+
+
+def test_what_only_evidence_knows_after_a_restore_is_not_sent_again(world, forget):
+    forgotten = charged(world).first
+    w = world(tool("charge", amount=usd))
+    w.wait(hold_after_restore(w._cluster.engine))
+    w.client.evidence(forgotten.key, outcome="executed", result=forgotten.result | {"memo": ANN})
+    w.client.resume("charge", by="dana"), w.client.end_restore(by="dana")
+    assert (forget(w).evidence, ANN in dump(w)) == (1, False)
+    assert (w.client.call("charge", CHARGE, intent=f"bill {ANN}").key, w.provider.history) == (
+        forgotten.key,
+        [],
+    )
 
 
 def test_budgets_and_the_books_are_as_they_were(world, forget):

@@ -1,5 +1,6 @@
 """Pruning, by command and by the retention setting."""
 
+import asyncio
 import json
 from datetime import timedelta
 
@@ -7,6 +8,7 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.client import erasing
+from counterfoil.engine.erasing import removing, stages
 from counterfoil.model import signing
 from counterfoil.views.export import verified
 from tests.support.erasing import ANN, dump, rows
@@ -119,6 +121,22 @@ def test_a_reference_that_was_kept_can_be_erased_later(world):
     assert (w.client.inbox().cases, bill(w, "it").replayed) == ([], True)
 
 
+def test_a_stub_hides_no_reference_from_a_later_erasure(world):
+    @cf.tool(effect="read_only")
+    async def who(number: int) -> dict:
+        return {"id": ANN}
+
+    @cf.tool(effect="idempotent", identity=["number"], dedupes_for=DAY, residue=None)
+    async def enrol(number: int) -> dict:
+        return {"id": ANN}
+
+    w, calls = world(who, enrol), {"read": "who", "first": "enrol", "replay": "enrol"}
+    for intent, name in calls.items():
+        assert w.client.call(name, {"number": 1}, intent=intent).provider_reference == ANN
+    w.client.prune(before=0, by="dana"), w.client.erase(ANN, by="dana")
+    assert [ANN in w.report(intent).model_dump_json() for intent in calls] == [False] * 3
+
+
 def test_it_first_writes_signed_exports_even_of_a_run_that_was_superseded(world, tmp_path):
     w = world(tool("charge"))
     bill(w, "it")
@@ -167,6 +185,31 @@ def test_the_retention_setting_prunes_and_exports_with_nobody_asking(world, tmp_
     assert (pruned(w), run.by, run.status) == (1, None, "completed")
     assert ANN in json.dumps(exports_in(tmp_path / "out")[w.report().id])
     assert KEY not in repr(retention) + dump(w)
+
+
+def test_retention_prunes_only_what_it_exported_though_another_prune_moves_its_page(
+    world, tmp_path, monkeypatch
+):
+    async def slowly(*args, export=stages._export):
+        exported = await export(*args)
+        await asyncio.sleep(5)
+        return exported
+
+    w = world(tool("charge"))
+    acme, bolt = (w.client.acting_as("bot", tenant) for tenant in ("acme", "bolt"))
+    for client in (acme, bolt):
+        for number in range(removing.TRANSACTIONS_AT_ONCE):
+            client.call("charge", {"ref": str(number)}, intent=str(number))
+        w.advance(10)
+    theirs = {each.id for each in bolt.list(limit=100).transactions}
+    monkeypatch.setattr(stages, "_export", slowly)
+    w.advance(8 * DAY)
+    w.replace_worker(
+        policy=cf.Policy(retention=cf.Retention(keep=7 * DAY, export_to=tmp_path, signing_key=KEY))
+    )
+    assert acme.prune(before=0, by="dana").transactions == len(theirs)
+    w.advance(60)
+    assert pruned(w) == 2 * len(theirs) and theirs <= {*exports_in(tmp_path)}
 
 
 @pytest.mark.parametrize(

@@ -38,5 +38,5 @@ def erasing(verbs: Verbs) -> None:
     )
     add_paging(erasures)
 
-    summary = "rewrite the ledger's rows under the newest key in COUNTERFOIL_LEDGER_KEY"
+    summary = "rewrite the ledger's rows under the first key in COUNTERFOIL_LEDGER_KEY"
     add_json(verbs.add("encrypt", "encrypting.encrypt", summary))

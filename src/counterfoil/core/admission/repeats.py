@@ -12,7 +12,7 @@ from typing import Literal
 from counterfoil.core.admission.series import generation, is_reserved, mismatch, next_after, original
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.model.errors import Refused
-from counterfoil.model.identifiers import scope_of
+from counterfoil.model.identifiers import erased_intent, scope_of, workflow_id
 from counterfoil.model.op_record import Op
 from counterfoil.model.plan import ANOTHER
 from counterfoil.model.records import Terms
@@ -109,8 +109,10 @@ def _answer(f: Facts, tool: str, terms: Terms, another: str | None) -> Holder | 
 
 def _question(f: Facts, tool: str, terms: Terms, another: str | None) -> str:
     """A stored format. It has no identity in it, since a migration may change that."""
+    # As it will be once it is erased, and so the same before and after.
+    within = erased_intent(workflow_id(f.tx.tenant, scope_of(f.tx.intent) or f.tx.intent))
     asked = {name: each for name, each in terms.material.items() if name not in terms.defaulted}
-    return digest(f.tx.tenant, scope_of(f.tx.intent) or f.tx.intent, tool, asked, another)
+    return digest(within, tool, asked, another)
 
 
 def _steps_beside(f: Facts, op: Op, direction: Literal[-1, 1]) -> Iterator[Op]:

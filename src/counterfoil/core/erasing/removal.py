@@ -1,13 +1,14 @@
 """Whether a transaction holds a text, whether it may lose its content, and removing that."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from pydantic_core import from_json
 
 from counterfoil.core import blanks
 from counterfoil.core.facts import Facts
+from counterfoil.core.lifecycle.preparation import erase_replay
 from counterfoil.core.search import leaves
 from counterfoil.core.undo import obstacle_to_undoing
 from counterfoil.model import limits
@@ -18,6 +19,8 @@ from counterfoil.model.records import Awaited, Decision, Erased, GateRecord, Tx
 from counterfoil.model.values import MASK, masked, moment
 
 JOURNALED_AS = "erased"
+# A shorter number, such as an amount, turns up in references by chance. A phone number doesn't.
+TELLING_DIGITS = 7
 
 
 class Records(NamedTuple):
@@ -95,6 +98,12 @@ def erase(f: Facts, sought: Sought, decision: Decision) -> None:
     f.note(JOURNALED_AS, f"by {decision.by}, in {decision.request}")
 
 
+def erase_copies(f: Facts, erased: Mapping[str, Op]) -> list[str]:
+    """For a transaction that was given the receipts of some of these. Gives the operations that were."""
+    copies = [op for op in f.ops.values() if op.binding.replays in erased and op.outcome.confirmed_at]
+    return [erase_replay(f, op, erased[op.binding.replays or ""]).id for op in copies]
+
+
 def prune(f: Facts) -> None:
     made = [("gate" if isinstance(each, GateRecord) else "case", each) for each in _awaited(f)]
     decisions = [(kind, one.choice, one.by, one.at) for kind, each in made for one in _decisions(each)]
@@ -121,13 +130,11 @@ def _references_of(f: Facts, op: Op, sought: Sought | None) -> Callable[[str], s
     """A provider's own id stays, since statements are reconciled by it. One made from content doesn't."""
     given = [op.terms.args, op.terms.shown, [*op.terms.secrets, *op.labels.values(), f.tx.intent]]
     content = {name_key(each) for each in leaves(given) if len(each) >= limits.ERASE_LETTERS}
+    telling = [each for each in content if not each.isdigit() or len(each) >= TELLING_DIGITS]
 
     def kept(reference: str) -> str:
         is_told = masked(reference, op.terms.secrets) != reference or (sought and sought.is_in(reference))
-        is_made = any(
-            each == name_key(reference) or (not each.isdigit() and each in name_key(reference))
-            for each in content
-        )
+        is_made = name_key(reference) in content or any(each in name_key(reference) for each in telling)
         return hashed_reference(reference) if is_told or is_made else reference
 
     return kept

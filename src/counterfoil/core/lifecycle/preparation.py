@@ -152,12 +152,6 @@ def _wait_while_busy(f: Facts, op: Op, refused: Refused) -> None:
 def _replay(f: Facts, op: Op, first: Op) -> None:
     was, secrets = first.outcome, (*op.terms.secrets, *first.terms.secrets)
     f.add_evidence(op, "ledger", "replayed", was.reference, f"The first receipt is {first.id}")
-    terms = op.terms.but(shown=first.terms.shown, secrets=secrets)
-    if first.is_erased:
-        # To ask again mustn't bring the arguments back.
-        provisional = op.binding.provisional_terms
-        f.put(op, Binding(provisional_terms=provisional and blanks.of_terms(provisional)))
-        terms = blanks.of_terms(op.terms)
     f.move(
         op,
         S.COMMITTED,
@@ -168,6 +162,26 @@ def _replay(f: Facts, op: Op, first: Op) -> None:
         Attempts(first_sent=first.attempts.first_sent),
         Approval(by=first.approval.by, rules=first.approval.rules),
         Current(before=first.current.before),
+        terms=op.terms.but(shown=first.terms.shown, secrets=secrets),
+    )
+    if first.is_erased:
+        erase_replay(f, f.ops[op.id], first)
+
+
+def erase_replay(f: Facts, op: Op, first: Op) -> Op:
+    """It keeps no more than the erased operation whose receipt it has, not even its own request."""
+    provisional, was = op.binding.provisional_terms, first.outcome
+    evidence = tuple(
+        each.but(reference=was.reference) for each in op.outcome.evidence if each.source == "ledger"
+    )
+    return f.put(
+        op,
+        Binding(provisional_terms=provisional and blanks.of_terms(provisional)),
+        Outcome(
+            result=None, result_problem="", reference=was.reference, method=was.method, evidence=evidence
+        ),
+        Approval(rules=first.approval.rules),
+        Current(before=None),
         Erasure(at=first.erasure.at),
-        terms=terms,
+        terms=blanks.of_terms(op.terms),
     )

@@ -4,26 +4,27 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import chain, starmap
 from typing import Any
 
 from counterfoil.engine.engine import Engine
-from counterfoil.ledger import transactions
+from counterfoil.ledger import evidence, holders, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.erasure_records import ErasureRecord
 from counterfoil.model.histories import Fate, History
-from counterfoil.model.identifiers import workflow_id
+from counterfoil.model.identifiers import OUR_KEY, workflow_id
 from counterfoil.model.mentions import Sought, texts_of
 from counterfoil.model.records import Tx
 from counterfoil.model.values import clean
 
-_TRANSACTION_ID = re.compile("tx_[0-9a-f]{24}")
+_ID = re.compile(f"(?:tx|ev)_[0-9a-f]{{24}}|{OUR_KEY.pattern}")
 
 
 async def judge(engine: Engine, erasure: ErasureRecord, histories: Sequence[History]) -> list[Fate]:
     """Those that have the text, and those about a transaction that has lost its content."""
 
     def work(unit: Unit) -> list[Fate]:
-        return [*map(partial(_fate, erasure, cache(partial(transactions.record, unit))), histories)]
+        return [*map(partial(_fate, erasure, cache(partial(_transaction, unit))), histories)]
 
     return await engine.ledger.read(work, slow=True)
 
@@ -40,16 +41,26 @@ def _fate(erasure: ErasureRecord, find: Callable[[str, str], Tx | None], history
     has_text = sought is not None and sought.is_in(texts)
     if own and own.active:
         return "delete unless running" if has_text else "keep"
-    about = [find("id", each) for each in texts if _TRANSACTION_ID.fullmatch(each)]
-    # In a transaction's own history, any other intent is only that of one that stood in its way.
-    about += (
-        [own]
-        if history.workflow
-        else [find("workflow", each) for each in _workflows_in(history.contents, tenant)]
-    )
     is_old = (history.closed_at or math.inf) <= (erasure.before or 0) and erasure.tenant in (None, tenant)
-    is_unneeded = is_old and own is None
-    return "delete" if has_text or is_unneeded or any(tx and tx.erased for tx in about) else "keep"
+    if has_text or (is_old and own is None):
+        return "delete"
+    names = [(each[:2], each) for each in texts if _ID.fullmatch(each)]
+    if history.workflow is None:
+        names += [("workflow", each) for each in _workflows_in(history.contents, tenant)]
+    elif sought is None:
+        # Another's key is in a receipt that it replayed. That is no reason to prune its own history.
+        names = [each for each in names if each[0] == "tx"]
+    return "delete" if any(tx and tx.erased for tx in chain([own], starmap(find, names))) else "keep"
+
+
+def _transaction(unit: Unit, kind: str, name: str) -> Tx | None:
+    """The one that a workflow's name, or an id or a key with this prefix, belongs to."""
+    if kind == "cf":
+        return next((each.tx for each in holders.carrying(unit, name, None, None, 1)), None)
+    if kind == "ev":
+        piece = evidence.get(unit, name)
+        return found.tx if piece and piece.op and (found := holders.one(unit, piece.op)) else None
+    return transactions.record(unit, "id" if kind == "tx" else kind, name)
 
 
 def _tenant_of(workflow: str | None) -> str | None:

@@ -1,10 +1,12 @@
 """Erasing or pruning a few transactions, in one unit that is short enough to hold nobody up."""
 
+from collections.abc import Collection
+
 from counterfoil.core.erasing import removal
 from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.erasing import searching
-from counterfoil.ledger import content, recalls, transactions
+from counterfoil.ledger import content, recalls, search, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.erasure_records import ErasureRecord
 from counterfoil.model.identifiers import erased_workflow, superseded_workflow
@@ -16,31 +18,59 @@ OPERATIONS_AT_ONCE = 50
 
 
 def erase_some(engine: Engine, unit: Unit, erasure: ErasureRecord) -> ErasureRecord:
-    due, being_recalled = {**erasure.selected.transactions}, recalls.being_recalled(unit)
-    erased: list[Facts] = []
+    due, sought = {**erasure.selected.transactions}, Sought(erasure.text or "")
+    loaded: list[Facts] = []
     for name in [*due][:TRANSACTIONS_AT_ONCE]:
-        if _is_enough(erased):
-            break
-        del due[name]
-        if why := removal.obstacle(f := engine.by_id(name)(unit), erasure.decision.by, being_recalled):
-            erasure = erasure.leaving(name, why)
+        if not _is_enough(loaded):
+            del due[name]
+            loaded.append(engine.by_id(name)(unit))
+    # From here on, nobody can be given one of their receipts before it is erased.
+    unit.guard(op.terms.identity for f in loaded for op in f.ops.values() if op.terms.identity)
+    erased, being_recalled = [], recalls.being_recalled(unit)
+    for f in loaded:
+        if why := removal.obstacle(f, erasure.decision.by, being_recalled):
+            erasure = erasure.leaving(f.tx.id, why)
         else:
             erased.append(f)
-    erasure = _counting(erasure, erased).but(selected=erasure.selected.but(transactions=due))
+    erasure = _counting(erasure, erased)
     for f in erased:
         _make_way(unit, f)
-        removal.erase(f, Sought(erasure.text or ""), erasure.decision)
+        removal.erase(f, sought, erasure.decision)
         engine.store(unit, f)
     content.remove_the_rest(unit, erased)
+    seen = {*due, *erasure.selected.left, *(f.tx.id for f in loaded)}
+    due |= dict.fromkeys(_follow_replays(engine, unit, erased, sought, seen), ())
+    erasure = erasure.but(selected=erasure.selected.but(transactions=due))
     return erasure if due else erasure.at_stage("tidying")
 
 
-def prune_some(engine: Engine, unit: Unit, erasure: ErasureRecord) -> ErasureRecord:
+def _follow_replays(
+    engine: Engine, unit: Unit, erased: list[Facts], sought: Sought, seen: set[str]
+) -> list[str]:
+    """A replay has a copy of its receipt. Gives those that came by the text that way since the search."""
+    firsts = {op.id: op for f in erased for op in f.ops.values()}
+    replayers = (tx for f in erased for op in f.ops for tx in f.shared.replayers(op, f.tx.id))
+    more = []
+    for name in sorted({tx.id for tx in replayers if not tx.erased} - seen):
+        other = engine.by_id(name)(unit)
+        if removal.find(other, sought, ()).is_whole:
+            more.append(name)
+            continue
+        copies = removal.erase_copies(other, firsts)
+        engine.store(unit, other)
+        search.refresh(unit, copies)
+    return more
+
+
+def prune_some(
+    engine: Engine, unit: Unit, erasure: ErasureRecord, only: Collection[str] | None
+) -> ErasureRecord:
+    """`only` has those that were just exported. Another prune may have moved the page on since."""
     before, being_recalled = erasure.before or 0, recalls.being_recalled(unit)
     page = searching.ended_before(unit, erasure.tenant, before, erasure.after, TRANSACTIONS_AT_ONCE)
     pruned: list[Facts] = []
     for cursor, tx in page:
-        if _is_enough(pruned):
+        if _is_enough(pruned) or (tx and only is not None and tx.id not in only):
             break
         erasure = erasure.but(after=cursor)
         # Another prune may have taken it, or a person have begun to undo it, before its row was locked.
@@ -75,7 +105,6 @@ def _counting(erasure: ErasureRecord, removed: list[Facts]) -> ErasureRecord:
 
 def _make_way(unit: Unit, f: Facts) -> None:
     """A worker of 0.1.0 may have taken an erased intent for a new one. The first keeps the name."""
-    if (name := erased_workflow(f.tx.workflow)) != f.tx.workflow and transactions.exists(
-        unit, name, "workflow"
-    ):
+    name = erased_workflow(f.tx.workflow)
+    if name != f.tx.workflow and transactions.exists(unit, name, "workflow"):
         f.update(workflow=superseded_workflow(f.tx.id))

@@ -97,9 +97,10 @@ async def _next_piece(engine: Engine, erasure: ErasureRecord) -> Piece:
     if erasure.stage == "removing" and erasure.kind == "erase":
         return partial(removing.erase_some, engine)
     if erasure.stage == "removing":
-        if erasure.decision.by is None and erasure.exported_at is not None:
-            await _export(engine, erasure)
-        return partial(removing.prune_some, engine)
+        is_exporting = erasure.decision.by is None and erasure.exported_at is not None
+        return partial(
+            removing.prune_some, engine, only=await _export(engine, erasure) if is_exporting else None
+        )
     if erasure.stage == "tidying":
         return tidying.tidy_some
     return await _delete_histories(engine, erasure)
@@ -139,14 +140,13 @@ def _with(erasure: ErasureRecord, match: searching.Match) -> ErasureRecord:
         stays=tuple(dict.fromkeys([*selected.stays, *match.found.stays])),
     )
     if match.obstacle:
-        awaits = selected.awaits_evidence or any(op.doubt.attempts for op in f.ops.values())
-        return erasure.but(selected=selected.but(awaits_evidence=awaits)).leaving(f.tx.id, match.obstacle)
+        return erasure.but(selected=selected).leaving(f.tx.id, match.obstacle)
     due = {f.tx.id: removal.undoable(f)} if match.found.is_whole else {}
     return erasure.but(selected=selected.but(transactions=selected.transactions | due))
 
 
-async def _export(engine: Engine, erasure: ErasureRecord) -> None:
-    """The page that `prune_some` will take next, for the retention setting."""
+async def _export(engine: Engine, erasure: ErasureRecord) -> set[str]:
+    """The next page of a prune by the retention setting. Gives their ids."""
     setting = engine.rules.policy.retention
     if setting.export_to is None or setting.signing_key is None:
         raise Unavailable("It is to export what it prunes, and this worker's Retention has no export_to.")
@@ -164,6 +164,7 @@ async def _export(engine: Engine, erasure: ErasureRecord) -> None:
             _archive.keep(setting.export_to, made)
     except OSError as error:
         raise Unavailable(f"Nothing can be exported to {setting.export_to}: {error.strerror}.") from None
+    return {each["record"]["transaction"]["id"] for each in made}
 
 
 async def _delete_histories(engine: Engine, erasure: ErasureRecord) -> Piece:
@@ -187,27 +188,35 @@ async def _delete_histories(engine: Engine, erasure: ErasureRecord) -> Piece:
 
 
 async def _retain(engine: Engine) -> None:
-    policy = engine.rules.policy
+    policy, start = engine.rules.policy, (-1.0, "")
+
+    def under_way(unit: Unit) -> list[ErasureRecord]:
+        running = (erasures.get(unit, name) for name in erasures.running(unit) if name.startswith("prune"))
+        return [each for each in running if each and each.decision.by is None]
 
     def due(unit: Unit) -> ErasureRecord | None:
-        last = float(registry.setting(unit, registry.RETAINED) or 0)
-        if (prune := decisions.by_retention(policy, last, unit.now())) is None or erasures.running(unit):
-            return None
-        before, unmatched = prune.before or 0, evidence.unmatched(unit, None, (-1.0, ""), 1)
-        is_any = content.oldest(unit, None, before, (-1.0, ""), 1) or (
-            unmatched and unmatched[0].received_at < before
+        prune = decisions.by_retention(
+            policy, float(registry.setting(unit, registry.RETAINED) or 0), unit.now()
         )
-        return prune if is_any else None
+        # One that Temporal holds up mustn't keep the ledger from being pruned.
+        if prune is None or not all(each.scan and each.problem for each in under_way(unit)):
+            return None
+        before = prune.before or 0
+        has_evidence = any(each.received_at < before for each in evidence.unmatched(unit, None, start, 1))
+        return prune if has_evidence or content.oldest(unit, None, before, start, 1) else None
 
-    def start(unit: Unit) -> None:
+    def begin_if_due(unit: Unit) -> None:
         exported_at = now_for_exports(unit) if policy.retention.export_to else None
         unit.guard([registry.RETAINED])
         if prune := due(unit):
+            for earlier in under_way(unit):
+                # The new one looks at every history that this would have.
+                erasures.put(unit, earlier.ended(unit.now()).but(turn=earlier.turn + 1))
             registry.set_setting(unit, registry.RETAINED, str(prune.decision.at))
             begin(unit, prune.but(exported_at=exported_at))
 
     if await engine.ledger.read(due):
-        await engine.ledger.write(start)
+        await engine.ledger.write(begin_if_due)
 
 
 async def _report(engine: Engine, erasure: ErasureRecord, error: Exception) -> None:

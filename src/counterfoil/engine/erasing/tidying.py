@@ -45,17 +45,21 @@ def _evidence(unit: Unit, erasure: ErasureRecord, sought: Sought | None, after: 
     if erasure.exported_at is not None:
         # It is in no export.
         return erasure, None
-    found, following = unmatched_with(unit, erasure.tenant, sought, after)
-    # It may be the proof that an operation is waiting for.
-    if sought:
-        due = [] if erasure.selected.awaits_evidence else found
-        erasure = erasure.but(evidence_left=erasure.evidence_left + len(found) - len(due))
-    else:
-        until = min(erasure.before or 0, operations.unsettled_since(unit) or NEVER)
-        due = [each for each in found if each.received_at < until]
-        following = following if len(due) == len(found) else None
-    removed = sum(evidence.remove_unmatched(unit, each) for each in due)
-    return erasure.but(evidence=erasure.evidence + removed), following
+    page, following = unmatched_with(unit, erasure.tenant, sought, after)
+    found = [each for each in page if sought or each.received_at < (erasure.before or 0)]
+    doubted_since, restore_ends = operations.doubted_since(unit, erasure.tenant), registry.restore_ends(unit)
+    for piece in found:
+        if piece.received_at >= (doubted_since or NEVER):
+            # It may be the proof that an operation is waiting for.
+            erasure = erasure.but(evidence_left=erasure.evidence_left + bool(sought))
+        elif piece.key and piece.received_at <= (restore_ends or 0):
+            # All that keeps what a restored ledger has forgotten from being sent again.
+            reference = piece.finding.effect.reference
+            kept = None if sought and sought.is_in(reference) else reference
+            erasure = erasure.but(evidence=erasure.evidence + evidence.empty(unit, piece, piece.key, kept))
+        else:
+            erasure = erasure.but(evidence=erasure.evidence + evidence.remove_unmatched(unit, piece))
+    return erasure, following if len(found) == len(page) else None
 
 
 def _recalls(unit: Unit, erasure: ErasureRecord, sought: Sought | None, after: str) -> Tidied:

@@ -12,24 +12,26 @@ from tests.simulation.runs import (
 )
 
 QUICK_RUN = 150
+# A seed that reaches the rarest feature. It only saves time.
+RARE = [200]
 
 # The check, and the seed to search from. That seed only saves time: any later one will do.
 NOTICED_BY = {
     "still-so": ("receipt", 42),
     "next-intent": ("receipt", 4),
     "undo-guard": ("overwrite", 26),
-    "retry-guard": ("overwrite", 4),
+    "retry-guard": ("overwrite", 27),
     "fresh-read": ("restore", 71),
     "window": ("write order", 59),
     "turns": ("write order", 14),
     "successor": ("repeats", 10),
     "retracing": ("repeats", 354),
-    "group": ("receipt", 29),
+    "group": ("receipt", 52),
 }
 
 
 def test_a_quick_run_keeps_every_promise_and_reaches_every_feature():
-    check_quick_run("shapes", FEATURES, QUICK_RUN)
+    check_quick_run("shapes", FEATURES, len(RARE) + QUICK_RUN, RARE)
 
 
 @pytest.mark.parametrize("rule", REMOVALS)

@@ -38,6 +38,10 @@ NOTICED_BY = {
 }
 # Seeds to search from, where a search from 0 is long.
 FIRST = {
+    "claims": 36,
+    "escalation": 17,
+    "second-look": 46,
+    "aliases": 31,
     "straggler": 493,
     "despite": 711,
     "lapse": 187,

@@ -149,7 +149,8 @@ def chromium():
     Where that download is out of reach and this is root on Debian, as in a container, it installs Debian's.
     """
     with FileLock(Path(tempfile.gettempdir(), f"counterfoil-chromium-{getpass.getuser()}.lock")):
-        names = ("chromium", "chromium-browser", "google-chrome")
+        # The shell is the same engine with no window round it, like Playwright's own, and costs much less.
+        names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
         if path := os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None):
             return path
         if (

@@ -4,7 +4,6 @@ import asyncio
 import importlib
 import json
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from counterfoil.types import State, Status
 from tests.docs.pages import ROOT, examples
 from tests.support.provider import LOST_RESPONSE, Late, Provider
 from tests.support.serving import until
+from tests.support.type_checking import type_check
 from tests.support.world import DAY, DECLINED, World, refused
 
 EXAMPLES = examples()
@@ -64,8 +64,7 @@ def test_documented_tools_and_policy_pass_a_type_checker(load, tmp_path):
     [worker, agent] = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
     (tmp_path / "readme.py").write_text(worker + agent)
     (tmp_path / "wrong.py").write_text("import counterfoil as cf\ncf.Standing(by='me', tools=[], upto=1)\n")
-    command = [sys.executable, "-m", "mypy", "readme.py", "policy.py", "billing.py", "shop.py", "wrong.py"]
-    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    said = type_check(tmp_path, "readme.py", "policy.py", "billing.py", "shop.py", "wrong.py")
     assert re.findall(r"^(\S+): error", said, re.M) == ["wrong.py:2"], said
 
 
@@ -242,8 +241,7 @@ def test_a_strict_type_checker_catches_wrong_deps_a_lookup_with_no_list_and_a_mi
         "    return report.status",
     ]
     (tmp_path / "use.py").write_text("\n".join(lines))
-    command = [sys.executable, "-m", "mypy", "--strict", "use.py"]
-    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    said = type_check(tmp_path, "use.py", strict=True)
     wrong = [f"use.py:{number}" for number, line in enumerate(lines, 1) if line.endswith("# wrong")]
     assert re.findall(r"^(\S+): error", said, re.M) == wrong, said
 

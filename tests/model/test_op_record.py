@@ -1,10 +1,7 @@
 """An operation is grouped by concern in memory, and stored flat, as every release has stored it."""
 
 import json
-import os
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -14,6 +11,7 @@ from pydantic import ValidationError
 from counterfoil.model.op_record import Doubt, Op
 from counterfoil.model.records import Terms
 from tests.support.backend import Desk
+from tests.support.type_checking import type_check
 from tests.support.world import plan, tool
 
 RELEASED = sorted((Path(__file__).parents[1] / "released").glob("*/ledger.sqlite"))
@@ -134,15 +132,7 @@ def test_the_type_checker_refuses_a_wrong_change_a_wrong_request_and_a_wrong_ans
         "    return ''",
     ]
     (tmp_path / "change.py").write_text("\n".join(lines))
-    command = [
-        sys.executable,
-        "-m",
-        "mypy",
-        "--follow-imports=silent",
-        f"--cache-dir={os.devnull}",
-        "change.py",
-    ]
-    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    said = type_check(tmp_path, "change.py")
     found = {int(each.split(":")[1]) for each in said.splitlines() if ": error:" in each}
     assert found == {number for number, line in enumerate(lines, 1) if line.endswith("# wrong")}, said
 

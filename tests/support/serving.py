@@ -1,15 +1,19 @@
 """Workers on a real Temporal server: in this process, or as processes that a test can kill."""
 
 import os
+import secrets
 import signal
+import sqlite3
 import sys
-from contextlib import AsyncExitStack, suppress
+import time
+from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 
 import temporalio.client
 from temporalio.service import RPCError
 
 import counterfoil as cf
+from counterfoil.ledger.ledger import Ledger
 from counterfoil.temporal import sweeper, worker
 from tests.support.processes import Tethered
 from tests.support.waiting import eventually
@@ -25,7 +29,8 @@ class Deployment:
         self.temporal = temporal
         self.queue = queue
         self.folder = folder
-        self.ledger = f"sqlite:///{folder / 'ledger.db'}"
+        self._file = folder / "ledger.db"
+        self.ledger = f"sqlite:///{self._file}"
         self.engine = None
         self._workers = AsyncExitStack()
         self._processes = []
@@ -45,6 +50,8 @@ class Deployment:
 
     async def serve(self, runtime, *, queue=None):
         """Start a worker in this process, and return a client."""
+        if self.ledger == f"sqlite:///{self._file}" and not self._file.exists():
+            _write_empty_ledger(self._file)
         running = worker.running(runtime, self.temporal, queue or self.queue, self.ledger)
         self.engine = await self._workers.enter_async_context(running)
         return await self.client()
@@ -79,6 +86,16 @@ class Deployment:
         ):
             with suppress(RPCError):
                 await self.temporal.get_workflow_handle(each.id).terminate()
+
+
+def _write_empty_ledger(file):
+    """What the migrations would make, which run only once in a process for a ledger in memory."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.touch(0o600)
+    with closing(Ledger.in_memory(time.time)) as empty, closing(sqlite3.connect(file)) as copy, copy:
+        empty.database.connection.backup(copy)
+        own_id = f"ledger_{secrets.token_hex(12)}"
+        copy.execute("UPDATE counterfoil_settings SET value = ? WHERE name = 'ledger_id'", [own_id])
 
 
 async def until(tx, status):

@@ -24,6 +24,8 @@ def pytest_configure():
     # Collect garbage less often, here and in each Temporal server. Both trade memory for CPU.
     gc.set_threshold(20_000)
     os.environ.setdefault("GOGC", "400")
+    # Several servers share the cores, so a second thread in each would mostly look for work.
+    os.environ.setdefault("GOMAXPROCS", "1")
 
 
 def pytest_collection_finish():
@@ -43,9 +45,9 @@ def temporal_cli():
 @pytest.fixture(scope="session")
 def temporal_server():
     """A shared server with an `address`. To kill one, start a TemporalServer of your own."""
-    from tests.support.temporal import TemporalServer
+    from tests.support.temporal import MANY_QUEUES, TemporalServer
 
-    with TemporalServer(persistent=False) as server:
+    with TemporalServer(persistent=False, settings=MANY_QUEUES) as server:
         yield server
 
 

@@ -13,6 +13,20 @@ from counterfoil.devserver.command import HOST, free_port, server_command, serve
 from counterfoil.devserver.program import temporal_program
 from tests.support.processes import Server, Tethered
 
+# Each test has task queues of its own. A stock server loads four partitions of each, keeps metrics of each
+# for good, and tends each for five minutes after its last poll.
+MANY_QUEUES = {
+    "matching.numTaskqueueReadPartitions": "1",
+    "matching.numTaskqueueWritePartitions": "1",
+    # Not zero, which means never, but makes the server spin once it has unloaded a queue.
+    "matching.backlogMetricsEmitInterval": '"1h"',
+    "matching.ephemeralDataUpdateInterval": '"1h"',
+    "matching.enableMigration": "false",
+    "metrics.breakdownByTaskQueue": "false",
+    "metrics.breakdownByPartition": "false",
+    "metrics.breakdownByBuildID": "false",
+}
+
 
 @cache
 def temporal_cli():
@@ -27,11 +41,12 @@ class TemporalServer(Server):
     stop() removes its files, unless they are in a `folder` of yours.
     """
 
-    def __init__(self, folder=None, *, persistent=True, ui=False):
+    def __init__(self, folder=None, *, persistent=True, ui=False, settings=None):
         self._temporary = folder is None
         self.folder = Path(folder or tempfile.mkdtemp(prefix="counterfoil-temporal-"))
         self._persistent = persistent
         self._ui = ui
+        self._settings = settings or {}
         self.ui_port = None
 
     @property
@@ -57,12 +72,12 @@ class TemporalServer(Server):
 
     def _launch(self):
         self.folder.mkdir(parents=True, exist_ok=True)
-        return Tethered(
-            server_command(temporal_cli(), port=self.port, ui_port=self.ui_port, database=self._persistent),
-            log=self.folder / "temporal.log",
-            cwd=self.folder,
-            env=server_environment(),
+        command = server_command(
+            temporal_cli(), port=self.port, ui_port=self.ui_port, database=self._persistent
         )
+        for name, value in self._settings.items():
+            command += ["--dynamic-config-value", f"{name}={value}"]
+        return Tethered(command, log=self.folder / "temporal.log", cwd=self.folder, env=server_environment())
 
     def _answers(self):
         return re.search(r"Server:\s+\S+:\d+", self._process.log.read_text())

@@ -1,12 +1,16 @@
-"""Fixtures for every test. A server starts when first asked for, once in each xdist process."""
+"""Fixtures for every test. Each xdist process starts a server of its own when one is first asked for."""
 
 import gc
 import os
 import signal
+import time
 import uuid
 from contextlib import ExitStack
 
 import pytest
+
+# What earlier tests left makes a Temporal server slower, so one this old is replaced between modules.
+TEMPORAL_SECONDS = 240
 
 
 def pytest_configure():
@@ -43,12 +47,27 @@ def temporal_cli():
 
 
 @pytest.fixture(scope="session")
-def temporal_server():
-    """A shared server with an `address`. To kill one, start a TemporalServer of your own."""
+def _young_temporal_server():
     from tests.support.temporal import MANY_QUEUES, TemporalServer
 
-    with TemporalServer(persistent=False, settings=MANY_QUEUES) as server:
-        yield server
+    server, until = None, 0
+
+    def young():
+        nonlocal server, until
+        if server is None or time.monotonic() > until:
+            stack.close()
+            server = stack.enter_context(TemporalServer(persistent=False, settings=MANY_QUEUES))
+            until = time.monotonic() + TEMPORAL_SECONDS
+        return server
+
+    with ExitStack() as stack:
+        yield young
+
+
+@pytest.fixture(scope="module")
+def temporal_server(_young_temporal_server):
+    """A shared server with an `address`. To kill one, start a TemporalServer of your own."""
+    return _young_temporal_server()
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import nullcontext
 
 from simulation.approvals import features as approvals
+from simulation.erasing import features as erasing
 from simulation.features import FEATURES
 from simulation.incidents import features as incidents
 from simulation.reach import features as reach
@@ -22,6 +23,7 @@ _FEATURES = {
     "approvals": approvals.FEATURES,
     "reach": reach.FEATURES,
     "incidents": incidents.FEATURES,
+    "erasing": erasing.FEATURES,
 }
 
 

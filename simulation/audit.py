@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from typing import NamedTuple
 
 import counterfoil as cf
 from counterfoil.core.facts import Rules
@@ -12,10 +13,17 @@ from counterfoil.model.records import CaseRecord
 from counterfoil.model.states import AT_REST, State
 from simulation.checks import Checks
 from simulation.observer import Observer
-
-Audit = Callable[[Unit], None]
+from simulation.workers import Temporal
 
 _LOCKS = Statement(tables.locks.select())
+
+
+class Schedule(NamedTuple):
+    """One that has been set going."""
+
+    temporal: Temporal
+    audit: Callable[[Unit], None]
+    """The checks for its end."""
 
 
 def audit(checks: Checks, ledger: Ledger, rules: Rules, unit: Unit) -> None:
@@ -29,7 +37,8 @@ def all_has_ended(checks: Observer, ledger: Ledger, rules: Rules, unit: Unit) ->
     for tx in checks.mirror.txs.values():
         checks.require(tx.ended_at and not tx.active, "P4", f"{tx.intent} is still {tx.status}")
         f = transactions.load(ledger, unit, rules, "id", tx.id)
-        same = f and f.tx == tx and all(op.state in AT_REST for op in f.ops.values())
+        stored = checks.mirror.erased.get(tx.id, tx)
+        same = f and f.tx == stored and all(op.state in AT_REST for op in f.ops.values())
         checks.require(
             same, "P4", f"the ledger's rows for {tx.intent} aren't at rest, or not what was stored"
         )

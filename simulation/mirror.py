@@ -28,6 +28,8 @@ class Mirror:
         self.owners: dict[str, str] = {}
         """The transaction of each operation, gate and case."""
         self.awaited: dict[str, Awaited] = {}
+        self.erased: dict[str, Tx] = {}
+        """What the ledger has of each transaction that has lost its content. The rest remembers that."""
 
     def take(self, stored: Stored) -> None:
         self.txs[stored.tx.id] = stored.tx

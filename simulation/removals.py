@@ -18,6 +18,7 @@ from counterfoil.model.records import Finding, Tx
 from counterfoil.model.states import State
 from counterfoil.views import gates
 from simulation.approvals import removals as approvals
+from simulation.erasing import removals as erasing
 from simulation.incidents import removals as incidents
 from simulation.patches import Patches
 from simulation.reach import removals as reach
@@ -165,6 +166,7 @@ _BY_WORLD = {
     "approvals": approvals.REMOVALS,
     "reach": reach.REMOVALS,
     "incidents": incidents.REMOVALS,
+    "erasing": erasing.REMOVALS,
 }
 REMOVALS = {rule: patches for rules in _BY_WORLD.values() for rule, patches in rules.items()}
 

@@ -14,8 +14,9 @@ from counterfoil.testing._loop import close
 from simulation import tools
 from simulation.agents import Agents
 from simulation.approvals import schedule as approvals
-from simulation.audit import Audit, audit
+from simulation.audit import Schedule, audit
 from simulation.checks import Checks
+from simulation.erasing import schedule as erasing
 from simulation.incidents import schedule as incidents
 from simulation.people import People
 from simulation.providers import Providers
@@ -71,7 +72,7 @@ def simulator(kind: str = "once") -> Iterator[Callable[[int], Result]]:
         logger.propagate = propagates
 
 
-def _once(world: World, ledger: Ledger) -> Audit:
+def _once(world: World, ledger: Ledger) -> Schedule:
     local = world.chance(0.3)
     world.reached["local tools"] += local
     runtime = tools.runtime(local, world.chance(0.1))
@@ -80,25 +81,25 @@ def _once(world: World, ledger: Ledger) -> Audit:
     client = cf.Client(temporal, "operator", None)
     People(temporal, checks, client)
     Agents(checks, client).start()
-    return partial(audit, checks, ledger.twin(), runtime._rules)
+    return Schedule(temporal, partial(audit, checks, ledger.twin(), runtime._rules))
 
 
-# Each sets a schedule going, and gives the checks for its end.
-WORLDS: dict[str, Callable[[World, Ledger], Audit]] = {
+WORLDS: dict[str, Callable[[World, Ledger], Schedule]] = {
     "once": _once,
     "shapes": shapes.start,
     "approvals": approvals.start,
     "reach": reach.start,
     "incidents": incidents.start,
 }
+WORLDS["erasing"] = partial(erasing.start, WORLDS)
 
 
 async def _run(world: World, ledger: Ledger, kind: str) -> None:
     world.loop.set_exception_handler(lambda _, about: _unhandled(world, about.get("exception")))
-    final_checks = WORLDS[kind](world, ledger)
+    schedule = WORLDS[kind](world, ledger)
     await asyncio.wait([world.over], timeout=HORIZON)
     if not world.over.done():
-        await ledger.read(final_checks)
+        await ledger.read(schedule.audit)
     if not world.over.done():
         world.over.set_result(None)
 

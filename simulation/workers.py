@@ -13,6 +13,7 @@ from counterfoil.engine.engine import Engine
 from counterfoil.engine.probe import Call, Probe
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Database, Unit
+from counterfoil.model.keyring import Keyring
 from counterfoil.model.values import Message
 from counterfoil.testing._cluster import Cluster, Run
 from simulation.mirror import Stored
@@ -35,6 +36,24 @@ class Lost(Exception):
     """Temporal has given up on an activity, which may still be running."""
 
 
+class Overlay:
+    """A world that is laid over another. It sees each request and each write first. This one does nothing."""
+
+    def sent(self, request: Message) -> Message:
+        """Gives a client's request as it is to be delivered."""
+        return request
+
+    def running(self, message: Message, task: asyncio.Task[Any]) -> None:
+        """An activity has begun."""
+
+    def writing(self, unit: Unit) -> None:
+        """A unit that writes has begun."""
+
+    def written(self, unit: Unit, stores: list[Stored]) -> list[Stored]:
+        """It is about to commit. Gives what the other world's checks are to be told."""
+        return stores
+
+
 class Worker(Database, Probe):
     """One process. It stands between its engine and the ledger, where PostgreSQL would make it wait."""
 
@@ -48,7 +67,7 @@ class Worker(Database, Probe):
         self._stores: list[Stored] = []
         self._reruns = bool(trouble) and self._world.chance(0.3)
         self.process = temporal.new_engine()
-        self.process.ledger = Ledger(self, temporal.ledger.id)
+        self.process.ledger = Ledger(self, temporal.ledger.id, temporal.ledger.keyring)
         self.process.probes, self.process.deps = (self,), temporal.checks.providers
         self.process.store = self._store  # type: ignore[method-assign]
 
@@ -68,11 +87,15 @@ class Worker(Database, Probe):
     async def _commit(self, work: Callable[[Unit], T], writes: bool, heard: bool = True) -> T:
         def watched(unit: Unit) -> T:
             self._stores = []
+            if writes:
+                self._temporal.overlay.writing(unit)
             value = work(unit)
             if writes:
                 self._temporal.checks.committing(unit)
             if not heard:
                 unit.on_commit.clear()
+            if writes and unit.keep:
+                self._stores = self._temporal.overlay.written(unit, self._stores)
             unit.on_commit.append(partial(self._temporal.checks.committed, self.name, self._stores))
             return value
 
@@ -126,7 +149,7 @@ class Temporal(Cluster):
         self, world: World, runtime: cf.Runtime, ledger: Ledger, checks: Observer, is_calm: bool = False
     ) -> None:
         super().__init__(runtime, world.loop, EPOCH, ledger)
-        self.world, self.checks = world, checks
+        self.world, self.checks, self.overlay = world, checks, Overlay()
         self._trouble = {} if is_calm else world.some(TEMPORAL_TROUBLE)
         self._worker_trouble = {} if is_calm else world.some(WORKER_TROUBLE)
         self._numbers = iter(range(1, 10**9))
@@ -137,6 +160,12 @@ class Temporal(Cluster):
 
     def _hire(self) -> Worker:
         return Worker(self, f"worker {next(self._numbers)}", self._worker_trouble)
+
+    def deploy(self, runtime: cf.Runtime, keyring: Keyring) -> None:
+        """Every worker has this policy and these keys from now on."""
+        self.runtime, self.ledger.keyring = runtime, keyring
+        for engine in (self.engine, *(each.process for each in self.workers)):
+            engine.rules, engine.ledger.keyring = runtime._rules, keyring
 
     def replace(self, dead: Worker) -> None:
         self.workers[self.workers.index(dead)] = self._hire()
@@ -172,6 +201,7 @@ class Temporal(Cluster):
         )
         task, stop = self.spawn(work(worker.process, message)), self.loop.create_future()  # type: ignore[arg-type,var-annotated]
         worker.activities[task] = stop
+        self.overlay.running(message, task)
 
         def ended(_: object) -> None:
             del worker.activities[task]
@@ -246,4 +276,6 @@ class Temporal(Cluster):
 
     def _numbered(self, request: Message) -> Message:
         """A client's own ids are random, and one seed must give one schedule."""
-        return request if "-" in request["id"] else request | {"id": f"request-{next(self._numbers)}"}
+        if "-" in request["id"]:
+            return request
+        return self.overlay.sent(request | {"id": f"request-{next(self._numbers)}"})

@@ -21,7 +21,7 @@ class Answers:
         """One that says that it is done has the arguments that were sent, and owns up to an amendment."""
         if receipt.current_state is State.COMMITTED:
             sent = [Call.of(receipt.tool, each.op.args) for each in self._checks.providers.under(receipt.key)]
-            told = Call.of(receipt.tool, receipt.args)
+            told = Call.of(receipt.tool, self._whole(receipt).args)
             self._checks.require(sent == [told], "receipt", f"it says {told}, and the provider has {sent}")
             if told != asked:
                 self._reached["first request gets the amended receipt"] += receipt.replayed
@@ -41,6 +41,7 @@ class Answers:
         """Of a plan that has ended."""
         if report.status != Status.COMMITTED:
             return
+        report = report.model_copy(update={"receipts": [*map(self._whole, report.receipts)]})
         live = {each.op.key: each.op.id for each in self._checks.live_effects()}
         found = [each for each in report.receipts if each.key in live]
         # Another transaction's effect makes a step done only if its turn came.
@@ -81,6 +82,12 @@ class Answers:
                 self._checks.require(
                     not self._stands(name), "taken back", f"{tx.intent} is committed with it"
                 )
+
+    def _whole(self, receipt: cf.Receipt) -> cf.Receipt:
+        """With what the mirror remembers, if it has been erased."""
+        op = self._mirror.ops[receipt.operation_id]
+        remembered = {"step": op.step, "args": op.terms.shown, "refusal": op.outcome.refusal}
+        return receipt.model_copy(update=remembered) if receipt.erased else receipt
 
     def _stands(self, op_id: str) -> bool:
         return any(each.op.id == op_id for each in self._checks.live_effects())

@@ -7,14 +7,14 @@ from simulation.approvals import policies, tools
 from simulation.approvals.agents import Agents
 from simulation.approvals.checks import Checks
 from simulation.approvals.people import People
-from simulation.audit import Audit, all_has_ended
+from simulation.audit import Schedule, all_has_ended
 from simulation.workers import Temporal
 from simulation.world import World
 
 MOST_POLICIES = 50
 
 
-def start(world: World, ledger: Ledger) -> Audit:
+def start(world: World, ledger: Ledger) -> Schedule:
     policy, runtime = _deploy(world)
     checks = Checks(world, tools.honest_providers(world), policy)
     temporal = Temporal(world, runtime, ledger, checks)
@@ -26,7 +26,7 @@ def start(world: World, ledger: Ledger) -> Audit:
         all_has_ended(checks, ledger.twin(), runtime._rules, unit)
         checks.answers.audit()
 
-    return audit
+    return Schedule(temporal, audit)
 
 
 def _deploy(world: World) -> tuple[cf.Policy, cf.Runtime]:

@@ -53,6 +53,7 @@ def cause_of(checks: "Checks", recall: Recalled, item: Item, op: Op) -> str | No
     is_sealed = tx.sealed and not (tx.id in recall.txs and recall.txs[tx.id].sealed)
     # The first phrase that the reason has says which cause it gives.
     causes = {
+        "have been erased": ("erased", lambda: op.is_erased),
         "nothing was written": ("overwritten", is_overwritten),
         "has taken its place": ("an alternate", lambda: any(each.step == op.step for each in named)),
         "it has been sent": ("sent", lambda: was_sent),

@@ -3,7 +3,7 @@
 import counterfoil as cf
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Unit
-from simulation.audit import Audit, all_has_ended, books_balance, every_effect_is_known
+from simulation.audit import Schedule, all_has_ended, books_balance, every_effect_is_known
 from simulation.incidents import tools
 from simulation.incidents.agents import Agents
 from simulation.incidents.checks import Checks
@@ -14,7 +14,7 @@ from simulation.incidents.temporal import Temporal
 from simulation.world import World
 
 
-def start(world: World, ledger: Ledger) -> Audit:
+def start(world: World, ledger: Ledger) -> Schedule:
     runtime = tools.runtime(world.chance(0.3))
     checks = Checks(world, Outside(world))
     temporal = Temporal(world, runtime, ledger, checks)
@@ -32,4 +32,4 @@ def start(world: World, ledger: Ledger) -> Audit:
         every_effect_is_known(checks)
         books_balance(checks, unit)
 
-    return audit
+    return Schedule(temporal, audit)

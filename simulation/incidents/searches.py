@@ -116,6 +116,7 @@ class Searches:
             each
             for each in self._settled(reading)
             if tenant in (None, each.tenant) and matches(each, filters)
+            if not self._mirror.ops[each.operation_id].erasure.is_pruned
         ]
 
     def _settled(self, reading: Reading) -> list[cf.Receipt]:

@@ -5,7 +5,7 @@ from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Unit
 from simulation.agents import heard
 from simulation.approvals.tools import describe, honest_providers, runtime
-from simulation.audit import Audit
+from simulation.audit import Schedule
 from simulation.providers import FAULTS
 from simulation.reach import policies
 from simulation.reach.checks import Checks
@@ -15,7 +15,7 @@ from simulation.workers import Temporal
 from simulation.world import World
 
 
-def start(world: World, ledger: Ledger) -> Audit:
+def start(world: World, ledger: Ledger) -> Schedule:
     policy, fills = policies.draw(world), world.chance(0.4)
     describe(world, policy)
     # A call that fails would look to the filler like a limit.
@@ -36,4 +36,4 @@ def start(world: World, ledger: Ledger) -> Audit:
     def audit(unit: Unit) -> None:
         checks.require(working.done(), "P4", "the agent is still waiting")
 
-    return audit
+    return Schedule(temporal, audit)

@@ -3,7 +3,7 @@
 import counterfoil as cf
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Unit
-from simulation.audit import Audit, all_has_ended
+from simulation.audit import Schedule, all_has_ended
 from simulation.shapes import tools
 from simulation.shapes.agents import Agents
 from simulation.shapes.backend import Backend
@@ -14,7 +14,7 @@ from simulation.workers import Temporal
 from simulation.world import World
 
 
-def start(world: World, ledger: Ledger) -> Audit:
+def start(world: World, ledger: Ledger) -> Schedule:
     runtime = tools.runtime(world.chance(0.3), world.dice.choice((0.15, 0.15, 3)))
     backend = Backend(world)
     checks = Checks(world, backend)
@@ -27,4 +27,4 @@ def start(world: World, ledger: Ledger) -> Audit:
         all_has_ended(checks, ledger.twin(), runtime._rules, unit)
         checks.audit()
 
-    return audit
+    return Schedule(temporal, audit)

@@ -8,7 +8,8 @@ from fastapi import APIRouter, Query, Response
 from starlette.responses import RedirectResponse
 
 from counterfoil.model.errors import Refused
-from counterfoil.model.reports import Gate
+from counterfoil.model.protocol.answers import GateOrCase
+from counterfoil.model.reports import Gate, Report
 from counterfoil.model.values import Message
 from counterfoil.web._pages import forms, words
 from counterfoil.web._pages.deciding import ONLY_LOOK, Act, carry_out, is_theirs, too_late
@@ -110,20 +111,36 @@ async def decision_page(
     **more: Any,
 ) -> Response:
     """`page` is one that leads on from the gate's own, which is shown instead once the gate is closed."""
-    found, filters = await here.gate_or_case(kind, name), Filters.of_inbox(listed)
+    found, filters = await _found(here, kind, name), Filters.of_inbox(listed)
     is_done = (found.decision or found.say != "decides") and not here.is_poll
     report, onward = await asyncio.gather(
-        here.report(found.item.intent, found.item.tenant),
+        _report_of(here, found),
         next_after(here, filters, found.cursor) if is_done else asyncio.sleep(0),
     )
-    # An intent's report is that of its latest run.
-    shown = {
-        "report": report if report.id == found.transaction else None,
-        "onward": onward,
-        "listed": filters,
-    }
+    shown = {"report": report, "onward": onward, "listed": filters}
     page = page if page and not found.decision else kind
     return here.page(page, problem, found=found, item=found.item, form=form, **shown, **more)
+
+
+async def _found(here: Visit, kind: Kind, name: str) -> GateOrCase:
+    try:
+        return await here.gate_or_case(kind, name)
+    except Refused as refused:
+        if refused.code != "not_found":
+            raise
+        remedy = f"{refused.remedy} If the link is old, its transaction may have been pruned."
+        raise Refused(refused.code, refused.message, remedy) from None
+
+
+async def _report_of(here: Visit, found: GateOrCase) -> Report | None:
+    """None for an earlier run: its intent leads to the latest or, once it is erased, perhaps nowhere."""
+    try:
+        report = await here.report(found.item.intent, found.item.tenant)
+    except Refused as refused:
+        if refused.code != "not_found":
+            raise
+        return None
+    return report if report.id == found.transaction else None
 
 
 async def _several(

@@ -5,6 +5,8 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
+from counterfoil.model.errors import Refused
+from counterfoil.model.identifiers import erased_intent
 from counterfoil.model.reports import Receipt, Report
 from counterfoil.web._pages.deciding import Act, carry_out, is_theirs
 from counterfoil.web._pages.filters import Filters
@@ -35,15 +37,26 @@ async def transaction(
 ) -> Response:
     """`op` is an operation to show opened, on whichever page has it."""
     tx = here.transaction(intent, tenant)
-    report, journal, decisions = await asyncio.gather(
-        here.report(intent, tenant),
-        here.read(("journal", tenant, intent), tx.journal),
-        here.read(("decisions", tenant, intent), partial(here.reviewing.decisions, intent, tenant)),
-    )
+    try:
+        report, journal, decisions = await asyncio.gather(
+            here.report(intent, tenant),
+            here.read(("journal", tenant, intent), tx.journal),
+            here.read(("decisions", tenant, intent), partial(here.reviewing.decisions, intent, tenant)),
+        )
+    except Refused as refused:
+        if refused.code != "not_found" or erased_intent(intent) != intent:
+            raise
+        remedy = "An erased run has no page once its intent has been run again. Search for the intent itself."
+        raise Refused(refused.code, refused.message, remedy) from None
     latest = page_of([each for each in reversed(journal) if each.kind not in _PASSING], events, EVENTS)
-    operations = _operations(report, op, page)
     return here.page(
-        "transaction", report=report, decisions=decisions, operations=operations, events=latest, op=op
+        "transaction",
+        report=report,
+        decisions=decisions,
+        operations=_operations(report, op, page),
+        events=latest,
+        op=op,
+        is_pruned=any(each.kind == "pruned" for each in journal),
     )
 
 

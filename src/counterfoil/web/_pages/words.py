@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from counterfoil._spelling import safe
-from counterfoil.model.incident_reports import RecallSummary
+from counterfoil.model.identifiers import erased_intent
+from counterfoil.model.incident_reports import Affected, RecallSummary
 from counterfoil.model.protocol.answers import GateOrCase
-from counterfoil.model.reports import Decision, Event, Receipt, Summary
+from counterfoil.model.reports import Case, Decision, Event, Gate, Receipt, Summary
 
 
 class Label(NamedTuple):
@@ -243,6 +244,14 @@ def status_of(tx: Summary) -> Label:
     """One that has ended keeps its status when a case opens, and must not look settled."""
     own = label(STATUSES, tx.status)
     return Label(f"{own.text}, with an open case", "bad") if tx.ended and tx.open_cases else own
+
+
+def is_erased(of: Receipt | Affected | Gate | Case) -> bool:
+    """Only a receipt says so. An intent that merely looks erased must never hide arguments."""
+    if isinstance(of, Receipt):
+        return of.erased
+    has_content = not of.decision or any(each.args for each in of.steps) if isinstance(of, Gate) else of.args
+    return not has_content and erased_intent(of.intent) == of.intent
 
 
 def kind_of(name: str) -> Label:

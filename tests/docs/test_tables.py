@@ -72,8 +72,9 @@ def test_stated_limits_of_an_erasure_are_the_enforced_ones():
 
 
 def test_a_text_is_found_in_the_spellings_that_the_page_gives():
-    (found, _), (other, _), _ = table("erasing", "The text `ann lee`")
-    assert [Sought("ann lee").is_in(each) for each in (*code(found), *code(other))] == [True] * 5 + [False]
+    (found, _), (similar, _), (joined, _), _ = table("erasing", "The text `ann lee`")
+    mentions = Sought("ann lee").mentions([*code(found), *code(joined), *code(similar)])
+    assert [each.is_whole for each in mentions] == [True] * 6 + [False] * 3
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,12 @@ async def test_the_codec_hides_payloads_follows_a_new_key_and_is_seen_through(
     await client.check(order(deployment, "checked", ANN, "pay"))
     assert (await holding(deployment, ANN), ANN in dump(deployment.ledger)) == ([], True)
 
+    with_no_codec = await temporalio.client.Client.connect(deployment.address)
+    bare = await cf.connect("bot", temporal=with_no_codec, task_queue=deployment.queue)
+    for asked in (bare.list(), bare.submit(order(deployment, "bare", "bob's", "pay"))):
+        with pytest.raises(cf.SetupError, match=r"may have taken effect.*COUNTERFOIL_DATA_CONVERTER"):
+            await asked
+
     client = await serve(f"{new},{old}")
     before = {*await histories(deployment.temporal, deployment.queue)}
     assert (await client.erase(ANN, by="dana")).status == "completed"

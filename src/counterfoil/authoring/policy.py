@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,7 @@ from counterfoil.authoring.tools import Tool
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused, SetupError, spare_traceback
 from counterfoil.model.identifiers import same_name
+from counterfoil.model.moments import period
 from counterfoil.model.signing import public_key
 from counterfoil.model.values import Duration, Frozen, digest, seconds
 
@@ -30,6 +31,13 @@ from counterfoil.model.values import Duration, Frozen, digest, seconds
 def _names(value: Any) -> Any:
     listed = [value] if isinstance(value, str | Tool) else value
     return [each.name if isinstance(each, Tool) else each for each in listed]
+
+
+def _with_a_unit(value: object) -> object:
+    """Taken for seconds, 400 would prune for good what was to be kept for 400 days."""
+    if not (length := period(value) if isinstance(value, str) else isinstance(value, timedelta) and value):
+        raise ValueError('give a period with its unit, such as "400d" or timedelta(days=400)')
+    return length
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
@@ -230,7 +238,7 @@ class Retention(_Setting):
     its text is in more than `erase_share` of the transactions.
     """
 
-    keep: Seconds | None = None
+    keep: Annotated[Seconds, BeforeValidator(_with_a_unit)] | None = None
     export_to: Path | None = None
     signing_key: SecretStr | None = None
     role: str | None = None
@@ -241,7 +249,7 @@ class Retention(_Setting):
         def __init__(
             self,
             *,
-            keep: Duration | None = None,
+            keep: timedelta | str | None = None,
             export_to: str | Path | None = None,
             signing_key: str | None = None,
             role: str | None = None,

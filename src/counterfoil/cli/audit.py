@@ -53,7 +53,8 @@ def verify(options: Options) -> int:
     answer(
         options,
         {"verified": True, "record": record},
-        f"Verified: {tx['intent']!r} was {tx['status']} at {record['exported_at']}, in {record['ledger']}.",
+        f"Verified: {tx['intent']!r} was {tx['status']} when it was exported, "
+        f"at {record['exported_at']}, from {record['ledger']}.",
         "  " + ", ".join(f"{section}: {len(record[section])}" for section in SECTIONS),
         *(
             f"  {each['subject']}: {each['choice']} by {each['by']}, "

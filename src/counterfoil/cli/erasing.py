@@ -51,6 +51,8 @@ def prune(options: Options) -> int:
     if not _is_confirmed(options, found, views.prune_preview(found)):
         say("Nothing was pruned. To go ahead without being asked, add --yes.")
         return REFUSED
+    if options.export_to:
+        say(f"Each is first written to {options.export_to}, unencrypted. No erasure reaches that folder.")
     # As it was shown, however long the person took.
     return _carry_out(
         options, lambda client: client.prune(before=found.before, export_to=options.export_to, **person)

@@ -19,7 +19,13 @@ from counterfoil.client.transaction import Answered, Transaction
 from counterfoil.client.transport import TemporalTransport, Transport
 from counterfoil.model import limits, reports
 from counterfoil.model.errors import Refused, Unavailable
-from counterfoil.model.identifiers import checked_labels, checked_name, with_labels
+from counterfoil.model.identifiers import (
+    checked_labels,
+    checked_name,
+    erased_intent,
+    with_labels,
+    workflow_id,
+)
 from counterfoil.model.plan import Plan, as_message
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import Started
@@ -274,7 +280,11 @@ class Client(Incidents, Erasing):
         Given the `preview` that a person was shown, it does just that, or raises `conflict`.
         """
         is_other = preview and (step not in (None, preview.step) or (only and not preview.only))
-        if preview and (is_other or preview.intent != checked_name("intent", intent)):
+        names = (
+            name := checked_name("intent", intent),
+            erased_intent(workflow_id(self._sender.tenant, name)),
+        )
+        if preview and (is_other or preview.intent not in names):
             message = "The preview is of another transaction, or of another step, or has more than that one."
             raise Refused("invalid_args", message, "Preview what is to be undone.", field="preview")
         found = preview or await self.preview_undo(intent, step=step, only=only)

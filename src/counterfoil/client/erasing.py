@@ -92,6 +92,8 @@ class Erasing:
         """
         about: Message = {"before": as_sent("before", before)}
         if export_to is not None:
+            trial = control(verbs.MayPrune.verb, self._decision(by, note), signing_key)
+            await self._sender.ask(verbs.MayPrune(input=trial, roles=self._sender.roles))
             about = await self._export_all(before, Path(export_to), signing_key)
         signed = control(verbs.Prune.verb, self._decision(by, note) | about, signing_key)
         request = verbs.Prune(input=signed, roles=self._sender.roles)

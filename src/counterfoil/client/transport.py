@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
@@ -30,7 +30,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from counterfoil.client import attending, lanes, updates
 from counterfoil.client.attending import NO_REPLY, Attendant
 from counterfoil.client.delivery import Delivery, is_beyond_0_1_0, is_unknown_verb
-from counterfoil.model.errors import Unavailable
+from counterfoil.model.errors import SetupError, Unavailable
 from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.protocol import names
 from counterfoil.model.protocol.verbs import Hello
@@ -74,8 +74,24 @@ class Transport(Protocol):
     async def has_worker(self) -> bool: ...
 
 
-def _surviving_forks(method: Method[P, T]) -> Method[P, T]:
+@asynccontextmanager
+async def _naming_a_missing_codec() -> AsyncIterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        if "Unknown payload encoding" not in str(error):
+            raise
+        raise SetupError(
+            "The answer can't be read without the workers' codec. The request may have taken effect. "
+            "Set COUNTERFOIL_DATA_CONVERTER and any key as workers do, and ask again in the same words."
+        ) from None
+
+
+def _guarded(method: Method[P, T]) -> Method[P, T]:
+    """It survives a fork, and says so if it lacks the workers' codec."""
+
     @wraps(method)
+    @_naming_a_missing_codec()
     async def call(self: "TemporalTransport", /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return await method(self, *args, **kwargs)
@@ -99,16 +115,16 @@ class TemporalTransport(Attendant):
     def _place(self) -> nearby.Place:
         return nearby.place_of(self.temporal, self.queue)
 
-    @_surviving_forks
+    @_guarded
     async def start(self, workflow: str, request: Message, summary: str) -> Reply:
         return await self._past_older_workers(request, await self._start_or_join(workflow, request, summary))
 
-    @_surviving_forks
+    @_guarded
     async def ask(self, request: Message) -> Reply:
         reply = await self._read_or_ask(Delivery(request, _request_id(request)))
         return await self._past_older_workers(request, reply)
 
-    @_surviving_forks
+    @_guarded
     async def update(self, workflow: str, request: Message) -> Reply:
         first = Delivery(request, temporal_id(workflow), "update")
         if reply := await updates.send(self, workflow, first):
@@ -116,11 +132,11 @@ class TemporalTransport(Attendant):
         reply = await self._ask(Delivery(first.request, _request_id(request), doubtful=first.doubtful))
         return await self._past_older_workers(first.request, reply)
 
-    @_surviving_forks
+    @_guarded
     async def hold(self, workflow: str, request: Message) -> Held | None:
         return await updates.hold(self.temporal, workflow, request)
 
-    @_surviving_forks
+    @_guarded
     async def leave(self, request: Message) -> None:
         delivery = Delivery(request, _request_id(request))
         try:
@@ -128,7 +144,7 @@ class TemporalTransport(Attendant):
         except RPCError as error:
             raise delivery.unanswered(self._trouble(error)) from None
 
-    @_surviving_forks
+    @_guarded
     async def progress(self, workflow: str) -> Progress | None:
         with suppress(RPCError, WorkflowQueryFailedError, TimeoutError):
             async with asyncio.timeout(attending.RPC_TIMEOUT.total_seconds()):
@@ -136,7 +152,7 @@ class TemporalTransport(Attendant):
                 return await handle.query(names.PROGRESS)  # type: ignore[no-any-return]
         return None
 
-    @_surviving_forks
+    @_guarded
     async def outcome(self, workflow: str, seconds: float) -> Reply | None:
         with suppress(RPCError, WorkflowFailureError, TimeoutError):
             async with asyncio.timeout(seconds):
@@ -145,7 +161,7 @@ class TemporalTransport(Attendant):
                 return here or await self.temporal.get_workflow_handle(workflow).result()
         return None
 
-    @_surviving_forks
+    @_guarded
     async def has_worker(self) -> bool:
         """Temporal lists a worker for minutes after it has died, so this takes a few looks to turn false."""
         try:
@@ -154,7 +170,7 @@ class TemporalTransport(Attendant):
             raise Unavailable(self._trouble(error)) from None
         return self._presence.seems_alive(attending.WORKER_SECONDS)
 
-    @_surviving_forks
+    @_guarded
     async def remember(self, kind: str, name: str, seconds: float) -> None:
         """Leave a mark that every client can see for this long, with no worker and no ledger.
 
@@ -174,7 +190,7 @@ class TemporalTransport(Attendant):
             except RPCError as error:
                 raise Unavailable(self._trouble(error)) from None
 
-    @_surviving_forks
+    @_guarded
     async def remembers(self, kind: str, name: str) -> bool:
         handle = self.temporal.get_workflow_handle(names.OWN_IDS.format(kind=kind, name=name))
         try:

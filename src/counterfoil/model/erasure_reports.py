@@ -33,7 +33,7 @@ class ErasePreview(Frozen):
     left: list[Holding] = []
     """These hold the text too, but are unsettled."""
     similar: list[Holding] = []
-    """Some that have it only within a longer word. They are taken to be someone else's, and left."""
+    """Some that have it only within a longer word, or with other accents or punctuation. They are left."""
     evidence: int = 0
     """The pieces of unmatched evidence that hold it."""
     stays: list[str] = []
@@ -64,6 +64,7 @@ class Erasure(Frozen):
     """None for the retention setting."""
     note: str = ""
     signed: bool = False
+    """With a key that the policy lists for that person."""
     tenant: str | None = None
     before: datetime | None = None
     started_at: datetime

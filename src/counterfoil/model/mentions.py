@@ -16,6 +16,8 @@ CONTEXT_CHARS = 30
 
 # The scripts that part words with spaces: digits, Latin, Greek and Cyrillic.
 _LETTER = "[0-9a-z\u00df-\u052f\u1e00-\u1fff]"
+_UNACCENTED = {each: unicodedata.normalize("NFD", chr(each))[0] for each in range(0xC0, 0x2000)}
+_APOSTROPHE = "['\u2019\u02bc]"
 _PIECES = re.compile(r"[^\W_]+")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrt]))?")
 _ENTITY = re.compile(r"&#?\w{1,32};")
@@ -28,7 +30,7 @@ class Mention(NamedTuple):
     within: str
     """The whole of the text that has it."""
     is_whole: bool
-    """False if it is only part of a longer word, as "ann@x.com" is of "joann@x.com"."""
+    """False if it is only similar: part of a longer word, or with other accents, spaces or punctuation."""
 
 
 class Sought:
@@ -36,14 +38,15 @@ class Sought:
 
     def __init__(self, text: str) -> None:
         key = name_key(text)
-        self._pieces = _PIECES.findall(key)
-        pattern = "[ _.+-]{1,3}".join(map(re.escape, key.split()))
+        self._pieces = _PIECES.findall(re.sub(_APOSTROPHE, " ", key))
+        pattern = re.sub(_APOSTROPHE, _APOSTROPHE, "[ _.+-]{1,3}".join(map(re.escape, key.split())))
         before = f"(?<!{_LETTER})" * bool(re.match(_LETTER, key))
         after = f"(?!{_LETTER})" * bool(re.match(_LETTER, key[-1:]))
         if "@" in key:
             # In an address, a dot joins words: lee@x.com is neither ann.lee@x.com nor lee@x.com.au.
             before, after = before and rf"{before}(?<!{_LETTER}\.)", after and rf"{after}(?!\.{_LETTER})"
-        self._anywhere, self._whole = re.compile(pattern), re.compile(before + pattern + after)
+        self._whole = re.compile(before + pattern + after)
+        self._loosely = re.compile(r"[\W_]{0,3}".join("".join(self._pieces).translate(_UNACCENTED)))
 
     @classmethod
     def checked(cls, text: object) -> "Sought":
@@ -58,14 +61,14 @@ class Sought:
     def may_be_in(self, row: str) -> bool:
         """A quick look at JSON that hasn't been parsed. It never misses a mention."""
         folded = " ".join(map(name_key, _spellings(row)))
-        return all(each in folded for each in self._pieces)
+        return all(each in folded for each in self._pieces) or bool(self._similar(folded))
 
     def mentions(self, texts: Iterable[str]) -> Iterator[Mention]:
         for text in texts:
             spellings = [*map(name_key, _spellings(text))]
             if any(map(self._whole.search, spellings)):
                 yield Mention(text, is_whole=True)
-            elif any(self._anywhere.search(_HASH.sub("", each)) for each in spellings):
+            elif any(self._similar(_HASH.sub("", each)) for each in spellings):
                 yield Mention(text, is_whole=False)
 
     def is_in(self, value: Any) -> bool:
@@ -74,10 +77,13 @@ class Sought:
 
     def excerpt(self, text: str) -> str | None:
         for spelling in map(name_key, _spellings(text)):
-            if found := self._whole.search(spelling) or self._anywhere.search(spelling):
+            if found := self._whole.search(spelling) or self._similar(spelling):
                 start, end = max(found.start() - CONTEXT_CHARS, 0), found.end() + CONTEXT_CHARS
                 return "…" * bool(start) + spelling[start:end] + "…" * (end < len(spelling))
         return None
+
+    def _similar(self, text: str) -> re.Match[str] | None:
+        return self._loosely.search(text if text.isascii() else text.translate(_UNACCENTED))
 
 
 def texts_of(value: Any) -> Iterator[str]:

@@ -13,13 +13,14 @@ from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerCo
 from counterfoil import telemetry
 from counterfoil.engine import indexing, outline
 from counterfoil.engine.blueprint import Blueprint
-from counterfoil.engine.engine import Engine
+from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.erasing.stages import keep_cache_clean
 from counterfoil.engine.upgrades import adopt_rules, check_tools
 from counterfoil.ledger import registry
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.rotation import check_keys
 from counterfoil.model.errors import SetupError, Unavailable
+from counterfoil.model.values import span
 from counterfoil.temporal import nearby, pairing, presence, search, settings, sweeper
 from counterfoil.temporal.activities import activities
 from counterfoil.temporal.histories import TemporalHistories
@@ -118,6 +119,8 @@ class RuntimePlugin(Plugin):
                 await pairing.pair(engine, client, queue)
                 await adopt_rules(engine)
                 await outline.publish(engine)
+                if keep := engine.rules.policy.retention.keep:
+                    logger.warning("Transactions are pruned, for good, %s after they end", span(keep))
         except BaseException as error:
             ledger.close()
             if isinstance(error, RPCError):

@@ -65,10 +65,12 @@ def _left_elsewhere(record: ErasureRecord) -> list[str]:
         said.append(
             f"Unmatched evidence was left, since it may settle an unknown outcome: {record.evidence_left:,}."
         )
+        said.append("Erase again once every outcome that is unknown now has been settled.")
     if scan and scan.running:
         said.append(f"Erase again once these runs in Temporal have ended: {', '.join(scan.running)}.")
     if scan and scan.unreadable:
         said.append(f"Histories that this worker's codec can't read were left: {scan.unreadable:,}.")
+        said.append("Give workers the key that those were written under, and erase again.")
     return said
 
 

@@ -184,6 +184,26 @@ def test_part_of_a_longer_word_is_someone_elses_and_is_pointed_out(w):
     assert w.client.erase(ANN, by="dana").transactions == 0
 
 
+@pytest.mark.parametrize(
+    ("stored", "text", "kind"),
+    [
+        ("Siobhán O'Brien", "Siobhán O\u2019Brien", "transactions"),
+        ("Siobhán O\u02bcBrien", "siobhán o'brien", "transactions"),
+        ("José Müller", "Jose Muller", "similar"),
+        ("Jose Muller", "José Müller", "similar"),
+        ("+353 85 555 0102", "+353855550102", "similar"),
+        ("353855550102", "+353 (85) 555-0102", "similar"),
+    ],
+)
+def test_another_spelling_is_found_or_pointed_out(w, stored, text, kind):
+    w.run(plan(step("charge", memo=stored)))
+    preview = w.client.preview_erase(text)
+    assert (len(preview.transactions + preview.similar), getattr(preview, kind)[0].found) == (
+        1,
+        stored.lower(),
+    )
+
+
 def test_a_dot_joins_the_words_of_an_address(w):
     for name in ("lee@example.com", "ann.lee@example.com", "lee@example.com.au", "Write to lee@example.com."):
         w.run(plan(step("charge", name), intent=f"{len(w.provider.records)}"))

@@ -276,6 +276,12 @@ def test_it_can_no_longer_be_undone_recalled_or_audited(world, forget):
     assert (w.client.audit().discrepancies, w.provider.history) == ([], ["charge"])
 
 
+def test_an_undo_by_its_first_intent_says_that_it_is_erased(world, forget):
+    forget(w := charged(world))
+    with pytest.raises(cf.Refused, match="erased"):
+        w.client.undo(f"bill {ANN}", by="dana", preview=w.client.preview_undo(f"bill {ANN}"))
+
+
 def test_an_undo_still_warns_of_a_pruned_transaction_that_relies_on_it(world):
     w = world(tool("charge", undo={"within": DAY}))
     for intent in "ab":

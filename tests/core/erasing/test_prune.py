@@ -170,6 +170,21 @@ def test_nothing_is_pruned_that_is_not_whole_in_an_export(world, tmp_path, monke
     assert ("changed since" in done.left[0].reason, pruned(w)) == (True, 0)
 
 
+def test_a_refused_prune_writes_no_export(world, tmp_path):
+    approvers = [cf.Approver(name="dana", keys=[signing.public_key(KEY)])]
+    w = world(tool("charge"), policy=cf.Policy(approvers=approvers))
+    bill(w, "it")
+    for by, key in (("sam", KEY), ("dana", signing.new_key())):
+        with refused("not_allowed"):
+            w.client.prune(before=0, by=by, export_to=tmp_path, signing_key=key)
+    assert [*tmp_path.iterdir()] == []
+    assert w.client.prune(before=0, by="dana", export_to=tmp_path, signing_key=KEY).signed
+
+
+def test_a_signature_that_nothing_checked_is_not_shown_as_one(world):
+    assert not world(tool("charge")).client.prune(before=0, by="dana", signing_key=KEY).signed
+
+
 def test_the_retention_setting_prunes_and_exports_with_nobody_asking(world, tmp_path):
     retention = cf.Retention(keep=timedelta(days=7), export_to=tmp_path / "out", signing_key=KEY)
     w = world(tool("charge"), tool("ship", undo={"within": 30 * DAY}), policy=cf.Policy(retention=retention))
@@ -204,9 +219,7 @@ def test_retention_prunes_only_what_it_exported_though_another_prune_moves_its_p
     theirs = {each.id for each in bolt.list(limit=100).transactions}
     monkeypatch.setattr(stages, "_export", slowly)
     w.advance(8 * DAY)
-    w.replace_worker(
-        policy=cf.Policy(retention=cf.Retention(keep=7 * DAY, export_to=tmp_path, signing_key=KEY))
-    )
+    w.replace_worker(policy=cf.Policy(retention=cf.Retention(keep="7d", export_to=tmp_path, signing_key=KEY)))
     assert acme.prune(before=0, by="dana").transactions == len(theirs)
     w.advance(60)
     assert pruned(w) == 2 * len(theirs) and theirs <= {*exports_in(tmp_path)}
@@ -215,11 +228,13 @@ def test_retention_prunes_only_what_it_exported_though_another_prune_moves_its_p
 @pytest.mark.parametrize(
     "wrong",
     [
-        {"keep": 0},
+        {"keep": "0d"},
+        {"keep": 400},
+        {"keep": "400"},
         {"keep": "a year"},
-        {"export_to": "x", "keep": DAY},
+        {"export_to": "x", "keep": "1d"},
         {"erase_share": 20},
-        {"keep": DAY, "export_to": "x", "signing_key": signing.public_key(KEY)},
+        {"keep": "1d", "export_to": "x", "signing_key": signing.public_key(KEY)},
     ],
 )
 def test_a_wrong_retention_setting_stops_the_worker(wrong):

@@ -37,10 +37,15 @@ def erase_preview(found: ErasePreview, *, whole: bool = False) -> Iterator[Piece
         "bold",
     )
     yield from _found(found.transactions, most)
+    if found.transactions:
+        yield "Each loses all of it, even what is about other people."
+    elif not (found.left or found.evidence or found.stays):
+        yield text("Nothing in the ledger has this text. Check how it is spelled, and the tenant.", _WARNING)
     yield fields(
         ("unmatched evidence", _counted(found.evidence, "piece") if found.evidence else None),
         ("in Temporal", "their histories, and any other that has the text"),
         ("what stays", "tools, amounts, times, states, providers' ids, and who decided"),
+        ("not reached", "what names the person only in other ways; exports, backups and logs"),
         ("preview", found.id),
     )
     yield from _undoing_ends(sum(len(each.undoable) for each in found.transactions))
@@ -48,7 +53,7 @@ def erase_preview(found: ErasePreview, *, whole: bool = False) -> Iterator[Piece
     yield from _stays(found.stays)
     if found.similar:
         yield from heading(
-            "Left, since it is only part of a word there. If that is the same person's, erase it too."
+            "Left, since it is only similar there. If that is the same person's, erase that spelling too."
         )
         yield from _found(found.similar, None if whole else SIMILAR_SHOWN)
 

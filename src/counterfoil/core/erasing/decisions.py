@@ -1,5 +1,7 @@
 """Who may erase or prune, and what is refused as too much, or as not what they were shown."""
 
+from typing import Any
+
 from counterfoil.authoring.policy import Policy
 from counterfoil.core import controls
 from counterfoil.core.people import decision_at
@@ -54,6 +56,10 @@ def to_prune(policy: Policy, r: verbs.Prune, tenant: str | None, now: float, req
     )
 
 
+def check_may_prune(policy: Policy, r: verbs.MayPrune, tenant: str | None, now: float, request: str) -> None:
+    _decided(policy, r, now, request, tenant=tenant)
+
+
 def by_retention(policy: Policy, last_at: float, now: float) -> ErasureRecord | None:
     """The prune that the retention setting asks for, if one is due."""
     if (keep := policy.retention.keep) is None or 0 <= now - last_at < min(keep / 10, SLOWEST_RETENTION):
@@ -105,12 +111,11 @@ def without(sought: Sought | None, decision: Decision) -> Decision:
     return decision.but(note=_NOTE_WITHHELD if sought else "", signed=decision.signed and {"signature": None})
 
 
-def _decided(
-    policy: Policy, r: verbs.Erase | verbs.Prune, now: float, request: str, **subject: object
-) -> Decision:
+def _decided(policy: Policy, r: verbs.ByPerson[Any], now: float, request: str, **subject: object) -> Decision:
     """A signature that is used again names the same erasure, and so causes nothing more."""
     name = f"{r.verb}_{digest(controls.use_of(r.verb, r.input) or request, length=24)}"
     decision, person = decision_at(now, r.verb, r, name)
     authorize_among(policy, (), r.verb, r.input, person, [policy.retention.role])
     controls.check_is_for(r.input, **subject)
-    return decision
+    # Where the policy lists no keys, nothing has checked the signature.
+    return decision if policy._needs_signatures else decision.but(signed=None)

@@ -35,7 +35,7 @@ class Records(NamedTuple):
 
 class Found(NamedTuple):
     excerpt: str | None
-    """Of content that has the text, or else that has it within a longer word."""
+    """Of content that has the text, or else that has something similar."""
     is_whole: bool
     stays: list[str]
 
@@ -60,7 +60,7 @@ def obstacle(f: Facts, by: str | None, being_recalled: Collection[str]) -> str |
     if f.open_cases:
         return f"it has an open case; resolve {next(iter(f.open_cases))} first"
     if tx.active or tx.ended_at is None:
-        return f"it is {tx.status}; let it end, or cancel it"
+        return f"it is {tx.status}; let it end" + ", or cancel it" * bool(tx.forward)
     if op := next((each for each in ops if each.review.blocked), None):
         return f"a person closed {op.name} unsettled; resolve {op.review.blocked} again first"
     if op := next((each for each in ops if each.account == "in_transit"), None):

@@ -94,6 +94,11 @@ async def preview_prune(c: Context, r: verbs.PreviewPrune) -> PrunePreviewPage:
     return await ledger.read(work, slow=True)
 
 
+@handles(verbs.MayPrune)
+async def may_prune(c: Context, r: verbs.MayPrune) -> None:
+    decisions.check_may_prune(c.engine.rules.policy, r, c.tenant, await c.engine.ledger.read(Unit.now), c.id)
+
+
 @handles(verbs.Erase, verbs.Prune)
 async def begin(c: Context, r: verbs.Erase | verbs.Prune) -> Erasure:
     policy, now = c.engine.rules.policy, await c.engine.ledger.read(Unit.now)

@@ -300,6 +300,12 @@ class PreviewPrune(Request[answers.PrunePreviewPage], verb="preview_prune"):
     to_export: StrictBool | None = None
 
 
+class MayPrune(ByPerson[None], verb="may_prune"):
+    """Asked before any export is written, so that a refused prune leaves none behind."""
+
+    shown_in = None
+
+
 class Prune(ByPerson[erasure_reports.Erasure], verb="prune"):
     shown_in = "the list of erasures"
 

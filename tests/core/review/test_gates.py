@@ -223,6 +223,19 @@ def test_replayed_step_needs_no_second_approval(world):
     assert len(w.provider.requests) == 1
 
 
+def test_a_secret_in_the_note_of_an_undo_is_not_shown(world):
+    @cf.tool(effect="compensatable", identity=["ref"], dedupes_for=DAY, residue=None)
+    def enrol(ref: str, card: SecretStr): ...
+
+    @enrol.compensation(residue=None)
+    def withdraw(op: cf.Operation): ...
+
+    w = world(enrol)
+    w.client.call("enrol", {"ref": "1", "card": "card-4242"}, intent="it")
+    shown = w.client.undo("it", by="dana", note="card-4242 was stolen").result().model_dump_json()
+    assert ("was stolen" in shown, "card-4242" in shown) == (True, False)
+
+
 def test_secret_reaches_the_provider_and_nobody_else(world, caplog):
     @cf.tool(effect="irreversible", identity=["ref"])
     async def pay(op, ref: str, card: SecretStr):

@@ -5,7 +5,7 @@ import asyncio
 from counterfoil.engine.actions.perform import perform
 from tests.support.erasing import ANN
 from tests.support.provider import LOST_RESPONSE
-from tests.support.world import HOUR, plan, refused, tool
+from tests.support.world import HOUR, plan, refused, step, tool
 
 
 def test_a_late_decision_of_a_pruned_case_does_not_settle_a_new_one(world):
@@ -54,3 +54,12 @@ def test_an_effect_that_had_no_reference_is_no_duplicate_of_itself(world, forget
     assert forget(w).transactions == 1
     w.client.evidence(key, outcome="executed", reference="charge-1")
     assert w.client.inbox().cases == []
+
+
+def test_a_plan_whose_only_gated_step_has_failed_leaves_no_gate_open(world):
+    w = world(tool("charge", undo={"residue": "It stays on the statement"}))
+    w.client.begin("other").call("charge", {"ref": "1"}, wait=0)
+    w.client.submit(plan(step("charge", "1") | {"optional": True}), intent="it")
+    w.advance(60)
+    assert w.report("it").status == "committed"
+    assert [each.intent for each in w.client.inbox().gates] == ["other"]

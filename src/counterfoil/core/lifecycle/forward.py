@@ -12,10 +12,11 @@ from counterfoil.core.lifecycle.optional import (
     skips,
 )
 from counterfoil.core.review.cases import open_case
+from counterfoil.core.review.gates import close_gate
 from counterfoil.model import limits
 from counterfoil.model.contract import part_key
 from counterfoil.model.op_record import Binding, Op, Outcome, Part, Place, Role
-from counterfoil.model.records import Terms
+from counterfoil.model.records import Decision, Terms
 from counterfoil.model.states import GONE, State as S
 
 
@@ -38,6 +39,9 @@ def go_forward(f: Facts, agenda: Agenda) -> None:
             if not (cannot_fail_yet(f, hold) or releases_alone(f, f.ops[hold.id], why)):
                 open_case(f, "hold_lapsed", why, hold)
     if f.tx.forward and f.tx.sealed and not (f.unfinished or f.live or f.open_cases):
+        # The optional steps that a gate was for may all have failed before anyone decided it.
+        for gate in [f.gates[each] for each in f.open_gates]:
+            close_gate(f, gate, Decision(choice="withdrawn", at=f.now))
         confirm_next(f)
 
 

@@ -42,6 +42,8 @@ def all_has_ended(checks: Observer, ledger: Ledger, rules: Rules, unit: Unit) ->
         checks.require(
             same, "P4", f"the ledger's rows for {tx.intent} aren't at rest, or not what was stored"
         )
+    for each in checks.mirror.awaited.values():
+        checks.require(each.decision, "P4", f"{each.id} has outlived its transaction")
     checks.require(not unit.rows(_LOCKS), "locks", "a lock has outlived its transaction")
 
 

@@ -116,15 +116,17 @@ class Searches:
             each
             for each in self._settled(reading)
             if tenant in (None, each.tenant) and matches(each, filters)
-            if not self._mirror.ops[each.operation_id].erasure.is_pruned
         ]
 
     def _settled(self, reading: Reading) -> list[cf.Receipt]:
-        """Those that can't have changed since the reports were read."""
+        """Those that can't have changed since the reports were read. A stub needn't be found."""
 
         def is_settled(op_id: str) -> bool:
             source = self._mirror.ops[op_id].binding.replays
             is_old = self._checks.changed_at[self._mirror.owners[op_id]] < reading.began
             return is_old and (source is None or is_settled(source))
 
-        return [each for each in reading.receipts if is_settled(each.operation_id)]
+        whole = (
+            each for each in reading.receipts if not self._mirror.ops[each.operation_id].erasure.is_pruned
+        )
+        return [each for each in whole if is_settled(each.operation_id)]

@@ -66,7 +66,7 @@ async def _audit_tool(
 
 async def export(sender: Sender, intent: str, key: str, transaction: str | None = None) -> Message:
     from counterfoil.model.signing import public_key
-    from counterfoil.views.export import signed
+    from counterfoil.views.export import assembled, signed
 
     public_key(key)  # A bad key is refused before any work is done.
     request = verbs.Export(intent=intent, transaction=transaction)
@@ -75,5 +75,5 @@ async def export(sender: Sender, intent: str, key: str, transaction: str | None 
         while pages[-1].next is not None:
             pages.append(await sender.ask(replace(request, after=pages[-1].next)))
         if len({(each.head["transaction"]["id"], each.head["version"]) for each in pages}) == 1:
-            return signed(pages[0].head, (each for page in pages for each in page.items), key)
+            return signed(assembled(pages[0].head, (each for page in pages for each in page.items)), key)
     raise Refused("busy", f"{intent!r} keeps changing while it is read.", "Export it once it waits or ends.")

@@ -20,10 +20,14 @@ class NotGenuine(Exception):
     """The file is not one that the key signed."""
 
 
-def signed(head: Message, items: Iterable[tuple[str, Message]], key: str) -> Message:
+def assembled(head: Message, items: Iterable[tuple[str, Message]]) -> Message:
     record: Message = head | {section: [] for section in SECTIONS}
     for section, item in items:
         record.setdefault(section, []).append(item)
+    return record
+
+
+def signed(record: Message, key: str) -> Message:
     return sign(key, "export", {"format": FORMAT, "signer": public_key(key), "record": record})
 
 

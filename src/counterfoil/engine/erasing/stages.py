@@ -16,7 +16,7 @@ from counterfoil.model.erasure_records import ErasureRecord, HistoryScan
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.mentions import Sought
 from counterfoil.model.values import Message, clean
-from counterfoil.views.export import signed
+from counterfoil.views.export import assembled, signed
 
 # What is left to do inside the unit that stores a piece of work.
 Piece = Callable[[Unit, ErasureRecord], ErasureRecord]
@@ -154,7 +154,8 @@ async def _export(engine: Engine, erasure: ErasureRecord) -> set[str]:
 
     def work(unit: Unit) -> list[Message]:
         page = searching.ended_before(unit, erasure.tenant, erasure.before or 0, erasure.after, most)
-        return [signed(*exports.contents(unit, engine.by_id(tx.id)(unit)), key) for _, tx in page if tx]
+        loaded = (engine.by_id(tx.id)(unit) for _, tx in page if tx)
+        return [signed(assembled(*exports.contents(unit, f)), key) for f in loaded]
 
     made = await engine.ledger.read(work, slow=True)
     try:

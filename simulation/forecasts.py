@@ -50,7 +50,8 @@ class Forecasts:
         for op in (each for each in stored.ops if each.role == "undo" and each.id not in self._mirror.ops):
             if watch := self._watches.get(tx.id):
                 watch.begun.add(op.parent or "")
-                self._checks.require(op.parent in watch.listed, "P8", f"a choice undid {op.step} unannounced")
+                has_cause = op.parent in watch.listed or ops[op.parent or ""].stop.recall
+                self._checks.require(has_cause, "P8", f"a choice undid {op.step} unannounced")
         if is_first and (tx.forward or tx.ended_at is not None):
             # What a later failure undoes is not the choice's doing.
             self._watches.pop(tx.id, None)

@@ -117,7 +117,9 @@ class Checks(Overlay):
         self.world.reached[f"case of an erased operation: {case.kind}"] += 1
         if case.kind in ("duplicate", "late_effect"):
             (new,) = (each for each in stored.ops if each.id == op.id)
-            is_true = len(self.outside.effects_of(op)) >= len(new.outcome.seen)
+            # A provider that only pretends to undo makes up a reference.
+            pretended = sum(each.startswith("nothing_") for each in op.outcome.seen)
+            is_true = len(self.outside.effects_of(op)) + pretended >= len(new.outcome.seen)
             self.require(is_true, "false case", f"{op.name} has had no further effect: {case.summary}")
         elif case.kind == "reversed":
             effects = providers.under(op.binding.key) if providers else []

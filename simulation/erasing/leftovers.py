@@ -62,7 +62,15 @@ class Leftovers:
         if any(each.ended_at >= asked.at and has(text, each.request) for each in self._attempts):
             self._world.reached["a later request has the text"] += 1
             return
-        named = {None, *(each.id for each in report.left)} if report and report.status != "completed" else ()
+        named: set[str | None] = set()
+        if report and report.status != "completed":
+            named = {None, *(each.id for each in report.left)}
+            # A receipt of one that is left can still be given out, with all that it has.
+            owners, replays = (
+                self._mirror.owners,
+                (op for op in self._mirror.ops.values() if op.binding.replays),
+            )
+            named |= {owners[op.id] for op in replays if owners[op.binding.replays or ""] in named}
         for row in self._checks.rows.every():
             if has(text, row.text) and row.tx not in named and not self._may_have_it(asked, row):
                 where = self._mirror.txs[row.tx].intent if row.tx else "no transaction"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from simulation.__main__ import main
 from simulation.erasing.features import FEATURES
 from simulation.removals import REMOVALS, world_of
 from tests.simulation.runs import (
@@ -52,3 +53,8 @@ def test_a_seed_replays_the_same_timeline_in_another_process(capsys):
     here, there = replayed_here_and_in_another_process(commands, capsys)
     assert "reads that erase_" in here
     assert there == here
+
+
+def test_a_recall_is_not_stopped_by_a_later_step_that_a_person_has_just_ruled_out(capsys):
+    assert main(["--replay", "1290", "--world", "erasing"]) == 0
+    assert "dana says that it didn't happen" in capsys.readouterr().out

@@ -59,8 +59,9 @@ class Erasing:
     ) -> Erasure:
         """Remove the content of the settled transactions that hold a text, here and in Temporal, for good.
 
-        Given a `preview` or its id, it erases just what that showed, or raises `conflict`. If `wait` runs
-        out, or it is stuck, this returns its report so far, and workers carry on.
+        Given a `preview` or its id, it erases what that showed, and any replay that is given one of those
+        receipts meanwhile; or it raises `conflict`. If `wait` runs out, or it is stuck, this returns its
+        report so far, and workers carry on.
         """
         given, salt, deadline = _checked(text), uuid.uuid4().hex, Deadline(wait)
         about = {"text": verbs.Erase.stand_in(given, salt), "preview": getattr(preview, "id", preview)}

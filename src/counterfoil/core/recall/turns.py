@@ -97,9 +97,11 @@ def take_turn(f: Facts, recall: RecallRecord, item: Item, in_the_way: Item | Non
         close_gates_of(f, [_mark(f, recall.decision, op)])
         return item.finished("withdrawn", item.reason if item.shown == "unsent" else "")
     if in_the_way and in_the_way.stage == "failed":
-        return let_go(f, recall, item).finished(
-            "failed", f"it was left, since {in_the_way.tool} ({in_the_way.op}) rests on it, and stands"
-        )
+        # Since its turn, a person may have said that it never happened.
+        if in_the_way.op not in f.ops or f.ops[in_the_way.op].state not in GONE:
+            why = f"{in_the_way.tool} ({in_the_way.op}) rests on it, and the recall couldn't undo that"
+            return let_go(f, recall, item).finished("failed", f"it was left, since {why}")
+        in_the_way = None
     if is_open(f, op):
         if not op.stop.recall:
             _mark(f, recall.decision, op)

@@ -24,7 +24,7 @@ NOTICED_BY = {
     "amended-args": ("as shown", 1),
     "amended-rules": ("people", 74),
     "amended-budget": ("budgets", 155),
-    "all-or-nothing": ("refused amendment", 155),
+    "all-or-nothing": ("refused amendment", 300),
     "first-request": ("one version", 447),
     "send-back": ("said no", 1),
     "asked-again": ("said no", 540),

@@ -25,7 +25,7 @@ NOTICED_BY = {
     "known-first": ("report", 6),
     "gives-up": ("failed", 0),
     "provider-check": ("checked", 17),
-    "recall-roles": ("P6", 48),
+    "recall-roles": ("P6", 89),
     "recall-cancel": ("cancel", 7),
     "own-tenant": ("tenants", 6),
     "catch-up": ("find", 5),

@@ -5,7 +5,7 @@ from counterfoil.authoring.catalog import Handler
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Tx
-from counterfoil.model.states import GONE, State as S
+from counterfoil.model.states import State as S
 from simulation import checks as once
 from simulation.incidents.endings import check_ending, replays_a_lost_call
 from simulation.incidents.halts import Halts
@@ -43,11 +43,6 @@ class Checks(once.Checks):
     def can_judge(self, op: Op) -> bool:
         """Whether the provider has kept its contract, and its records say whose effect is whose."""
         return not self.providers.is_ambiguous(op) if is_shaped(op) else self.is_honest(op)
-
-    def may_stand(self, op: Op) -> bool:
-        """Or one of its alternates."""
-        ways = [each for each in self.mirror.ops_of(self.mirror.tx_of(op.id)) if each.step == op.step]
-        return not self.can_judge(op) or any(each.state not in GONE for each in ways if each.role == "step")
 
     def children(self, op: Op, role: str) -> list[Op]:
         return [each for each in self.mirror.ops.values() if each.parent == op.id and each.role == role]

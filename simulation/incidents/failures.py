@@ -67,7 +67,10 @@ def cause_of(checks: "Checks", recall: Recalled, item: Item, op: Op) -> str | No
         "was given its receipt": ("confirmed or given out", lambda: checks.replays_of(op)),
         "only replayed": ("replayed", lambda: op.binding.replays),
         "now committing": ("committing", lambda: is_sealed),
-        "rests on it": ("another rests on it", lambda: any(checks.may_stand(each) for each in named)),
+        "rests on it": (
+            "another rests on it",
+            lambda: any(recall.lists.get(each.id) == "failed" for each in named),
+        ),
         "Recall it again": ("busy", is_contended),
         "reported as done": ("not shown by its lookup", lambda: not checks.can_judge(op)),
         "second effect": ("doubled", lambda: not checks.can_judge(op)),

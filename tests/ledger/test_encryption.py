@@ -123,6 +123,21 @@ async def test_a_ledger_in_clear_is_encrypted_and_then_rotated(start, url, book,
         await rotation.encrypt((await start(OLD, NEW)).ledger)
 
 
+async def test_a_run_that_others_have_overtaken_retires_no_key(start, monkeypatch):
+    await rotation.encrypt((await start(OLD)).ledger)
+    first, back, again = [(await start(*keys)).ledger for keys in ((NEW, OLD), (OLD, NEW), (NEW, OLD))]
+
+    async def overtaken(work, write=first.write):
+        if getattr(work, "func", None) is rotation._retire_others:
+            for other in (back, again):
+                await other.write(rotation._allow_only_the_first)
+        return await write(work)
+
+    monkeypatch.setattr(first, "write", overtaken)
+    with pytest.raises(cf.SetupError, match="Keep every key"):
+        await rotation.encrypt(first)
+
+
 async def test_a_rotation_that_is_rolled_back_ends_under_the_first_key(start, url):
     first, _ = await rotation.encrypt((await start(OLD)).ledger)
     await start(NEW, OLD)

@@ -55,6 +55,6 @@ def test_a_seed_replays_the_same_timeline_in_another_process(capsys):
     assert there == here
 
 
-def test_a_recall_is_not_stopped_by_a_later_step_that_a_person_has_just_ruled_out(capsys):
+def test_a_recall_does_not_say_that_a_step_stands_once_a_person_has_ruled_it_out(capsys):
     assert main(["--replay", "1290", "--world", "erasing"]) == 0
     assert "dana says that it didn't happen" in capsys.readouterr().out

@@ -35,6 +35,8 @@ def _names(value: Any) -> Any:
 
 def _with_a_unit(value: object) -> object:
     """Taken for seconds, 400 would prune for good what was to be kept for 400 days."""
+    if isinstance(value, str) and value.strip().lower().endswith("m"):
+        raise ValueError(f'{value!r} could be minutes or months: give days, such as "180d"')
     if not (length := period(value) if isinstance(value, str) else isinstance(value, timedelta) and value):
         raise ValueError('give a period with its unit, such as "400d" or timedelta(days=400)')
     return length

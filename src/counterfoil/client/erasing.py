@@ -3,7 +3,7 @@
 import asyncio
 import os
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,14 @@ from counterfoil.client import audit
 from counterfoil.client.sender import Sender, control
 from counterfoil.client.transaction import Deadline
 from counterfoil.model import limits
-from counterfoil.model.erasure_reports import ErasePreview, Erasure, ErasurePage, PrunePreview, preview_id
+from counterfoil.model.erasure_reports import (
+    ErasePreview,
+    Erasure,
+    ErasurePage,
+    Holding,
+    PrunePreview,
+    preview_id,
+)
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.mentions import Sought
 from counterfoil.model.moments import Moment, as_sent
@@ -40,9 +47,9 @@ class Erasing:
         found = {each.id: each for page in pages for each in page.transactions}
         return ErasePreview(
             id=preview_id({name: each.undoable for name, each in found.items()}),
-            transactions=sorted(found.values(), key=lambda each: each.created_at),
-            left=sorted((each for page in pages for each in page.left), key=lambda each: each.created_at),
-            similar=[each for page in pages for each in page.similar][: limits.LEFT_LISTED],
+            transactions=_oldest_first(found.values()),
+            left=_oldest_first(each for page in pages for each in page.left),
+            similar=_oldest_first(each for page in pages for each in page.similar)[: limits.LEFT_LISTED],
             evidence=sum(page.evidence for page in pages),
             stays=[*dict.fromkeys(kind for page in pages for kind in page.stays)],
         )
@@ -155,6 +162,10 @@ class Erasing:
                         "invalid_args", message, "Name another folder.", field="export_to"
                     ) from None
         return about
+
+
+def _oldest_first(found: Iterable[Holding]) -> list[Holding]:
+    return sorted(found, key=lambda each: each.created_at)
 
 
 def _checked(text: str | int) -> str:

@@ -320,6 +320,10 @@ class Facts:
         text = clean(masked(text, op.terms.secrets) if op else text)
         self.entries.append(Entry(at=self.now, kind=kind, text=text, op=op.id if op else None))
 
+    def masked(self, note: str) -> str:
+        """A person's words about the whole transaction, without any operation's secrets."""
+        return note and masked(note, [each for op in self.ops.values() for each in op.terms.secrets])
+
     def index(self, op: Op) -> None:
         if op.id not in self.ops:
             if op.parent:

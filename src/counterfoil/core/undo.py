@@ -14,7 +14,7 @@ from counterfoil.model.plan import sources
 from counterfoil.model.protocol.verbs import Decide
 from counterfoil.model.records import GateRecord, Reading, Turn, Tx
 from counterfoil.model.states import AT_REST, State as S, Status
-from counterfoil.model.values import clean, digest, masked, span
+from counterfoil.model.values import clean, digest, span
 
 
 def undo_scope(f: Facts, step: str | None, only: bool = False) -> tuple[list[Op], list[tuple[Op, str]]]:
@@ -160,7 +160,7 @@ def begin_undo(f: Facts, r: Decide, request_id: str, readings: Mapping[str, Read
             raise Refused("busy", message, "Preview the undo again once that has ended.")
     identity.hold_for_undo(f, can)
     locks.take(f, [op.terms for op in can])
-    note = masked(decision.note, [each for op in f.ops.values() for each in op.terms.secrets])
+    note = f.masked(decision.note)
     why = f"{decision.by} asked for an undo" + (f": {note}" if note else ".")
     scope = tuple(op.step for op in can)
     f.update(turn=Turn(reason=why, by=decision.by, roles=person.roles, scope=scope, request=request_id))

@@ -40,7 +40,7 @@ async def check_keys(ledger: Ledger) -> None:
 async def encrypt(ledger: Ledger, progress: Callable[[int], None] = lambda _: None) -> tuple[str, int]:
     """Rewrite every row under the first key. Gives that key's name, and how many rows it rewrote."""
     await check_keys(ledger)
-    name, rewritten = await ledger.write(_allow_only_the_first), 0
+    (name, turn), rewritten = await ledger.write(_allow_only_the_first), 0
     for table in SHOWN:
         after: Row | None = tuple(column.type.python_type() for column in table.primary_key)
         while after:
@@ -49,7 +49,7 @@ async def encrypt(ledger: Ledger, progress: Callable[[int], None] = lambda _: No
             progress(rewritten := rewritten + count)
             # SQLite has one writer, so workers need their turn.
             await asyncio.sleep(time.monotonic() - began if count else 0)
-    await ledger.write(partial(_retire_others, name))
+    await ledger.write(partial(_retire_others, turn))
     await ledger.database.clear_log()
     return name, rewritten
 
@@ -58,24 +58,25 @@ def _keys(unit: Unit) -> Keys:
     return Keys.read(registry.setting(unit, KEYS))
 
 
-def _store(unit: Unit, keys: Keys, **changes: tuple[str, ...]) -> None:
+def _store(unit: Unit, keys: Keys, **changes: object) -> None:
     registry.set_setting(unit, KEYS, keys.model_copy(update=changes).model_dump_json())
 
 
-def _allow_only_the_first(unit: Unit) -> str:
+def _allow_only_the_first(unit: Unit) -> tuple[str, int]:
     # Each writer reads the setting first, so none that saw the old one can commit after this.
     unit.outwait_readers_of(tables.settings)
     if not unit.keyring.names:
         raise SetupError(f"There is no key to encrypt with: set {VARIABLE}. {HOW_TO_MAKE_ONE}")
     if (name := unit.keyring.names[0]) in (keys := _keys(unit)).retired:
         raise SetupError(f"The first key in {VARIABLE} has been retired. Put the one to keep first.")
-    _store(unit, keys, writable=(name,))
-    return name
+    turn = keys.turn + (keys.writable != (name,))
+    _store(unit, keys, writable=(name,), turn=turn)
+    return name, turn
 
 
-def _retire_others(name: str, unit: Unit) -> None:
+def _retire_others(turn: int, unit: Unit) -> None:
     unit.guard([KEYS])
-    if (keys := _keys(unit)).writable[-1] != name:
+    if (keys := _keys(unit)).turn != turn:
         raise SetupError("Another `encrypt` has begun under another key. Keep every key, and run one again.")
     # Besides this one, only a key that was taken on meanwhile can have been written under.
     others = tuple(each for each in keys.needed if each not in keys.writable)

@@ -45,6 +45,8 @@ class Keys(Frozen):
     needed: tuple[str, ...] = ()
     """Those that rows may be under."""
     retired: tuple[str, ...] = ()
+    turn: int = 0
+    """How often `encrypt` has narrowed `writable`. A run that another has overtaken retires no key."""
 
     @classmethod
     def read(cls, setting: str | None) -> "Keys":

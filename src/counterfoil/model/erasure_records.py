@@ -48,6 +48,8 @@ class Selected(Record):
     """Those to erase, each with the operations whose undoing that ends."""
     left: dict[str, str] = {}
     """Those that can't be yet, each with the reason."""
+    replays: tuple[str, ...] = ()
+    """Those that still have a copy of a receipt that has been erased."""
     mentions: int = 0
     """How many have the text in any way, if only in a name that stays."""
     stays: tuple[str, ...] = ()

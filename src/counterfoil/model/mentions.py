@@ -18,6 +18,7 @@ CONTEXT_CHARS = 30
 _LETTER = "[0-9a-z\u00df-\u052f\u1e00-\u1fff]"
 _UNACCENTED = {each: unicodedata.normalize("NFD", chr(each))[0] for each in range(0xC0, 0x2000)}
 _APOSTROPHE = "['\u2019\u02bc]"
+_GAP = re.compile("(?<![_.+-])[_.+-]* [ _.+-]*")
 _PIECES = re.compile(r"[^\W_]+")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrt]))?")
 _ENTITY = re.compile(r"&#?\w{1,32};")
@@ -39,7 +40,9 @@ class Sought:
     def __init__(self, text: str) -> None:
         key = name_key(text)
         self._pieces = _PIECES.findall(re.sub(_APOSTROPHE, " ", key))
-        pattern = re.sub(_APOSTROPHE, _APOSTROPHE, "[ _.+-]{1,3}".join(map(re.escape, key.split())))
+        # Each gap takes all the punctuation beside its space, or there would be many ways to match it.
+        gap = f"[ _.+-]{{1,{max(3, *map(len, _GAP.findall(key)), 0)}}}"
+        pattern = re.sub(_APOSTROPHE, _APOSTROPHE, gap.join(map(re.escape, _GAP.split(key))))
         before = f"(?<!{_LETTER})" * bool(re.match(_LETTER, key))
         after = f"(?!{_LETTER})" * bool(re.match(_LETTER, key[-1:]))
         if "@" in key:

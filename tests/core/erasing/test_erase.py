@@ -11,7 +11,9 @@ from pydantic import SecretStr
 import counterfoil as cf
 from counterfoil.client.sender import control
 from counterfoil.engine.erasing import removing, stages
+from counterfoil.engine.upgrades import hold_after_restore
 from counterfoil.model import signing
+from counterfoil.model.mentions import Sought
 from counterfoil.model.protocol import verbs
 from counterfoil.views.export import verified
 from tests.support.erasing import ANN, dump, rows
@@ -204,6 +206,19 @@ def test_another_spelling_is_found_or_pointed_out(w, stored, text, kind):
     )
 
 
+def test_punctuation_beside_a_space_is_one_gap():
+    odd = "ann lee" + " -" * 200 + " x"
+    assert [Sought(odd).is_in(each) for each in (odd, "ann lee" + "-" * 800)] == [True, False]
+    assert Sought("Ann J. Lee").is_in("ann-j-lee")
+
+
+def test_a_key_that_has_the_text_is_not_kept_for_a_restore(w):
+    w.client.evidence(f"order-{ANN}", outcome="executed")
+    w.wait(hold_after_restore(w._cluster.engine))
+    w.client.end_restore(by="dana")
+    assert (w.client.erase(ANN, by="dana").status, ANN in dump(w)) == ("completed", False)
+
+
 def test_a_dot_joins_the_words_of_an_address(w):
     for name in ("lee@example.com", "ann.lee@example.com", "lee@example.com.au", "Write to lee@example.com."):
         w.run(plan(step("charge", name), intent=f"{len(w.provider.records)}"))
@@ -221,7 +236,8 @@ def test_a_character_that_json_writes_as_two_escapes_is_found(w):
 
 def test_a_replay_loses_its_copy_of_the_receipt(w):
     w.client.call("charge", {"ref": "1", "memo": "12 Rose Lane"}, intent=f"bill {ANN}")
-    w.client.call("charge", {"ref": "1"}, intent="again")
+    for intent in ("again", *map(str, range(removing.TRANSACTIONS_AT_ONCE))):
+        w.client.call("charge", {"ref": "1"}, intent=intent)
     assert w.client.erase(ANN, by="dana").transactions == 1
     assert (w.report("again").receipts[0].erased, "rose lane" in dump(w)) == (True, False)
 

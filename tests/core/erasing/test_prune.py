@@ -231,6 +231,7 @@ def test_retention_prunes_only_what_it_exported_though_another_prune_moves_its_p
         {"keep": "0d"},
         {"keep": 400},
         {"keep": "400"},
+        {"keep": "18M"},
         {"keep": "a year"},
         {"export_to": "x", "keep": "1d"},
         {"erase_share": 20},

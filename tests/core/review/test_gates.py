@@ -223,7 +223,8 @@ def test_replayed_step_needs_no_second_approval(world):
     assert len(w.provider.requests) == 1
 
 
-def test_a_secret_in_the_note_of_an_undo_is_not_shown(world):
+@pytest.mark.parametrize("how", ["undo", "recall"])
+def test_a_secret_in_the_note_of_an_undo_is_not_in_the_report(world, how):
     @cf.tool(effect="compensatable", identity=["ref"], dedupes_for=DAY, residue=None)
     def enrol(ref: str, card: SecretStr): ...
 
@@ -232,7 +233,9 @@ def test_a_secret_in_the_note_of_an_undo_is_not_shown(world):
 
     w = world(enrol)
     w.client.call("enrol", {"ref": "1", "card": "card-4242"}, intent="it")
-    shown = w.client.undo("it", by="dana", note="card-4242 was stolen").result().model_dump_json()
+    what = "it" if how == "undo" else w.client.preview_recall(agent="agent")
+    getattr(w.client, how)(what, by="dana", note="card-4242 was stolen").result()
+    shown = w.report().model_dump_json()
     assert ("was stolen" in shown, "card-4242" in shown) == (True, False)
 
 

@@ -97,11 +97,9 @@ def take_turn(f: Facts, recall: RecallRecord, item: Item, in_the_way: Item | Non
         close_gates_of(f, [_mark(f, recall.decision, op)])
         return item.finished("withdrawn", item.reason if item.shown == "unsent" else "")
     if in_the_way and in_the_way.stage == "failed":
-        # Since its turn, a person may have said that it never happened.
-        if in_the_way.op not in f.ops or f.ops[in_the_way.op].state not in GONE:
-            why = f"{in_the_way.tool} ({in_the_way.op}) rests on it, and the recall couldn't undo that"
-            return let_go(f, recall, item).finished("failed", f"it was left, since {why}")
-        in_the_way = None
+        # Not "and stands": a person may have settled it since its turn.
+        why = f"{in_the_way.tool} ({in_the_way.op}) rests on it, and the recall couldn't undo that"
+        return let_go(f, recall, item).finished("failed", f"it was left, since {why}")
     if is_open(f, op):
         if not op.stop.recall:
             _mark(f, recall.decision, op)
@@ -119,7 +117,7 @@ def take_turn(f: Facts, recall: RecallRecord, item: Item, in_the_way: Item | Non
     _take_what_it_needs(f, op)
     op = _mark(f, recall.decision, op)
     allowed = Undoing(allowed_by=recall.decision.by, allowed_roles=recall.decision.roles)
-    f.move(op, S.COMPENSATING, _why(recall.decision), allowed)
+    f.move(op, S.COMPENSATING, _why(f, recall.decision), allowed)
     return item.waiting("undoing", f.now, "it is being undone")
 
 
@@ -219,8 +217,8 @@ def _mark(f: Facts, decision: Decision, op: Op) -> Op:
     op = f.put(op, _stop(decision))
     _enter(f, decision, op)
     for each in (each for each in (op, *f.unused_after(op)) if each.state in UNSENT):
-        f.move(each, S.REJECTED, _why(decision))
-    drop_confirm(f, op, _why(decision))
+        f.move(each, S.REJECTED, _why(f, decision))
+    drop_confirm(f, op, _why(f, decision))
     if would_stop_plan(f, op):
         stop_for_recall(f, op)
     return f.ops[op.id]
@@ -233,7 +231,7 @@ def _enter(f: Facts, decision: Decision, op: Op) -> None:
         f.update(undos=(*f.tx.undos, decision))
     if f.tx.ended_at is not None:
         f.update(
-            turn=recall_turn(op, _why(decision)), ended_at=None, halted_by=None, status=Status.COMPENSATING
+            turn=recall_turn(op, _why(f, decision)), ended_at=None, halted_by=None, status=Status.COMPENSATING
         )
 
 
@@ -241,5 +239,6 @@ def _stop(decision: Decision) -> Stop:
     return Stop(recall=decision.request, recalled_by=decision.by, roles=decision.roles)
 
 
-def _why(decision: Decision) -> str:
-    return clean(f"Recalled by {decision.by}" + (f": {decision.note}" if decision.note else "."), 400)
+def _why(f: Facts, decision: Decision) -> str:
+    note = f.masked(decision.note)
+    return clean(f"Recalled by {decision.by}" + (f": {note}" if note else "."), 400)

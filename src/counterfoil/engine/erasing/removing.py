@@ -1,12 +1,12 @@
 """Erasing or pruning a few transactions, in one unit that is short enough to hold nobody up."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from counterfoil.core.erasing import removal
 from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.erasing import searching
-from counterfoil.ledger import content, recalls, search, transactions
+from counterfoil.ledger import content, holders, recalls, search, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.erasure_records import ErasureRecord
 from counterfoil.model.identifiers import erased_workflow, superseded_workflow
@@ -18,6 +18,8 @@ OPERATIONS_AT_ONCE = 50
 
 
 def erase_some(engine: Engine, unit: Unit, erasure: ErasureRecord) -> ErasureRecord:
+    if erasure.selected.replays:
+        return _follow_replays(engine, unit, erasure)
     due, sought = {**erasure.selected.transactions}, Sought(erasure.text or "")
     loaded: list[Facts] = []
     for name in [*due][:TRANSACTIONS_AT_ONCE]:
@@ -38,28 +40,36 @@ def erase_some(engine: Engine, unit: Unit, erasure: ErasureRecord) -> ErasureRec
         removal.erase(f, sought, erasure.decision)
         engine.store(unit, f)
     content.remove_the_rest(unit, erased)
-    seen = {*due, *erasure.selected.left, *(f.tx.id for f in loaded)}
-    due |= dict.fromkeys(_follow_replays(engine, unit, erased, sought, seen), ())
-    erasure = erasure.but(selected=erasure.selected.but(transactions=due))
-    return erasure if due else erasure.at_stage("tidying")
+    replayers = {
+        tx.id for f in erased for op in f.ops for tx in f.shared.replayers(op, f.tx.id) if not tx.erased
+    }
+    replays = sorted(replayers - {*due, *erasure.selected.left, *(f.tx.id for f in loaded)})
+    return _with_the_rest(erasure, due, replays)
 
 
-def _follow_replays(
-    engine: Engine, unit: Unit, erased: list[Facts], sought: Sought, seen: set[str]
-) -> list[str]:
-    """A replay has a copy of its receipt. Gives those that came by the text that way since the search."""
-    firsts = {op.id: op for f in erased for op in f.ops.values()}
-    replayers = (tx for f in erased for op in f.ops for tx in f.shared.replayers(op, f.tx.id))
-    more = []
-    for name in sorted({tx.id for tx in replayers if not tx.erased} - seen):
-        other = engine.by_id(name)(unit)
-        if removal.find(other, sought, ()).is_whole:
-            more.append(name)
+def _follow_replays(engine: Engine, unit: Unit, erasure: ErasureRecord) -> ErasureRecord:
+    """A replay has a copy of its receipt, and may have come by the text that way since the search."""
+    due, replays = {**erasure.selected.transactions}, erasure.selected.replays
+    for f in (engine.by_id(name)(unit) for name in replays[:TRANSACTIONS_AT_ONCE]):
+        if f.tx.erased:
             continue
-        copies = removal.erase_copies(other, firsts)
-        engine.store(unit, other)
+        if removal.find(f, Sought(erasure.text or ""), ()).is_whole:
+            due[f.tx.id] = ()
+            continue
+        firsts = (holders.one(unit, op.binding.replays) for op in f.ops.values() if op.binding.replays)
+        copies = removal.erase_copies(
+            f, {each.op.id: each.op for each in firsts if each and each.op.is_erased}
+        )
+        engine.store(unit, f)
         search.refresh(unit, copies)
-    return more
+    return _with_the_rest(erasure, due, replays[TRANSACTIONS_AT_ONCE:])
+
+
+def _with_the_rest(
+    erasure: ErasureRecord, due: dict[str, tuple[str, ...]], replays: Sequence[str]
+) -> ErasureRecord:
+    erasure = erasure.but(selected=erasure.selected.but(transactions=due, replays=tuple(replays)))
+    return erasure if due or replays else erasure.at_stage("tidying")
 
 
 def prune_some(

@@ -13,6 +13,7 @@ from counterfoil.ledger.evidence import Piece
 from counterfoil.ledger.unit import Unit
 from counterfoil.model import limits
 from counterfoil.model.erasure_records import ErasureRecord
+from counterfoil.model.identifiers import OUR_KEY
 from counterfoil.model.incident_records import HaltRecord
 from counterfoil.model.mentions import Sought
 from counterfoil.views.queue import cursor_of
@@ -52,7 +53,7 @@ def _evidence(unit: Unit, erasure: ErasureRecord, sought: Sought | None, after: 
         if piece.received_at >= (doubted_since or NEVER):
             # It may be the proof that an operation is waiting for.
             erasure = erasure.but(evidence_left=erasure.evidence_left + bool(sought))
-        elif piece.key and piece.received_at <= (restore_ends or 0):
+        elif OUR_KEY.fullmatch(piece.key or "") and piece.received_at <= (restore_ends or 0):
             # All that keeps what a restored ledger has forgotten from being sent again.
             reference = piece.finding.effect.reference
             kept = None if sought and sought.is_in(reference) else reference

@@ -1,6 +1,6 @@
 """`preview-erase`, `erase`, `preview-prune`, `prune` and `erasures`."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from counterfoil.cli.common import (
@@ -8,15 +8,13 @@ from counterfoil.cli.common import (
     REFUSED,
     UNAVAILABLE,
     Options,
-    confirmed,
-    print_json,
     say,
     with_client,
 )
 from counterfoil.cli.keys import signing_key
 from counterfoil.cli.planfile import read_text
 from counterfoil.cli.views import erasures as views
-from counterfoil.cli.views.screen import Piece, output, show
+from counterfoil.cli.views.screen import output, shown_and_confirmed
 from counterfoil.client.client import Client
 from counterfoil.model.erasure_reports import Erasure
 from counterfoil.model.errors import Refused
@@ -34,7 +32,7 @@ def preview_erase(options: Options) -> None:
 def erase(options: Options) -> int:
     text, person = _text(options), _person(options)
     found = with_client(options, lambda client: client.preview_erase(text))
-    if not _is_confirmed(options, found, views.erase_preview(found, whole=options.all)):
+    if not shown_and_confirmed(options, found, views.erase_preview(found, whole=options.all)):
         say(f"Nothing was erased. To go ahead unasked, add --preview {found.id} --yes.")
         return REFUSED
     return _carry_out(options, lambda client: client.erase(text, preview=options.preview or found, **person))
@@ -48,7 +46,7 @@ def preview_prune(options: Options) -> None:
 def prune(options: Options) -> int:
     person = _person(options)
     found = with_client(options, lambda client: client.preview_prune(before=options.before))
-    if not _is_confirmed(options, found, views.prune_preview(found)):
+    if not shown_and_confirmed(options, found, views.prune_preview(found)):
         say("Nothing was pruned. To go ahead without being asked, add --yes.")
         return REFUSED
     if options.export_to:
@@ -79,13 +77,6 @@ def _text(options: Options) -> str:
 
 def _person(options: Options) -> Message:
     return {"by": options.by, "note": options.note, "signing_key": signing_key(options), "wait": 0}
-
-
-def _is_confirmed(options: Options, found: object, view: Iterable[Piece]) -> bool:
-    show([*view, ""], stderr=options.json)
-    if not (is_confirmed := options.yes or confirmed()) and options.json:
-        print_json(found)
-    return bool(is_confirmed)
 
 
 def _carry_out(options: Options, begin: Callable[[Client], Awaitable[Erasure]]) -> int:

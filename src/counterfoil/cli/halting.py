@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from counterfoil.cli.common import REFUSED, Options, confirmed, print_json, say, with_client
+from counterfoil.cli.common import REFUSED, Options, say, with_client
 from counterfoil.cli.keys import signing_key
 from counterfoil.cli.views import halts
-from counterfoil.cli.views.screen import output, show
+from counterfoil.cli.views.screen import output, show, shown_and_confirmed
 from counterfoil.model.identifiers import same_name
 
 
@@ -25,13 +25,13 @@ def release(options: Options) -> int:
     own = [each for each in every if same_name(each.agent, options.of_agent)]
     # With no such halt there is nothing to confirm, and the worker's refusal says why.
     found = next((each for each in own if each.tenant == options.tenant), None)
-    if found and found.count:
-        show([*halts.to_release(found, whole=options.all), ""], stderr=options.json)
-        if not (options.yes or confirmed()):
-            if options.json:
-                print_json(found)
-            say("It is still halted. To go ahead without being asked, add --yes.")
-            return REFUSED
+    if (
+        found
+        and found.count
+        and not shown_and_confirmed(options, found, halts.to_release(found, whole=options.all))
+    ):
+        say("It is still halted. To go ahead without being asked, add --yes.")
+        return REFUSED
     lifted = with_client(options, lambda client: client.release(options.of_agent, **person))
     remaining = [each for each in own if each is not found]
     output(options, lifted, partial(halts.released, remaining=remaining, whole=options.all))

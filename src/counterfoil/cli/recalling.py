@@ -3,12 +3,12 @@
 import asyncio
 from functools import partial
 
-from counterfoil.cli.common import FAILED, REFUSED, Options, confirmed, print_json, say, with_client
+from counterfoil.cli.common import FAILED, REFUSED, Options, say, with_client
 from counterfoil.cli.finding import filters
 from counterfoil.cli.keys import signing_key
 from counterfoil.cli.views import recalls as views
 from counterfoil.cli.views.progress import follow_recall
-from counterfoil.cli.views.screen import output, show
+from counterfoil.cli.views.screen import output, show, shown_and_confirmed
 from counterfoil.client.client import Client
 from counterfoil.client.recall import Recall
 from counterfoil.model.errors import Refused
@@ -26,11 +26,9 @@ def preview(options: Options) -> None:
 def recall(options: Options) -> int:
     person = {"by": options.by, "note": options.note, "signing_key": signing_key(options)}
     found = _preview(options)
-    show([*views.preview(found, whole=options.all), ""], stderr=options.json)
     # With nothing in it there is nothing to confirm, and the worker's refusal says why.
-    if (found.undo or found.unsent or found.cannot) and not (options.yes or confirmed()):
-        if options.json:
-            print_json(found)
+    has_any = bool(found.undo or found.unsent or found.cannot)
+    if not shown_and_confirmed(options, found, views.preview(found, whole=options.all), asks=has_any):
         say(f"Nothing was recalled. To go ahead unasked, use --preview {found.id} --yes, and no filter.")
         return REFUSED
 

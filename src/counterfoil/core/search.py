@@ -19,7 +19,7 @@ from counterfoil.model.moments import resolved
 from counterfoil.model.op_record import Op
 from counterfoil.model.protocol.verbs import Filtered
 from counterfoil.model.states import GONE, State
-from counterfoil.model.values import MASK, canonical, masked, moment
+from counterfoil.model.values import MASK, canonical, masked, moment, to_the_minute
 
 CLOCKS_DIFFER_BY = 300.0
 NAME_CHARS = 80
@@ -108,7 +108,7 @@ def search_for(r: Filtered[Any], tenant: str | None, now: float, *, to_recall: b
     at = {name: resolved(name, value, now) for name, value in times.items() if value is not None}
     since, until = at.get("since", 0.0), at.get("until", math.inf)
     if since > now + CLOCKS_DIFFER_BY:
-        message = f"'since' is in the future: it is now {moment(now):%Y-%m-%d %H:%M} UTC."
+        message = f"'since' is in the future: it is now {to_the_minute(now)}."
         raise Refused(
             "invalid_args", message, "Give a local time its zone, as in 14:00+02:00.", field="since"
         )

@@ -45,7 +45,7 @@ _MATCH = Statement(
     _e.update().where(_e.c.id == bindparam("piece"), _e.c.op.is_(None)).values(op=bindparam("to"))
 )
 _remove = _e.delete().where(_e.c.id == bindparam("id"))
-_REMOVE = {False: Statement(_remove), True: Statement(_remove.where(_e.c.op.is_(None)))}
+_REMOVE, _REMOVE_UNMATCHED = Statement(_remove), Statement(_remove.where(_e.c.op.is_(None)))
 _OF_TRANSACTION = Statement(
     _all.where(_e.c.op.in_(select(_o.c.id).where(_o.c.tx == bindparam("tx")))).order_by(
         _e.c.received_at, _e.c.id
@@ -141,12 +141,12 @@ def empty(unit: Unit, piece: Piece, key: str | None, reference: str | None = Non
 
 
 def remove(unit: Unit, piece: Piece) -> None:
-    unit.run(_REMOVE[False], id=piece.id)
+    unit.run(_REMOVE, id=piece.id)
 
 
 def remove_unmatched(unit: Unit, piece: Piece) -> bool:
     """False if it has been matched meanwhile."""
-    return unit.changed(_REMOVE[True], id=piece.id) == 1
+    return unit.changed(_REMOVE_UNMATCHED, id=piece.id) == 1
 
 
 def _body(unit: Unit, finding: Finding) -> str:

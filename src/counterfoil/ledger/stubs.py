@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Select, bindparam, func, select
 from counterfoil.core.facts import Facts, Holder, op_id
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Row, Statement, Unit, insert_into
-from counterfoil.model.identifiers import ERASED_PREFIX, erased_intent, workflow_id
+from counterfoil.model.identifiers import ERASED_PREFIX, erased_intent, tenant_of, workflow_id
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Tx
 from counterfoil.model.values import Message
@@ -76,9 +76,8 @@ def as_bytes(name: str | None, prefix: str) -> bytes:
 
 def find_later(unit: Unit, by: str, name: str, *, lock: bool) -> Callable[[], Row | None]:
     """`by` is "id" or "workflow"."""
-    tenant, has_tenant, _ = name.partition("::")
     raw = as_bytes(name, "tx_") if by == "id" else as_bytes(erased_intent(name), ERASED_PREFIX)
-    rows = unit.later(_HEADS[by, lock], name=raw, tenant=tenant if has_tenant else "")
+    rows = unit.later(_HEADS[by, lock], name=raw, tenant=tenant_of(name) or "")
     return lambda: next(iter(rows()), None)
 
 

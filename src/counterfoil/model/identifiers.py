@@ -40,6 +40,11 @@ def workflow_id(tenant: str | None, intent: str) -> str:
     return f"{tenant}::{intent}" if tenant else intent
 
 
+def tenant_of(workflow: str) -> str | None:
+    tenant, has_tenant, _ = workflow.partition("::")
+    return tenant if has_tenant else None
+
+
 def superseded_workflow(tx: str) -> str:
     """For a transaction that has given its intent up to a later run."""
     return f"counterfoil::superseded::{tx}"
@@ -54,8 +59,7 @@ def erased_intent(workflow: str) -> str:
 
 
 def erased_workflow(workflow: str) -> str:
-    tenant, has_tenant, _ = workflow.partition("::")
-    return workflow_id(tenant if has_tenant else None, erased_intent(workflow))
+    return workflow_id(tenant_of(workflow), erased_intent(workflow))
 
 
 def hashed_reference(reference: str) -> str:

@@ -61,6 +61,10 @@ def moment(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
 
 
+def to_the_minute(at: float) -> str:
+    return f"{moment(at):%Y-%m-%d %H:%M} UTC"
+
+
 def moment_or_none(at: float | None) -> datetime | None:
     return None if at is None else moment(at)
 

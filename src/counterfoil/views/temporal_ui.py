@@ -10,7 +10,7 @@ from counterfoil.core.review.cases import choices, needs
 from counterfoil.core.review.gates import released_at
 from counterfoil.model.identifiers import temporal_id
 from counterfoil.model.records import CaseRecord, GateRecord
-from counterfoil.model.values import Message, clean, moment
+from counterfoil.model.values import Message, clean, to_the_minute
 from counterfoil.views import gates, phrases
 
 STEPS_SHOWN = 12
@@ -43,7 +43,7 @@ def _gate(f: Facts, gate: GateRecord) -> list[str]:
     role = f" from `{clean(gate.role, 64).replace('`', '')}`" if gate.role else ""
     lines = [
         f"### Approval needed{role}",
-        f"{as_text(gate.summary)}. It expires {_time(f.deadline(gate))}.",
+        f"{as_text(gate.summary)}. It expires {to_the_minute(f.deadline(gate))}.",
     ]
     if gate.quorums:
         lines.append(f"It still needs {as_text(phrases.still_needs(gates.needs_of(f, gate)))}.")
@@ -83,7 +83,3 @@ def _commands(f: Facts, verb: str, signal: str, message: Message) -> list[str]:
     workflow = temporal_id(f.tx.workflow)
     raw = ["temporal", "workflow", "signal", "--workflow-id", workflow, "--name", signal, "--input", payload]
     return ["```", f"counterfoil {verb} --by YOUR_NAME", shlex.join(raw), "```"]
-
-
-def _time(at: float) -> str:
-    return f"{moment(at):%Y-%m-%d %H:%M} UTC"

@@ -17,6 +17,7 @@ from counterfoil.cli.views.screen import (
     when,
 )
 from counterfoil.model.erasure_reports import ErasePreview, Erasure, ErasurePage, Holding, PrunePreview
+from counterfoil.views.phrases import counted
 
 SHOWN = 20
 SIMILAR_SHOWN = 5
@@ -33,7 +34,7 @@ _STAGES = {
 def erase_preview(found: ErasePreview, *, whole: bool = False) -> Iterator[Piece]:
     most = None if whole else SHOWN
     yield text(
-        f"Erasing removes, for good, the content of {_counted(len(found.transactions), 'transaction')}.",
+        f"Erasing removes, for good, the content of {counted(len(found.transactions), 'transaction')}.",
         "bold",
     )
     yield from _found(found.transactions, most)
@@ -42,7 +43,7 @@ def erase_preview(found: ErasePreview, *, whole: bool = False) -> Iterator[Piece
     elif not (found.left or found.evidence or found.stays):
         yield text("Nothing in the ledger has this text. Check how it is spelled, and the tenant.", _WARNING)
     yield fields(
-        ("unmatched evidence", _counted(found.evidence, "piece") if found.evidence else None),
+        ("unmatched evidence", counted(found.evidence, "piece") if found.evidence else None),
         ("in Temporal", "their histories, and any other that has the text"),
         ("what stays", "tools, amounts, times, states, providers' ids, and who decided"),
         ("not reached", "what names the person only in other ways; exports, backups and logs"),
@@ -59,7 +60,7 @@ def erase_preview(found: ErasePreview, *, whole: bool = False) -> Iterator[Piece
 
 
 def prune_preview(found: PrunePreview) -> Iterator[Piece]:
-    yield text(f"Pruning reduces {_counted(found.transactions, 'transaction')} to stubs, for good.", "bold")
+    yield text(f"Pruning reduces {counted(found.transactions, 'transaction')} to stubs, for good.", "bold")
     yield fields(
         ("ended before", when(found.before)),
         ("operations", f"{found.operations:,}"),
@@ -79,8 +80,8 @@ def report(found: Erasure) -> Iterator[Piece]:
         ("ended before", when(found.before)),
         ("started", when(found.started_at)),
         ("ended", when(found.ended_at)),
-        ("transactions", f"{found.transactions:,}, with {_counted(found.operations, 'operation')}"),
-        ("unmatched evidence", _counted(found.evidence, "piece") if found.evidence else None),
+        ("transactions", f"{found.transactions:,}, with {counted(found.operations, 'operation')}"),
+        ("unmatched evidence", counted(found.evidence, "piece") if found.evidence else None),
         ("histories deleted", f"{found.histories:,}"),
         ("refused", f"{found.refusal.message} {found.refusal.remedy}" if found.refusal else None),
         ("problem", text(found.problem, _WARNING) if found.problem else None),
@@ -118,14 +119,14 @@ def _found(found: Sequence[Holding], most: int | None) -> Iterator[Piece]:
 
 def _left(left: Sequence[Holding], count: int, most: int | None) -> Iterator[Piece]:
     if left:
-        yield from heading(f"Left whole for now: {_counted(count, 'transaction')}.", _WARNING)
+        yield from heading(f"Left whole for now: {counted(count, 'transaction')}.", _WARNING)
         yield indented(table(["transaction", "why"], [(_named(each), each.reason) for each in left[:most]]))
         yield from (f"  {each}" for each in and_more(count - len(left[:most])))
 
 
 def _undoing_ends(count: int) -> list[Piece]:
     return heading(
-        f"{_counted(count, 'operation')} can be undone now, and then never again.", _WARNING
+        f"{counted(count, 'operation')} can be undone now, and then never again.", _WARNING
     ) * bool(count)
 
 
@@ -141,7 +142,3 @@ def _by(found: Erasure) -> str:
 
 def _named(each: Holding) -> str:
     return f"{each.intent} ({each.tenant})" if each.tenant else each.intent
-
-
-def _counted(count: int, what: str) -> str:
-    return f"{count:,} {what}{'s' * (count != 1)}"

@@ -12,7 +12,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from counterfoil._spelling import safe
-from counterfoil.cli.common import Options, T, print_json
+from counterfoil.cli.common import Options, T, confirmed, print_json
 from counterfoil.cli.views.layout import GAP, Columns, Hanging
 from counterfoil.model.values import span
 
@@ -62,6 +62,16 @@ def output(options: Options, found: T, view: Callable[[T], Iterable[Piece]]) -> 
         print_json(found)
     else:
         show(view(found))
+
+
+def shown_and_confirmed(options: Options, found: object, view: Iterable[Piece], *, asks: bool = True) -> bool:
+    """With --json, a refusal leaves what was shown as the command's output."""
+    show([*view, ""], stderr=options.json)
+    if not asks or options.yes or confirmed():
+        return True
+    if options.json:
+        print_json(found)
+    return False
 
 
 def text(value: object, style: str = "") -> Text:

@@ -15,7 +15,7 @@ from counterfoil.model.moments import resolved
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.request import checked_text
 from counterfoil.model.records import Decision
-from counterfoil.model.values import digest, moment
+from counterfoil.model.values import digest, to_the_minute
 
 # "Before tomorrow" is a way to say everything, in any time zone. A later date is more likely a slip.
 FURTHEST_AHEAD = 2 * 86400.0
@@ -76,7 +76,7 @@ def date_to_prune(given: object, now: float) -> float:
         remedy = "Give a date, as in 2031-05-17, or how long ago, as in 400d."
         raise Refused("invalid_args", "'before' is missing.", remedy, field="before")
     if (before := resolved("before", given, now)) > now + FURTHEST_AHEAD:
-        message = f"'before' is in the future: it is now {moment(now):%Y-%m-%d %H:%M} UTC."
+        message = f"'before' is in the future: it is now {to_the_minute(now)}."
         raise Refused(
             "invalid_args", message, "Check the year. To prune all that has ended, give 0s.", field="before"
         )

@@ -16,7 +16,7 @@ from counterfoil.model.identifiers import hashed_reference, name_key, same_name
 from counterfoil.model.mentions import Sought, texts_of
 from counterfoil.model.op_record import Erasure, Op
 from counterfoil.model.records import Awaited, Decision, Erased, GateRecord, Tx
-from counterfoil.model.values import MASK, masked, moment
+from counterfoil.model.values import MASK, masked, to_the_minute
 
 JOURNALED_AS = "erased"
 # A shorter number, such as an amount, turns up in references by chance. A phone number doesn't.
@@ -66,7 +66,9 @@ def obstacle(f: Facts, by: str | None, being_recalled: Collection[str]) -> str |
     if op := next((each for each in ops if each.account == "in_transit"), None):
         return f"the hold made by {op.name} was never confirmed; undo it first"
     if op := next((each for each in ops if each.doubt.recheck_at is not None), None):
-        return f"{op.name} may yet turn up, and is next looked for at {_time(op.doubt.recheck_at or 0)}"
+        return (
+            f"{op.name} may yet turn up, and is next looked for at {to_the_minute(op.doubt.recheck_at or 0)}"
+        )
     if op := next((each for each in ops if max(each.attempts.running.values(), default=0) > f.now), None):
         return f"a call of {op.name} is still in the tool"
     if tx.id in being_recalled:
@@ -84,7 +86,7 @@ def obstacle(f: Facts, by: str | None, being_recalled: Collection[str]) -> str |
 def open_undo_window(f: Facts) -> str | None:
     """A compensation with no `within` has no window, or its transaction could never be pruned."""
     ends = max((op.undo_by or 0 for op in f.ops.values() if op.stands), default=0)
-    return f"it can be undone until {_time(ends)}" if ends > f.now else None
+    return f"it can be undone until {to_the_minute(ends)}" if ends > f.now else None
 
 
 def undoable(f: Facts) -> tuple[str, ...]:
@@ -161,7 +163,3 @@ def _decisions(awaited: Awaited) -> Iterator[Decision]:
     """An approval that came with an amendment counts once, at the gate that was amended."""
     made = [*(awaited.approvals if isinstance(awaited, GateRecord) else ()), awaited.decision]
     return (each for each in made if each and not each.made_at_gate)
-
-
-def _time(at: float) -> str:
-    return f"{moment(at):%Y-%m-%d %H:%M} UTC"

@@ -28,7 +28,7 @@ from counterfoil.model.op_record import NOT_RECALLED, Op, Stop, Undoing
 from counterfoil.model.protocol import verbs
 from counterfoil.model.records import Decision
 from counterfoil.model.states import AT_REST, GONE, UNSENT, State as S, Status
-from counterfoil.model.values import clean, moment, span
+from counterfoil.model.values import clean, span, to_the_minute
 
 # How long an item waits for a lock, or for another transaction's write.
 BUSY_SECONDS = 60.0
@@ -188,7 +188,7 @@ def _follow(f: Facts, item: Item, op: Op) -> Item:
 
 def _delay_of(undo: Op | None) -> str:
     if undo and undo.in_doubt:
-        until = f"{moment(undo.doubt.resolve_by or 0):%Y-%m-%d %H:%M} UTC"
+        until = to_the_minute(undo.doubt.resolve_by or 0)
         return f"{undo.name} may or may not have happened; unless that is found out, a case opens at {until}"
     return (undo and undo.outcome.reason) or "it is being undone"
 
@@ -216,9 +216,10 @@ def _mark(f: Facts, decision: Decision, op: Op) -> Op:
     """From here on, nothing more is sent for its step but a compensation."""
     op = f.put(op, _stop(decision))
     _enter(f, decision, op)
+    why = _why(f, decision)
     for each in (each for each in (op, *f.unused_after(op)) if each.state in UNSENT):
-        f.move(each, S.REJECTED, _why(f, decision))
-    drop_confirm(f, op, _why(f, decision))
+        f.move(each, S.REJECTED, why)
+    drop_confirm(f, op, why)
     if would_stop_plan(f, op):
         stop_for_recall(f, op)
     return f.ops[op.id]

@@ -12,7 +12,7 @@ from counterfoil.ledger import evidence, holders, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.erasure_records import ErasureRecord
 from counterfoil.model.histories import Fate, History
-from counterfoil.model.identifiers import OUR_KEY, workflow_id
+from counterfoil.model.identifiers import OUR_KEY, tenant_of, workflow_id
 from counterfoil.model.mentions import Sought, texts_of
 from counterfoil.model.records import Tx
 from counterfoil.model.values import clean
@@ -22,16 +22,19 @@ _ID = re.compile(f"(?:tx|ev)_[0-9a-f]{{24}}|{OUR_KEY.pattern}")
 
 async def judge(engine: Engine, erasure: ErasureRecord, histories: Sequence[History]) -> list[Fate]:
     """Those that have the text, and those about a transaction that has lost its content."""
+    sought = Sought(erasure.text) if erasure.text else None
 
     def work(unit: Unit) -> list[Fate]:
-        return [*map(partial(_fate, erasure, cache(partial(_transaction, unit))), histories)]
+        find = cache(partial(_transaction, unit))
+        return [_fate(erasure, sought, find, each) for each in histories]
 
     return await engine.ledger.read(work, slow=True)
 
 
-def _fate(erasure: ErasureRecord, find: Callable[[str, str], Tx | None], history: History) -> Fate:
-    sought = Sought(erasure.text) if erasure.text else None
-    tenant = _tenant_of(history.workflow) or history.request.get("tenant")
+def _fate(
+    erasure: ErasureRecord, sought: Sought | None, find: Callable[[str, str], Tx | None], history: History
+) -> Fate:
+    tenant = tenant_of(history.workflow or "") or history.request.get("tenant")
     own = find("workflow", history.workflow) if history.workflow else None
     # A request that has no tenant may show every tenant's transactions.
     is_shared = tenant is None and history.workflow is None
@@ -61,11 +64,6 @@ def _transaction(unit: Unit, kind: str, name: str) -> Tx | None:
         piece = evidence.get(unit, name)
         return found.tx if piece and piece.op and (found := holders.one(unit, piece.op)) else None
     return transactions.record(unit, "id" if kind == "tx" else kind, name)
-
-
-def _tenant_of(workflow: str | None) -> str | None:
-    tenant, has_tenant, _ = (workflow or "").partition("::")
-    return tenant if has_tenant else None
 
 
 def _workflows_in(value: Any, tenant: str | None) -> Iterator[str]:

@@ -1,4 +1,4 @@
-# The reference deployment on one machine: `docker compose up --build --wait`. See docs/compose.md.
+# The reference deployment on one machine: `docker compose up --build --wait`. See docs/operating.md.
 name: counterfoil
 
 x-temporal: &temporal

@@ -1,4 +1,4 @@
-"""`python -m benchmarks [PART...]`: the figures of docs/performance.md and sizing.md, on its own servers."""
+"""`python -m benchmarks [PART...]`: the figures of docs/performance.md, on its own servers."""
 
 import argparse
 import asyncio

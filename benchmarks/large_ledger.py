@@ -3,7 +3,7 @@
     python -m benchmarks.large_ledger
 
 It times a worker's answer, without Temporal, whose share doesn't depend on the ledger's size.
-It exits with 1 if any request takes more than twice as long. docs/operating.md has the method.
+It exits with 1 if any request takes more than twice as long. docs/performance.md has the method.
 """
 
 import argparse

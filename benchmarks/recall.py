@@ -3,7 +3,7 @@
     python -m benchmarks.recall
 
 It exits with 1 unless the provider's records show each recalled operation undone once and no other touched,
-and each setter that someone has changed is left with a case. docs/operating.md has the method.
+and each setter that someone has changed is left with a case. docs/performance.md has the method.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python -m benchmarks.soak --transactions 5000
 
 It exits with 1 if the provider's records show a duplicate, an orphan or a missing effect, or if any
-transaction is stuck. docs/operating.md has the method.
+transaction is stuck. docs/performance.md has the method.
 """
 
 import argparse

@@ -20,7 +20,8 @@ def test_every_image_is_pinned_to_a_patch_release(services):
 def test_ports_are_on_loopback_and_as_the_manual_lists_them(services):
     ports = [(name, port) for name, each in services.items() for port in each.get("ports", ())]
     assert {port["host_ip"] for _, port in ports} == {"127.0.0.1"}
-    rows = re.findall(r"^\| `([\w-]+)` \|.*127\.0\.0\.1:(\d+)", (ROOT / "docs/compose.md").read_text(), re.M)
+    manual = (ROOT / "docs/operating.md").read_text()
+    rows = re.findall(r"^\| `([\w-]+)` \|.*127\.0\.0\.1:(\d+)", manual, re.M)
     assert sorted(rows) == sorted((name, port["published"]) for name, port in ports)
 
 

@@ -139,7 +139,7 @@ def test_the_stack_runs_the_manuals_plan_once_and_carries_on_with_one_worker_kil
 
         sandbox = Sandbox(stack.local("http://sandbox:8787"))
         sandbox.fault("charges", "lose_response")
-        manual = (ROOT / "docs/compose.md").read_text()
+        manual = (ROOT / "docs/operating.md").read_text()
         stack.run("worker-1", shlex.split(re.search(r"^docker compose exec worker-1 (.*)", manual, re.M)[1]))
         assert [len(sandbox.live(each)) for each in ("charges", "entries", "accounts")] == [1, 1, 1]
 

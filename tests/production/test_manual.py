@@ -1,25 +1,23 @@
-"""The examples in docs/operating.md and docs/runbook.md."""
+"""The examples in docs/operating.md, docs/runbook.md and docs/upgrading.md."""
 
 import asyncio
 import re
 import shlex
 from importlib import import_module
-from typing import get_args
 
 import pytest
 
 from counterfoil.cli import _parser
-from counterfoil.model.records import CaseKind
 from counterfoil.temporal import search
+from tests.docs.pages import page
 from tests.production.shop import plan, shop
-from tests.support.serving import ROOT
 from tests.support.waiting import eventually
 
-OPERATING, RUNBOOK = ((ROOT / "docs" / name).read_text() for name in ("operating.md", "runbook.md"))
+OPERATING = page("operating")
 
 
 def commands(program):
-    lines = re.findall(rf"^{program} (.*)", OPERATING + RUNBOOK, re.MULTILINE)
+    lines = re.findall(rf"^{program} (.*)", OPERATING + page("runbook") + page("upgrading"), re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines]
 
 
@@ -27,11 +25,6 @@ def commands(program):
 def test_each_command_in_the_manual_is_one_that_the_cli_takes(words):
     module, function = _parser().parse_args(words).run.split(".")
     assert callable(getattr(import_module(f"counterfoil.cli.{module}"), function))
-
-
-def test_the_runbook_has_a_row_for_each_kind_of_case():
-    cases = RUNBOOK.partition("## Cases")[2].partition("\n## ")[0]
-    assert sorted(re.findall(r"^\| `(\w+)`", cases, re.MULTILINE)) == sorted(get_args(CaseKind))
 
 
 async def test_the_manuals_worker_and_search_attributes_work(

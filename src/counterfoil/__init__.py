@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from counterfoil.client.client import Client, connect
     from counterfoil.client.recall import Recall
     from counterfoil.client.transaction import Transaction
+    from counterfoil.hosting.runtime import Runtime
     from counterfoil.model.errors import (
         NotExecuted,
         PartlyExecuted,
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from counterfoil.model.plan import Plan
     from counterfoil.model.reports import Case, Gate, Receipt, Report
     from counterfoil.model.values import FOREVER
-    from counterfoil.temporal.runtime import Runtime
 
 __all__ = [
     "FOREVER",
@@ -80,7 +80,7 @@ _HOMES = {
     "model.reports": ["Case", "Gate", "Receipt", "Report"],
     "authoring.tools": ["Tool", "tool"],
     "model.values": ["FOREVER"],
-    "temporal.runtime": ["Runtime"],
+    "hosting.runtime": ["Runtime"],
 }
 _MODULES = ("testing", "types")
 

@@ -270,7 +270,9 @@ def _contract(
     key, outcomes = options.get("identity") or options.get("sets"), options.get("outcomes", ())
     identity = key if key == "transaction" else tuple(sorted(key or ()))
     # A setter of one thing that has no name, such as a site's banner, has an empty key.
-    has_identity = effect != "read_only" and (identity or options.get("sets") is not None)
+    has_identity = effect != "read_only" and (
+        identity or options.get("sets") is not None or mistakes.has_one_series(options)
+    )
     named = outcomes if isinstance(outcomes, Mapping) else dict.fromkeys(outcomes)
     return Contract(
         name=tool.name,

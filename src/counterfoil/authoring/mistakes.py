@@ -71,7 +71,7 @@ def in_effect(tool: Tool, options: dict[str, Any]) -> Iterable[str]:
     if effect not in get_args(EffectClass):
         yield f"it needs effect=, one of {', '.join(get_args(EffectClass))}."
         return
-    if effect != "read_only" and not options["identity"] and not sets:
+    if effect != "read_only" and not (options["identity"] or sets or has_one_series(options)):
         yield 'it has no identity=. List the arguments that make its business key, or say "transaction".'
     if effect == "compensatable" and not (undoable or sets):
         yield f"it has no compensation. Add one with @{tool.name}.compensation(residue=...), and import it."
@@ -173,6 +173,11 @@ def in_groups(contracts: Iterable[Contract]) -> Iterable[str]:
         elif each.shape != other.shape:
             shapes = f"{other.shape} and {each.shape}"
             yield f"{names}: the group {group!r} has two shapes, {shapes}. Make them alike, or part them."
+
+
+def has_one_series(options: Mapping[str, Any]) -> bool:
+    """`identity=[]`: every call repeats the last. Only a repeatable tool can mean that, as a reboot does."""
+    return bool(options.get("repeatable")) and options.get("identity") in ([], ())
 
 
 def written_by(options: Mapping[str, Any], signature: Signature) -> list[str]:

@@ -40,7 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str] | None) -> int:
     parser = _parser()
-    options = parser.parse_args(argv)
+    options, unknown = parser.parse_known_args(argv)
+    if unknown:
+        quoting = '. Put the whole command in quotes, as in --wrap "mcp-server-git --repository ."'
+        parser.error(
+            f"unrecognized arguments: {' '.join(unknown)}{quoting * bool(vars(options).get('wrap'))}"
+        )
     if "run" not in options:
         parser.print_help()
         return 0

@@ -9,6 +9,7 @@ import argparse
 import json
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -52,6 +53,30 @@ def with_client(options: Options, work: Callable[[cf.Client], Awaitable[T]]) -> 
         return await work(await cf.connect(options.agent, options.tenant, labels=labels))
 
     return asyncio.run(connected())
+
+
+def cancel_on_signals() -> None:
+    """Cancel this task in place of ending the process, which would leave its child processes running."""
+    import asyncio
+    import signal
+
+    task = asyncio.current_task()
+    assert task
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        with suppress(NotImplementedError, AttributeError):
+            # Only once: a second Ctrl-C must not cut the cleanup short.
+            asyncio.get_running_loop().add_signal_handler(
+                getattr(signal, name), lambda: task.cancelling() or task.cancel()
+            )
+
+
+def user_name() -> str:
+    from getpass import getuser
+
+    try:
+        return getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "reviewer"
 
 
 def dev_server() -> Server | None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from counterfoil import testing
 from counterfoil.cli.common import AGENT, FAILED, Options, print_json, say
 from counterfoil.cli.planfile import read_plan
+from counterfoil.hosting.loading import DEFAULT as WORKER
 from counterfoil.model.errors import SetupError
-from counterfoil.temporal.loading import DEFAULT as WORKER
 from counterfoil.testing.crash.results import Cell
 
 

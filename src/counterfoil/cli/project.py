@@ -1,11 +1,33 @@
 """Verbs for getting started: `demo`, `init` and `worker`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from counterfoil.cli.common import Options, answer
+from counterfoil.hosting.loading import load_runtime
 from counterfoil.model.errors import SetupError
 from counterfoil.sandbox.reference import PARTS, reference_dir
-from counterfoil.temporal.loading import load_runtime
+
+MINIMAL = Path(__file__).with_name("minimal")
+MINIMAL_PARTS = ("worker.py", "agent.py", "test_worker.py")
+
+_NEXT_IN_MINIMAL = (
+    "Next, in that folder:",
+    "",
+    "  python agent.py     # twice, if you like: the customer is charged once",
+    "  python -m pytest    # it loses an answer on purpose, and needs pytest",
+    "",
+    "Your own tools go in worker.py.",
+)
+_NEXT_IN_REFERENCE = (
+    "Next, in that folder, each in a terminal of its own:",
+    "",
+    "  python -m counterfoil.sandbox             # stand-in providers",
+    "  counterfoil worker                        # the worker, Temporal and its Web UI",
+    "  counterfoil run workflows/upgrade.yaml    # or, as an agent would: python workflows/agent.py",
+    "",
+    "Your own tools go in activities/, their compensations in compensations/, and worker.py lists them.",
+)
 
 
 def demo(options: Options) -> int:
@@ -15,13 +37,18 @@ def demo(options: Options) -> int:
 
 
 def worker(options: Options) -> None:
+    if options.reload:
+        from counterfoil.cli.reloading import keep_reloading
+
+        return keep_reloading(options)
     from counterfoil.temporal.worker import serve
 
     serve(load_runtime(options.runtime), options)
 
 
 def init(options: Options) -> None:
-    folder, files = Path(options.folder), _reference_files()
+    folder = Path(options.folder)
+    files = _files(MINIMAL, MINIMAL_PARTS) if options.minimal else _files(reference_dir(), PARTS)
     try:
         new = [name for name in files if not (folder / name).exists()]
         edited = [name for name in files if name not in new and (folder / name).read_bytes() != files[name]]
@@ -39,19 +66,13 @@ def init(options: Options) -> None:
     answer(
         options,
         {"folder": str(folder.resolve()), "written": new},
-        f"Wrote {len(new)} files. Next, in {folder.resolve()}, each in a terminal of its own:",
-        "",
-        "  python -m counterfoil.sandbox             # stand-in providers",
-        "  counterfoil worker                        # the worker, Temporal and its Web UI",
-        "  counterfoil run workflows/upgrade.yaml    # or, as an agent would: python workflows/agent.py",
-        "",
-        "Your own tools go in activities/, their compensations in compensations/, and worker.py lists them.",
+        f"Wrote {len(new)} files in {folder.resolve()}.",
+        *(_NEXT_IN_MINIMAL if options.minimal else _NEXT_IN_REFERENCE),
     )
 
 
-def _reference_files() -> dict[str, bytes]:
-    source = reference_dir()
-    paths = (path for part in PARTS for path in (source / part, *sorted((source / part).rglob("*"))))
+def _files(source: Path, parts: Sequence[str]) -> dict[str, bytes]:
+    paths = (path for part in parts for path in (source / part, *sorted((source / part).rglob("*"))))
     names = (path.relative_to(source) for path in paths if path.is_file())
     return {
         name.as_posix(): (source / name).read_bytes()

@@ -10,11 +10,11 @@ from decimal import Decimal
 from counterfoil.cli.common import FAILED, Options, say
 from counterfoil.cli.views import overviews
 from counterfoil.cli.views.screen import output
+from counterfoil.hosting.loading import DEFAULT as WORKER, load_runtime
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import checked_name
 from counterfoil.model.reports import Reach
 from counterfoil.model.values import clean, figures
-from counterfoil.temporal.loading import DEFAULT as WORKER, load_runtime
 from counterfoil.views.reach import reach
 
 _DIGITS = r"(?P<amount>[0-9](?:[0-9,._ ]*[0-9])?)"

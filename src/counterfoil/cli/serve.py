@@ -5,16 +5,15 @@ import logging
 import signal
 from contextlib import suppress
 from dataclasses import replace
-from getpass import getuser
 from secrets import token_urlsafe
 
 from counterfoil._spelling import safe
-from counterfoil.cli.common import Options, dev_server, say, with_client
+from counterfoil.cli.common import Options, dev_server, say, user_name, with_client
 from counterfoil.client.client import Client
 from counterfoil.devserver.ledger import ledger_url
+from counterfoil.hosting.loading import load
 from counterfoil.model.errors import SetupError
 from counterfoil.temporal import settings
-from counterfoil.temporal.loading import load
 
 try:
     from counterfoil.web import Agent, Reviewer, Service, Site
@@ -48,15 +47,8 @@ def _service(target: str | None) -> Service:
         return load(target, Service, "Service", "reviewers=[...]", "leave it out to get new tokens")
     return Service(
         agents=[Agent("http-agent", token=token_urlsafe(32))],
-        reviewers=[Reviewer(_user(), token=token_urlsafe(32), roles=["*"])],
+        reviewers=[Reviewer(user_name(), token=token_urlsafe(32), roles=["*"])],
     )
-
-
-def _user() -> str:
-    try:
-        return getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return "reviewer"
 
 
 def _announce(options: Options, service: Service, site: Site) -> None:

@@ -28,7 +28,7 @@ def _loop(process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _wait(work: Coroutine[Any, Any, T]) -> T:
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
     future = asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
     try:
         return future.result()
@@ -80,7 +80,7 @@ class SyncRecall:
 
 
 class SyncClient:
-    def __init__(self, inner: Client, wait: Callable[[Any], Any] = _wait) -> None:
+    def __init__(self, inner: Client, wait: Callable[[Any], Any] = wait_for) -> None:
         self._inner = inner
         self._wait = wait
         self.agent = inner.agent
@@ -146,4 +146,6 @@ def connect_sync(
     labels: Labels | None = None,
 ) -> SyncClient:
     """`connect`, giving a client with the same methods, none of them async."""
-    return SyncClient(_wait(connect(agent, tenant, temporal=temporal, task_queue=task_queue, labels=labels)))
+    return SyncClient(
+        wait_for(connect(agent, tenant, temporal=temporal, task_queue=task_queue, labels=labels))
+    )

@@ -1,7 +1,7 @@
 """Temporal's dev server, kept in a `.counterfoil` folder and shared by that folder's workers.
 
 Each user holds a lock on a file of its own under `users/`, which the system frees however the user ends.
-The last to leave stops the server. Joining, leaving and restarting happen under one more lock.
+The last to leave stops the server. Joining, leaving, restarting and resetting happen under one more lock.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from counterfoil.devserver import instance
-from counterfoil.devserver.command import HOST, free_port, is_free
+from counterfoil.devserver.command import DATABASE, HOST, free_port, is_free
 from counterfoil.devserver.instance import DevServer
 from counterfoil.devserver.processes import locked, try_lock
 from counterfoil.devserver.program import temporal_program
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 FOLDER = ".counterfoil"
+USERS = "users"
+LOCK = "server.lock"
 PORT = 7233
 UI_PORT = 8233
 START_ATTEMPTS = 3
@@ -56,16 +58,17 @@ def find_server(start: Path) -> Server | None:
 
 
 @asynccontextmanager
-async def embedded_server(home: Path, *, ui: bool = True) -> AsyncIterator[Server]:
+async def embedded_server(home: Path, *, ui: bool = True, note: str = "") -> AsyncIterator[Server]:
     """Start or join the server in `home`, and keep it running at one address until the block ends.
 
     A server that others are using is shared as it is, so `ui_url` is None if they started it with no UI.
+    `note` is for the other users to read.
     """
     home = home.resolve()
-    user = _User(home, ui)
+    user = _User(home, ui, note)
     try:
         try:
-            _prepare(home)
+            prepare(home)
             server = await user.join()
         except OSError as error:
             raise SetupError(
@@ -82,34 +85,86 @@ async def embedded_server(home: Path, *, ui: bool = True) -> AsyncIterator[Serve
         await user.leave()
 
 
+def notes_of_users(home: Path) -> list[str]:
+    """For a user that has just joined, which removed the notes of those that had ended."""
+    notes = []
+    for file in (home / USERS).glob("*.note"):
+        with suppress(FileNotFoundError):
+            notes.append(file.read_text())
+    return notes
+
+
+async def reset(home: Path) -> None:
+    """Remove all that the folder remembers, unless it is in use."""
+    async with _locked(home):
+        _check_unused(home)
+        if server := instance.find(home):
+            await server.stop()
+        # Temporal's first: if this is cut short, a ledger can do without its workflows, but not the reverse.
+        for file in sorted(home.iterdir(), key=lambda each: (not each.name.startswith(DATABASE), each.name)):
+            if file.is_file() and file.name not in (LOCK, ".gitignore"):
+                file.unlink()
+
+
+async def check_unused(home: Path) -> None:
+    async with _locked(home):
+        _check_unused(home)
+
+
+def _check_unused(home: Path) -> None:
+    if _live_users(home):
+        raise SetupError(f"Nothing was reset: a worker is using {home}. Stop it first.")
+
+
+def _locked(home: Path) -> AbstractAsyncContextManager[None]:
+    return locked(home / LOCK, seconds=LOCK_SECONDS)
+
+
+def _live_users(home: Path) -> set[Path]:
+    """Their lock files. Under the folder's lock, since it removes the files of users that have ended."""
+    found = set()
+    for file in (home / USERS).glob("*.lock"):
+        if lock := try_lock(file):
+            lock.release()
+            file.unlink(missing_ok=True)
+        else:
+            found.add(file)
+    for note in (home / USERS).glob("*.note"):
+        if note.with_suffix(".lock") not in found:
+            note.unlink(missing_ok=True)
+    return found
+
+
 def _public(server: DevServer) -> Server:
     ui_url = f"http://{HOST}:{server.ui_port}" if server.ui_port else None
     return Server(f"{HOST}:{server.port}", ui_url, server.home)
 
 
-def _prepare(home: Path) -> None:
+def prepare(home: Path) -> None:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Some mounted file systems have no modes to set.
     with suppress(PermissionError):
         home.chmod(0o700)
-    (home / "users").mkdir(exist_ok=True)
+    (home / USERS).mkdir(exist_ok=True)
     if not (home / ".gitignore").exists():
         (home / ".gitignore").write_text("*\n")
 
 
 class _User:
-    def __init__(self, home: Path, ui: bool) -> None:
+    def __init__(self, home: Path, ui: bool, note: str) -> None:
         self._home = home
         self._ui = ui
-        self._file = home / "users" / f"{uuid.uuid4().hex}.lock"
+        self._note = note
+        self._file = home / USERS / f"{uuid.uuid4().hex}.lock"
         self._user_lock: BaseFileLock | None = None
         self._server: DevServer | None = None
 
     async def join(self) -> DevServer:
         # Before the lock, since it may mean a download. Even a joiner may have to restart the server.
         self._program = await temporal_program()
-        async with self._locked():
+        async with _locked(self._home):
             self._user_lock = try_lock(self._file)
+            self._file.with_suffix(".note").write_text(self._note)
             shared = self._has_other_users()
             server = instance.find(self._home)
             if server and not shared and self._ui and not server.ui_port:
@@ -125,7 +180,7 @@ class _User:
             if server.running:
                 continue
             try:
-                async with self._locked():
+                async with _locked(self._home):
                     last = instance.Record(server.process.pid, server.port, server.ui_port)
                     self._server = server = await self._adopt(True) or await self._start(last, True)
             except (SetupError, OSError) as error:
@@ -144,7 +199,7 @@ class _User:
                 if self._server:
                     await self._server.stop()
                 return
-            async with self._locked():
+            async with _locked(self._home):
                 # Inside the lock, or two who leave together could each leave the stopping to the other.
                 self._user_lock.release()
                 if not self._has_other_users() and (server := instance.find(self._home)):
@@ -152,19 +207,8 @@ class _User:
         finally:
             self._user_lock.release()
 
-    def _locked(self) -> AbstractAsyncContextManager[None]:
-        return locked(self._home / "server.lock", seconds=LOCK_SECONDS)
-
     def _has_other_users(self) -> bool:
-        """It also removes the lock files of users that have ended."""
-        found = False
-        for file in self._file.parent.glob("*.lock"):
-            if lock := try_lock(file):
-                lock.release()
-                file.unlink(missing_ok=True)
-            elif file != self._file:
-                found = True
-        return found
+        return bool(_live_users(self._home) - {self._file})
 
     async def _adopt(self, shared: bool) -> DevServer | None:
         if (server := instance.find(self._home)) is None:

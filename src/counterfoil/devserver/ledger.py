@@ -1,6 +1,7 @@
 """Where the ledger that goes with a folder's dev server is."""
 
 import logging
+import os
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -8,13 +9,15 @@ from urllib.parse import unquote
 from counterfoil.devserver import instance
 from counterfoil.ledger.ledger import sqlite_url
 
+FILE = "ledger.db"
+
 logger = logging.getLogger(__name__)
 
 
 def ledger_url(home: Path) -> str:
     """Call it before starting the server: a server's record is the sign that the folder isn't new."""
     home = home.resolve()
-    own = home / "ledger.db"
+    own = home / FILE
     # If the folder can't be used, starting the server says so.
     with suppress(OSError):
         if not own.exists() and (misplaced := _misplaced(own)):
@@ -30,6 +33,10 @@ def ledger_url(home: Path) -> str:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             own.touch(0o600)
     return sqlite_url(own)
+
+
+def is_new(home: Path) -> bool:
+    return not (os.path.exists(home / FILE) or instance.read_record(home))
 
 
 def _misplaced(own: Path) -> Path | None:

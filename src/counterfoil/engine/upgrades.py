@@ -28,12 +28,16 @@ PAGE = 500
 MIGRATING = "migrating"
 
 
+class ToolsDontFit(SetupError):
+    """The ledger holds work that today's tools would misread."""
+
+
 async def check_tools(engine: Engine, migrate: Collection[str] = (), without_erased: bool = False) -> None:
     catalog, ledger = engine.rules.catalog, engine.ledger
     if unknown := [name for name in migrate if name not in catalog]:
         raise SetupError(f"--migrate-identity names {unknown[0]}, which is not one of this worker's tools.")
     if gone := [tool for tool in await ledger.read(operations.tools_in_use) if tool not in catalog]:
-        raise SetupError(
+        raise ToolsDontFit(
             f"The ledger has unresolved operations of {', '.join(gone)}, which this worker doesn't have. "
             "Put it back, with retired=True to keep new plans off it, until they have ended."
         )
@@ -44,12 +48,12 @@ async def check_tools(engine: Engine, migrate: Collection[str] = (), without_era
     for handler in changed:
         used = handler.key in known and await ledger.read(partial(_has_been_used, handler.key), slow=True)
         if known.get(handler.key) == MIGRATING and handler.contract.identity_name not in named:
-            raise SetupError(
+            raise ToolsDontFit(
                 f"The move of {handler.key} to another identity is under way, or was cut short. "
                 f"To finish it, start one worker with --migrate-identity {handler.key}."
             )
         if used and handler.contract.identity_name not in named:
-            raise SetupError(
+            raise ToolsDontFit(
                 f"The identity of {handler.key} was {known[handler.key]} and is now "
                 f"{handler.contract.identity_spec}, so a repeat of an earlier request would look new. "
                 "Change it back, or stop the other workers and start one with "
@@ -132,7 +136,7 @@ async def _check_none_is_erased(engine: Engine, handler: Handler) -> None:
         async for _, op in _operations_of(engine, handler.key, pages):
             window = window_of(op, contract) or math.inf
             if op.is_erased and op.stands and now < (op.outcome.confirmed_at or now) + window:
-                raise SetupError(
+                raise ToolsDontFit(
                     f"{handler.key} has operations that were erased or pruned, such as {op.id}. "
                     "They can't be moved to a new identity, so a repeat of one would be done again. "
                     "Change the identity back, or accept that by adding --without-erased."
@@ -165,7 +169,7 @@ def _reidentify(handler: Handler, op_id: str, f: Facts) -> None:
     try:
         model = handler.signature.read(op.terms.args)
     except Refused as refused:
-        raise SetupError(
+        raise ToolsDontFit(
             f"{op.id} of {f.tx.intent!r} has no value for the new identity: {refused.message} "
             "Give new arguments a default that fits the older operations."
         ) from None

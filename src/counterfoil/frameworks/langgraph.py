@@ -5,7 +5,7 @@ from typing import Any, cast
 from pydantic import PrivateAttr
 
 from counterfoil._extras import extra
-from counterfoil.client.blocking import _wait
+from counterfoil.client.blocking import wait_for
 from counterfoil.core.scopes import is_fresh
 from counterfoil.frameworks._answers import Answer
 from counterfoil.frameworks._decisions import Decision, may_be_an_edit
@@ -32,7 +32,7 @@ class _Tool(BaseTool):
         return (tool_input, tool_call_id), {}
 
     def _run(self, args: object, given: str | None) -> str:
-        return _text(_wait(self._call(Node(blocking=True), args, given)))
+        return _text(wait_for(self._call(Node(blocking=True), args, given)))
 
     async def _arun(self, args: object, given: str | None) -> str:
         return _text(await self._call(Node(blocking=False), args, given))

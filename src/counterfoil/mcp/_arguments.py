@@ -28,7 +28,7 @@ def parameters(schema: Message, hidden: set[str], reserved: set[str]) -> dict[st
             part = part if isinstance(part, dict) else {}
             required = name in schema.get("required", ())
             found[name] = Parameter(
-                _identifier(name, reserved | {each.name for each in found.values()}),
+                identifier(name, reserved | {each.name for each in found.values()}),
                 Parameter.KEYWORD_ONLY,
                 default=Parameter.empty if required else part.get("default"),
                 annotation=_annotation(validator.evolve(schema=part), _inlined(part, schema, 0), required),
@@ -78,7 +78,7 @@ def _inlined(part: Any, root: Message, depth: int) -> Any:
     return rest
 
 
-def _identifier(name: str, taken: set[str]) -> str:
+def identifier(name: str, taken: set[str]) -> str:
     name = re.sub(r"\W", "_", name, flags=re.ASCII).lstrip("_")
     name = name if name[:1].isalpha() else f"arg_{name}"
     while keyword.iskeyword(name) or name == "op" or name in taken or hasattr(BaseModel, name):

@@ -15,13 +15,14 @@ from typing import Any
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 
+from counterfoil.authoring.mistakes import NAME
 from counterfoil.authoring.tools import Tool, tool
 from counterfoil.mcp._arguments import parameters
 from counterfoil.mcp._wrapped import Wrapped
 from counterfoil.model.errors import NotExecuted, Rejected, SetupError
 from counterfoil.model.operation import Operation
 from counterfoil.model.plan import ANOTHER
-from counterfoil.model.values import Duration, clean
+from counterfoil.model.values import Duration, clean, digest
 
 START_SECONDS = 120.0
 MOST_PAGES = 100
@@ -101,7 +102,7 @@ class Upstream:
 
         first = inspect.Parameter("op", inspect.Parameter.POSITIONAL_ONLY)
         vars(send)["__signature__"] = inspect.Signature([first, *taken.values()])
-        send.__name__ = re.sub(r"[^\w-]", "_", upstream_name, flags=re.ASCII)
+        send.__name__ = usable_name(upstream_name)
         send.__doc__ = found.description if description is None else description
         made = tool(**contract)(send)
         self._wrapped[made] = wrapped
@@ -250,6 +251,13 @@ class _Connection:
         finally:
             if not self._opened.done():
                 self._opened.set_result(failure)
+
+
+def usable_name(upstream_name: str) -> str:
+    """MCP allows longer names than a contract does, and more characters."""
+    name = re.sub(r"[^\w-]", "_", upstream_name, flags=re.ASCII)
+    name = name if re.match(r"[A-Za-z_]", name) else f"tool_{name}"
+    return name if NAME.fullmatch(name) else f"{name[:55]}_{digest(upstream_name, length=8)}"
 
 
 def _transport(target: str | StdioServerParameters) -> Any:

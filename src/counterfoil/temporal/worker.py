@@ -14,21 +14,20 @@ from pathlib import Path
 from temporalio.client import Client
 
 from counterfoil import telemetry
-from counterfoil.devserver.embedded import FOLDER, embedded_server
-from counterfoil.devserver.ledger import ledger_url
 from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.upgrades import hold_after_restore
 from counterfoil.ledger import registry
 from counterfoil.model.errors import SetupError, Unavailable
 from counterfoil.telemetry.logs import format_logs
-from counterfoil.temporal import search, settings
+from counterfoil.temporal import settings
 from counterfoil.temporal.capacity import new_worker
 from counterfoil.temporal.core_logs import forward_core_logs
 from counterfoil.temporal.flags import add_flags
 from counterfoil.temporal.health_port import health_port
 from counterfoil.temporal.plugin import RuntimePlugin
 from counterfoil.temporal.readiness import Readiness, check_temporal
+from counterfoil.temporal.servers import servers_for
 
 
 def main(runtime: Blueprint, argv: Sequence[str] | None) -> None:
@@ -101,17 +100,13 @@ async def _serve(runtime: Blueprint, flags: argparse.Namespace) -> None:
     async with AsyncExitStack() as stack:
         if flags.health_port:
             await stack.enter_async_context(health_port(readiness, *flags.health_port))
-        options, ledger = settings.configured(), settings.ledger_url()
-        if embedded := options is None:
-            ledger = ledger or ledger_url(Path(FOLDER))
-            server = await stack.enter_async_context(embedded_server(Path(FOLDER)))
-            options = {"target_host": server.address}
-            logger.info("Temporal's dev server is at %s, and its Web UI at %s", server.address, server.ui_url)
-        assert options
-        client = await settings.connect(options)
-        if embedded:
-            await search.register(client)
         queue = tool_queue or settings.task_queue()
+        servers = await stack.enter_async_context(servers_for(runtime, queue, Path()))
+        client, ledger = servers.temporal, servers.ledger
+        if server := servers.embedded:
+            logger.info("Temporal's dev server is at %s, and its Web UI at %s", server.address, server.ui_url)
+        if servers.has_other_tools:
+            logger.warning("A worker with other tools is running in this folder, and takes the same work")
         worker = running(
             runtime, client, queue, ledger, flags.migrate_identity, flags.restored, flags.without_erased
         )

@@ -13,6 +13,7 @@ from counterfoil.engine.driver import ADVANCE, Driver, ask_patiently
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.recall_driver import RecallDriver
 from counterfoil.engine.requests.dispatch import ask
+from counterfoil.hosting.runtime import Runtime
 from counterfoil.ledger import erasures, overview, recalls, tables
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Statement
@@ -20,7 +21,6 @@ from counterfoil.model.protocol import names
 from counterfoil.model.protocol.updates import check_update
 from counterfoil.model.protocol.wire import Action, Held, Instructions, Progress, Reply, retried
 from counterfoil.model.values import Message
-from counterfoil.temporal.runtime import Runtime
 from counterfoil.testing._loop import VirtualLoop
 
 T = TypeVar("T")

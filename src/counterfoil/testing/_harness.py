@@ -11,12 +11,12 @@ from typing import Any, Self, TypeVar, get_args
 from counterfoil.authoring.tools import MISSING, Tool, name_of
 from counterfoil.client.blocking import SyncClient
 from counterfoil.client.client import Client, Written
+from counterfoil.hosting.runtime import Runtime
 from counterfoil.model import values
 from counterfoil.model.identifiers import workflow_id
 from counterfoil.model.operation import Operation
 from counterfoil.model.reports import Report
 from counterfoil.model.values import Duration
-from counterfoil.temporal.runtime import Runtime
 from counterfoil.testing._cluster import Cluster
 from counterfoil.testing._faults import Fault, Rule, Script
 from counterfoil.testing._loop import VirtualLoop, close

@@ -26,6 +26,7 @@ class Context:
     direct: DirectTransport | None
     """The client's transport, if the service was given a ledger."""
     sign_outs: SignOuts
+    token_file: str | None
     readiness: Readiness = field(default_factory=Readiness)
     reads: SharedReads = field(default_factory=SharedReads)
 

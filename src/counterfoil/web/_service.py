@@ -57,6 +57,8 @@ class Service:
     url: str | None = None
     temporal_ui: str | None = None
     ledger: str | None = field(default=None, repr=False)
+    _token_file: str | None = field(default=None, init=False, repr=False)
+    """For the sign-in page, where the service has no terminal on which to show its reviewer's token."""
 
     def __post_init__(self) -> None:
         everyone: list[Agent | Reviewer] = [*self.agents, *self.reviewers]
@@ -118,7 +120,15 @@ class Service:
         # Its labels are left out, or every agent would inherit them, and a recall by one would take in all.
         unlabelled = Client(transport, client.agent, client.tenant)
         context = Context(
-            unlabelled, auth, self.webhooks, self.slack, https, workflows_url, direct, sign_outs
+            unlabelled,
+            auth,
+            self.webhooks,
+            self.slack,
+            https,
+            workflows_url,
+            direct,
+            sign_outs,
+            self._token_file,
         )
         context.readiness.checks = checks(transport, direct)
         return context

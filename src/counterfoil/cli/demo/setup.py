@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import shlex
-import signal
 import sys
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -12,18 +11,18 @@ from pathlib import Path
 from secrets import token_urlsafe
 from tempfile import TemporaryDirectory
 
-from counterfoil.cli.common import FAILED, INTERRUPTED, print_json, say
+from counterfoil.cli.common import FAILED, INTERRUPTED, cancel_on_signals, print_json, say
 from counterfoil.cli.demo.stories import PERSON, Demo, leave_decisions_open, run_stories
 from counterfoil.cli.views.screen import Command, Piece, heading, show
 from counterfoil.client.client import connect
 from counterfoil.devserver import program
-from counterfoil.devserver.embedded import FOLDER, Server, embedded_server
-from counterfoil.devserver.ledger import ledger_url
+from counterfoil.devserver.embedded import Server
+from counterfoil.hosting.loading import load_runtime
 from counterfoil.model.errors import SetupError
 from counterfoil.sandbox import Sandbox, SandboxError
 from counterfoil.sandbox.reference import reference_dir
-from counterfoil.temporal import search, settings, worker
-from counterfoil.temporal.loading import load_runtime
+from counterfoil.temporal import settings, worker
+from counterfoil.temporal.servers import servers_for
 
 STORIES_SECONDS = 600.0
 
@@ -47,14 +46,14 @@ def run_demo(*, keep: bool, as_json: bool) -> int:
 
 
 async def _run(folder: Path, sandbox: Sandbox, keep: bool, as_json: bool) -> int:
-    _cancel_on_signals()
+    cancel_on_signals()
     runtime = load_runtime(str(reference_dir() / "worker.py"))
     async with AsyncExitStack() as stack:
-        ledger = ledger_url(folder / FOLDER)
-        server = await stack.enter_async_context(embedded_server(folder / FOLDER, ui=keep))
-        temporal = await settings.connect({"target_host": server.address})
-        await search.register(temporal)
-        await stack.enter_async_context(worker.running(runtime, temporal, settings.task_queue(), ledger))
+        queue = settings.task_queue()
+        servers = await stack.enter_async_context(servers_for(runtime, queue, folder, ui=keep))
+        temporal, ledger, server = servers.temporal, servers.ledger, servers.embedded
+        assert server and ledger
+        await stack.enter_async_context(worker.running(runtime, temporal, queue, ledger))
         demo = Demo(await connect("demo-agent", temporal=temporal), sandbox, partial(show, stderr=as_json))
         try:
             await asyncio.wait_for(run_stories(demo), STORIES_SECONDS)
@@ -64,18 +63,6 @@ async def _run(folder: Path, sandbox: Sandbox, keep: bool, as_json: bool) -> int
         if keep:
             await _keep_running(demo, server, await _review_page(stack, demo, server, ledger))
     return code
-
-
-def _cancel_on_signals() -> None:
-    """The dev server is a process of its own, and would outlive this one if a signal simply ended it."""
-    task = asyncio.current_task()
-    assert task
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        with suppress(NotImplementedError, AttributeError):
-            # Only once: a second Ctrl-C must not cut the cleanup short.
-            asyncio.get_running_loop().add_signal_handler(
-                getattr(signal, name), lambda: task.cancelling() or task.cancel()
-            )
 
 
 def conclude(demo: Demo, as_json: bool) -> int:

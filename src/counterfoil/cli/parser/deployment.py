@@ -4,8 +4,8 @@ from argparse import ArgumentTypeError
 
 from counterfoil.cli.common import HOST, MCP_PORT, SERVE_PORT
 from counterfoil.cli.parser.flags import Verbs, add_connection, add_json, add_labels
+from counterfoil.hosting.loading import DEFAULT as WORKER
 from counterfoil.temporal.flags import add_flags
-from counterfoil.temporal.loading import DEFAULT as WORKER
 
 
 def project(verbs: Verbs) -> None:
@@ -13,15 +13,23 @@ def project(verbs: Verbs) -> None:
     demo.add_argument("--keep", action="store_true", help="keep its web pages up afterwards, until Ctrl-C")
     add_json(demo)
 
-    init = verbs.add("init", "project.init", "start a project from the reference deployment")
+    init = verbs.add("init", "project.init", "start a project")
     init.add_argument("folder", nargs="?", default=".", metavar="FOLDER", help="default: this one")
+    about = "one tool, a test and an agent, in place of the whole reference deployment"
+    init.add_argument("--minimal", action="store_true", help=about)
     add_json(init)
 
     worker = verbs.add("worker", "project.worker", "run a worker until Ctrl-C")
     worker.add_argument(
         "runtime", nargs="?", default=WORKER, metavar="FILE[:NAME]", help=f"default: {WORKER}:runtime"
     )
+    worker.add_argument("--reload", action="store_true", help="start again when a Python file changes")
     add_flags(worker)
+
+    reset = verbs.add("reset", "resetting.reset", "forget all that this folder's embedded ledger holds")
+    reset.add_argument("folder", nargs="?", default=".", metavar="FOLDER", help="default: this one")
+    reset.add_argument("--yes", action="store_true", help="don't ask")
+    add_json(reset)
 
 
 def keys(verbs: Verbs) -> None:
@@ -48,7 +56,7 @@ def serving(verbs: Verbs) -> None:
         help="read from this ledger (default: COUNTERFOIL_LEDGER, or this folder's)",
     )
 
-    mcp = verbs.add("mcp", "mcp.run", "serve the worker's tools to an MCP client")
+    mcp = verbs.add("mcp", "mcp.run", "serve guarded tools to an MCP client")
     add_connection(mcp, agent_flag=False)
     add = mcp.add_argument
     add("--agent", default="agent", metavar="NAME", help="who every call is from")
@@ -65,6 +73,17 @@ def serving(verbs: Verbs) -> None:
     add("--http", action="store_true", help="serve streamable HTTP at /mcp, not stdio")
     add("--host", help=f"default: {HOST}; beyond loopback, set COUNTERFOIL_MCP_TOKEN")
     add("--port", type=int, metavar="N", help=f"default: {MCP_PORT}; 0 takes any that is free")
+
+    group = mcp.add_argument_group("in one process, with a worker and the review page")
+    tools = group.add_mutually_exclusive_group()
+    about = "guard the tools of this MCP server: its whole command in quotes, or its URL"
+    tools.add_argument("--wrap", metavar="COMMAND", help=about)
+    tools.add_argument("--worker", metavar="FILE[:NAME]", help="serve the tools of this file's runtime")
+    add = group.add_argument
+    about = "with --wrap: these tools only read, and need no approval; may be repeated"
+    add("--read", action="append", default=[], metavar="TOOL[,TOOL]", help=about)
+    add("--write", metavar="FILE", help="with --wrap: save the contracts as Python, and exit")
+    add("--folder", help="where to keep .counterfoil (default: the working folder)")
 
 
 def audit(verbs: Verbs) -> None:

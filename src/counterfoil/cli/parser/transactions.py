@@ -9,7 +9,7 @@ from counterfoil.cli.parser.flags import (
     add_paging,
     add_signing_key,
 )
-from counterfoil.temporal.loading import DEFAULT as WORKER
+from counterfoil.hosting.loading import DEFAULT as WORKER
 
 
 def running(verbs: Verbs) -> None:

@@ -8,11 +8,11 @@ from typing import Any, cast
 from temporalio.client import Client
 
 from counterfoil.authoring.policy import Approver
+from counterfoil.hosting.loading import load_runtime
+from counterfoil.hosting.runtime import Runtime
 from counterfoil.model.errors import SetupError, Unavailable
 from counterfoil.model.values import Message
 from counterfoil.temporal import worker
-from counterfoil.temporal.loading import load_runtime
-from counterfoil.temporal.runtime import Runtime
 from counterfoil.testing.crash.examine import tidy, watch
 from counterfoil.testing.crash.injector import Injector
 from counterfoil.testing.crash.link import Link

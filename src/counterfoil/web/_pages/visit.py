@@ -145,7 +145,7 @@ def render(request: Request, name: str, problem: Problem | None = None, **values
     # Temporal's own pages know nothing of tenants.
     sees_all = session is not None and session.reviewer.tenant is None
     workflows_url = context(request).workflows_url if sees_all else None
-    given: dict[str, Any] = {"form": {}, "absent": None} | values
+    given: dict[str, Any] = {"form": {}, "absent": None, "token_file": context(request).token_file} | values
     page = templates.get_template(f"{name}.html").render(
         given, session=session, workflows_url=workflows_url, problem=problem
     )

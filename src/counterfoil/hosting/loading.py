@@ -9,25 +9,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from counterfoil.temporal.runtime import Runtime
+    from counterfoil.hosting.runtime import Runtime
 
 DEFAULT = "worker.py"
 T = TypeVar("T")
 
 
 def load_runtime(target: str = DEFAULT) -> Runtime:
-    from counterfoil.temporal.runtime import Runtime
+    from counterfoil.hosting.runtime import Runtime
 
     return load(target, Runtime, "cf.Runtime", "tools=[...]", "start a project with `counterfoil init`")
 
 
+def split(target: str) -> tuple[str, str | None]:
+    """`FILE[:NAME]`. A file's own name may have a colon."""
+    file, colon, name = target.rpartition(":")
+    return (file, name) if colon and name.isidentifier() else (target, None)
+
+
 def load(target: str, kind: type[T], called: str, arguments: str, otherwise: str) -> T:
     """Import `FILE[:NAME]`, with its folder on the path as `python FILE` has it. Raises SetupError."""
+    from counterfoil.hosting.runtime import being_loaded
     from counterfoil.model.errors import SetupError
 
-    file, colon, name = target.rpartition(":")
-    if not colon or not name.isidentifier():
-        file, name = target, kind.__name__.lower()
+    file, given = split(target)
+    name = given or kind.__name__.lower()
     path = Path(file).resolve()
     if not path.is_file():
         raise SetupError(
@@ -41,6 +47,7 @@ def load(target: str, kind: type[T], called: str, arguments: str, otherwise: str
     spec = spec_from_loader(module_name, loader)
     assert spec
     module = sys.modules[module_name] = module_from_spec(spec)
+    loading = being_loaded.set(file)
     try:
         loader.exec_module(module)
     except SetupError:
@@ -50,6 +57,8 @@ def load(target: str, kind: type[T], called: str, arguments: str, otherwise: str
             f"{file} can't be loaded: {type(error).__name__}: {error}{_place(error, path.parent)}. "
             f"`python {file}` shows the traceback."
         ) from None
+    finally:
+        being_loaded.reset(loading)
     found = getattr(module, name, None)
     if not isinstance(found, kind):
         others = [each for each, value in vars(module).items() if isinstance(value, kind)]

@@ -1,0 +1,91 @@
+"""`runtime.local()`: a worker and its client in the caller's own process."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from counterfoil.client.blocking import SyncClient, wait_for
+from counterfoil.client.client import Client, connect
+from counterfoil.engine.blueprint import Blueprint
+from counterfoil.engine.engine import Engine, logger
+from counterfoil.ledger import overview
+from counterfoil.model.errors import SetupError, Unavailable, spare_traceback
+from counterfoil.temporal import settings
+from counterfoil.temporal.servers import Servers, servers_for
+from counterfoil.temporal.worker import running
+from counterfoil.views.phrases import counted
+
+
+class Local:
+    def __init__(
+        self,
+        runtime: Blueprint,
+        agent: str,
+        tenant: str | None,
+        labels: Mapping[str, str] | None,
+        folder: str | PathLike[str],
+    ) -> None:
+        self._runtime = runtime
+        self._agent, self._tenant, self._labels = agent, tenant, labels
+        self._folder = Path(folder).expanduser().resolve()
+        self._stack = AsyncExitStack()
+        self._changing = asyncio.Lock()
+
+    async def __aenter__(self) -> Client:
+        async with self._changing, AsyncExitStack() as stack:
+            try:
+                servers = await stack.enter_async_context(in_this_process(self._runtime, self._folder))
+            except SetupError:
+                spare_traceback()
+                raise
+            client = await connect(self._agent, self._tenant, temporal=servers.temporal, labels=self._labels)
+            self._stack = stack.pop_all()
+            return client
+
+    async def __aexit__(self, *ending: Any) -> None:
+        async with self._changing:
+            await self._stack.__aexit__(*ending)
+
+    def __enter__(self) -> SyncClient:
+        try:
+            return SyncClient(wait_for(self.__aenter__()))
+        except KeyboardInterrupt:
+            # The start is unwinding in another thread, and has a server to stop before the process ends.
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        wait_for(self.__aexit__(None, None, None))
+
+
+@asynccontextmanager
+async def in_this_process(
+    runtime: Blueprint, folder: Path, migrate: Collection[str] = ()
+) -> AsyncIterator[Servers]:
+    """A worker, for as long as the block lasts."""
+    queue = settings.task_queue()
+    async with servers_for(runtime, queue, folder) as servers:
+        if servers.has_other_tools:
+            raise SetupError(
+                f"A worker with other tools is running in {folder}, and each would be given the other's "
+                "work. Stop it, or run this in a folder of its own."
+            )
+        async with running(runtime, servers.temporal, queue, servers.ledger, migrate) as engine:
+            try:
+                yield servers
+            finally:
+                if servers.embedded:
+                    await _say_what_is_left(engine, folder)
+
+
+async def _say_what_is_left(engine: Engine, folder: Path) -> None:
+    with suppress(Unavailable):
+        if left := await engine.ledger.read(overview.active_count):
+            logger.warning(
+                "Counterfoil leaves %s unfinished. Work goes on only while a worker runs in %s.",
+                counted(left, "transaction"),
+                folder,
+            )

@@ -1,4 +1,4 @@
-"""The examples in docs/operating.md, docs/runbook.md and docs/upgrading.md."""
+"""The examples in docs/operating.md, and the commands of the other pages for operators."""
 
 import asyncio
 import re
@@ -17,7 +17,8 @@ OPERATING = page("operating")
 
 
 def commands(program):
-    lines = re.findall(rf"^{program} (.*)", OPERATING + page("runbook") + page("upgrading"), re.MULTILINE)
+    pages = OPERATING + "".join(map(page, ["runbook", "upgrading", "crashtest", "serve"]))
+    lines = re.findall(rf"^(?:\$ )?{program} (.*)", pages, re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines]
 
 

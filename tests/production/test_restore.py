@@ -1,16 +1,24 @@
 """The runbook's backup and restore."""
 
+import re
+import shlex
 import sqlite3
 import subprocess
 from contextlib import closing
 
 import pytest
 
+from tests.docs.pages import page
 from tests.production import shop as script
 from tests.production.shop import plan, shop
 from tests.support.postgres import postgres_programs
 from tests.support.serving import until
 from tests.support.waiting import eventually
+
+
+def documented(program):
+    """The runbook's arguments for this program."""
+    return shlex.split(re.search(rf"(?:^|`){program} ([^`\n]*)", page("runbook"), re.MULTILINE)[1])
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -19,14 +27,15 @@ def copy(request, deployment, tmp_path):
 
     def of_sqlite():
         with closing(sqlite3.connect(tmp_path / "ledger.db")) as live:
-            live.execute("VACUUM INTO ?", [str(tmp_path / "backup.db")])
+            live.execute(documented("sqlite3")[1].replace("backup.db", str(tmp_path / "backup.db")))
         return f"sqlite:///{tmp_path / 'backup.db'}"
 
     def of_postgresql():
         restored, programs = request.getfixturevalue("postgres_server").create_database(), postgres_programs()
-        dump = tmp_path / "ledger.dump"
-        subprocess.run([programs / "pg_dump", "-Fc", "-f", dump, deployment.ledger], check=True)
-        subprocess.run([programs / "pg_restore", "-d", restored, dump], check=True)
+        urls = {"$COUNTERFOIL_LEDGER": deployment.ledger, "URL": restored}
+        for program in ("pg_dump", "pg_restore"):
+            words = [urls.get(each, each) for each in documented(program)]
+            subprocess.run([programs / program, *words], cwd=tmp_path, check=True)
         return restored
 
     if request.param == "sqlite":

@@ -1,8 +1,12 @@
+import re
+import shlex
+
 import pytest
 
 from simulation.__main__ import main
 from simulation.features import FEATURES
 from simulation.removals import REMOVALS, world_of
+from tests.docs.pages import page
 from tests.simulation.runs import (
     check_quick_run,
     check_removal_is_noticed,
@@ -62,6 +66,14 @@ def test_a_seed_replays_the_same_timeline_in_another_process(capsys):
     here, there = replayed_here_and_in_another_process(commands, capsys)
     assert "DISPATCHED" in here
     assert there == here
+
+
+def test_the_manuals_commands_run_with_one_seed_of_one_world():
+    lines = re.findall(r"^\$ python -m simulation (.*)", page("simulation"), re.MULTILINE)
+    assert lines
+    for line in lines:
+        words = shlex.split(re.sub(r"--seeds \S+", "--seeds 1", line), comments=True)
+        assert main(["--world", "once", *words]) == 0 or "--without" in words
 
 
 def test_a_run_carries_on_past_a_breach_and_prints_the_command_that_replays_it(capsys):

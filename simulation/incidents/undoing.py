@@ -96,8 +96,11 @@ class Undoing:
         shown = recall.to_undo(op.id)
         assert shown
         given = [each for each in self._checks.replays_of(op) if each.state is S.COMMITTED]
-        relying = {self._mirror.tx_of(each.id).intent for each in given} - {shown.intent}
-        return bool(op.undo) and shown.compensation == op.undo.name and relying <= {*shown.relied_on_by}  # type: ignore[union-attr]
+        relying = [self._mirror.tx_of(each.id) for each in given]
+        # One that has been erased goes by another name since.
+        names = [{tx.intent, self._mirror.erased.get(tx.id, tx).intent} for tx in relying]
+        all_shown = all(each & {shown.intent, *shown.relied_on_by} for each in names)
+        return op.undo is not None and shown.compensation == op.undo.name and all_shown
 
     def _standing_takers(self, recall: Recalled, op: Op) -> list[Op]:
         listed = [each for each in self.takers(op) if recall.covers(each.id)]

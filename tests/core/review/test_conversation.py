@@ -468,3 +468,16 @@ def test_an_amendment_may_keep_the_agents_spelling_of_what_it_leaves_alone(cents
             amended_by,
             [cents // 100],
         )
+
+
+@pytest.mark.parametrize(("dollars", "is_gated"), [(60, True), (50, False)])
+def test_a_step_sent_back_while_another_held_its_key_meets_a_gate_again(dollars, is_gated):
+    with world(SUPPORT) as w:
+        holder = w.client.begin("holder")
+        call(holder, "b", 10)
+        w.run(plan(*(step("refund", ref, id=ref, cents=6000) | {"optional": True} for ref in "ab")))
+        w.client.send_back(w.gate("it").id, by="sam", note="Why?")
+        holder.abort(600)
+        again = w.client.call("refund", {"ref": "b", "cents": dollars * 100}, intent="again", wait=1)
+        assert (bool(again.gate), paid(w).count(dollars)) == (is_gated, not is_gated)
+        assert ("Why?" in str(again)) == is_gated

@@ -311,3 +311,20 @@ def test_tools_that_become_a_group_keep_the_order_of_their_effects_and_their_ans
     assert model(door(d, "ticket", scoped=True), [10, 20, 30]) == before
     d.refund(1, "tuesday", "credit", another=before[-1])
     assert d.backend.refunded == [1, 10, 20, 30, 1]
+
+
+def test_a_repeatable_tool_with_no_key_is_one_series(world):
+    reboots = []
+
+    def reboot():
+        reboots.append(len(reboots))
+
+    contract = {"effect": "idempotent", "identity": [], "dedupes_for": 60, "residue": None}
+    w = world(cf.tool(**contract, repeatable=True)(reboot))
+    first = w.client.call("reboot", intent="a")
+    assert (w.client.call("reboot", intent="b").replayed, reboots) == (True, [0])
+    for intent in "cd":
+        w.client.call("reboot", intent=intent, another=first.operation_id)
+    assert reboots == [0, 1]
+    with pytest.raises(cf.SetupError, match="no identity="):
+        cf.Runtime([cf.tool(**contract)(reboot)])

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import shlex
+import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout, suppress
 from pathlib import Path
 from secrets import token_urlsafe
+from typing import Any
 
 from counterfoil import telemetry
-from counterfoil.cli.common import HOST, SERVE_PORT, Options, cancel_on_signals, say, user_name
+from counterfoil.cli.common import HOST, SERVE_PORT, Options, say, user_name
 from counterfoil.client.client import Client, connect
 from counterfoil.devserver.command import free_port, is_free
 from counterfoil.devserver.embedded import FOLDER, prepare
@@ -67,7 +69,7 @@ def with_own_worker(options: Options, review_url: str | None, serve: Serve) -> N
     telemetry.share()
 
     async def run() -> None:
-        cancel_on_signals()
+        signalled = _first_signal()
         async with AsyncExitStack() as stack:
             home = _home(folder)
             migrate = []
@@ -80,10 +82,33 @@ def with_own_worker(options: Options, review_url: str | None, serve: Serve) -> N
             client = await connect(
                 options.agent, options.tenant, temporal=servers.temporal, labels=options.labels
             )
-            await serve(client, review_url or await stack.enter_async_context(_page(home, servers)))
+            page = review_url or await stack.enter_async_context(_page(home, servers))
+            serving = asyncio.ensure_future(serve(client, page))
+            await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
+            serving.cancel()
+        if signalled.done():
+            # A thread is reading standard input, and nothing else would end it.
+            signal.raise_signal(signalled.result())
+        serving.result()
 
-    with suppress(asyncio.CancelledError):
-        asyncio.run(run())
+    asyncio.run(run())
+
+
+def _first_signal() -> "asyncio.Future[Any]":
+    """MCP clients send SIGTERM to a server that is slow to leave, and it must not cut the cleanup short."""
+    loop = asyncio.get_running_loop()
+    first = loop.create_future()
+
+    def on_signal(number: int) -> None:
+        # A second one ends the process at once.
+        signal.signal(number, signal.SIG_DFL)
+        if not first.done():
+            first.set_result(number)
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        with suppress(NotImplementedError, AttributeError):
+            loop.add_signal_handler(number := getattr(signal, name), on_signal, number)
+    return first
 
 
 def _wrapping(options: Options) -> Wrapping:

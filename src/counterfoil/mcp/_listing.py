@@ -96,7 +96,8 @@ def undo_tool() -> types.Tool:
 def of_receipt(
     receipt: Receipt, envelope: Envelope | None, review_url: str | None, *, undoing: bool = False
 ) -> types.CallToolResult:
-    lines, data = _links(review_url, [receipt.gate] if receipt.gate and not receipt.halted_by else [])
+    gates = [receipt.gate] if receipt.gate and not receipt.halted_by else []
+    lines, data = _links(review_url, gates, [receipt.case] if receipt.case else [])
     data |= {"receipt": receipt.model_dump(mode="json")}
     if envelope:
         # It comes from a separate check, so its forecast says nothing of this call.
@@ -120,7 +121,8 @@ def of_report(
     notes = dict.fromkeys(gate.earlier_denials[-1] for gate in report.gates if gate.earlier_denials)
     said = [f"Earlier: {json.dumps(note, ensure_ascii=False)}" for note in notes]
     is_held = any(each.halted_by for each in report.receipts)
-    lines, data = ([_HELD], {}) if is_held else _links(review_url, [each.id for each in report.gates])
+    gates, cases = [each.id for each in report.gates], [each.id for each in report.cases]
+    lines, data = ([_HELD], {}) if is_held else _links(review_url, gates, cases)
     text = "\n".join([str(report), *advice, *said[:BRIEF_STEPS], *lines[:BRIEF_STEPS], *hints])
     return result(text, data | {"report": report.model_dump(mode="json")}, failed=failed)
 
@@ -156,9 +158,10 @@ def result(text: str, data: Message, *, failed: bool = False) -> types.CallToolR
     )
 
 
-def _links(review_url: str | None, gates: list[str]) -> tuple[list[str], Message]:
+def _links(review_url: str | None, gates: list[str], cases: list[str]) -> tuple[list[str], Message]:
     """For the model to pass on, and for the host. Whoever opens one still has to sign in."""
-    links = {gate: f"{review_url}/gates/{quote(gate)}" for gate in gates if review_url}
+    paths = dict.fromkeys(gates, "gates") | dict.fromkeys(cases, "cases")
+    links = {name: f"{review_url}/{path}/{quote(name)}" for name, path in paths.items() if review_url}
     lines = [f"A person can decide it at {link} (give them this link)." for link in links.values()]
     return lines, {"links": links} if links else {}
 

@@ -16,6 +16,8 @@ from counterfoil.model.values import Message, clean
 
 # What most MCP clients wait for a call.
 TIMEOUT = 60
+# As soon as no attempt can still land, since only then may a person say that it didn't happen.
+RESOLVE_WITHIN = TIMEOUT + 5
 # The ledger's key is among them.
 OUR_SETTINGS = ("COUNTERFOIL_", "TEMPORAL_")
 
@@ -27,8 +29,8 @@ Each write begins with the safest contract:
 - effect="irreversible": a person approves each call. One with a compensation is "compensatable".
 - identity=[...]: a call with the same values of these is the same call, and is done once.
 - repeatable=True: the agent may ask for one more, by citing the last receipt.
-- resolve_within=0: after an error or a lost answer, a person is asked at once what happened. To spare them,
-  add a lookup and remove this, or name the errors that mean that nothing happened, in rejected=.
+- No lookup: after an error or a lost answer, a person is asked what happened, once resolve_within has passed.
+  To spare them, add a lookup, or name the errors that mean that nothing happened, in rejected=.
 """
 
 import os
@@ -104,7 +106,7 @@ def _write(schema: Message) -> Message:
         "effect": "irreversible",
         "identity": arguments,
         "repeatable": True,
-        "resolve_within": 0,
+        "resolve_within": RESOLVE_WITHIN,
         "timeout": TIMEOUT,
     }
 

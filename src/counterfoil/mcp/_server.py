@@ -43,7 +43,7 @@ def server(
 
     With `intent`, every call is a step of that open transaction. Otherwise each is a transaction of its
     own, named under `scope`. Given `review_url`, where people reach `counterfoil serve`, a call or a plan
-    that waits at a gate gives its link.
+    that waits for a person gives its link.
     """
     if intent is not None and scope is not None:
         raise SetupError("Give an intent, for one open transaction, or a scope; not both.")

@@ -74,6 +74,22 @@ def test_a_hook_is_given_what_it_names(compensation, returns):
     assert undone_by(compensation)[1] == returns
 
 
+def test_a_hook_may_name_types_that_only_a_type_checker_imports():
+    # Annotations are deferred by default from Python 3.14, in another way than this import's.
+    deferring = "" if sys.version_info >= (3, 14) else "from __future__ import annotations\n"
+    hooks = {}
+    exec(
+        f"{deferring}"
+        "def find(call: Operation, guest: Guest) -> list[Booking]: return []\n"
+        "def listing(deps: Hotel, since: datetime) -> list[Effect]: return []",
+        hooks,
+    )
+    made = cf.tool(effect="irreversible", identity=["guest"])(book)
+    made.lookup(visible_within=1)(hooks["find"])
+    made.listing(hooks["listing"])
+    cf.Runtime([made])
+
+
 class Hotel:
     async def book(self, guest: str, day: date, nights: int = 1):
         return {"code": f"{guest}-{nights}", "day": day}

@@ -1,12 +1,11 @@
 """What can be wrong with a contract. Each text follows the tool's name, and ends with the remedy."""
 
-import inspect
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from counterfoil.authoring.arguments import Signature
-from counterfoil.authoring.parameters import Parameters
+from counterfoil.authoring.parameters import Parameters, signature_as_written
 from counterfoil.authoring.tools import MISSING, Tool
 from counterfoil.model.contract import Contract, EffectClass
 from counterfoil.model.plan import ANOTHER
@@ -60,7 +59,7 @@ def in_hooks(tool: Tool, kind: str) -> Iterable[str]:
         yield f"a {kind} can't have a {name} hook. Remove it."
     try:
         if "listing" in tool._hooks:
-            inspect.signature(tool._hooks["listing"]).bind(None, None)
+            signature_as_written(tool._hooks["listing"]).bind(None, None)
     except (TypeError, ValueError):
         yield "its listing must take just (deps, since)."
 

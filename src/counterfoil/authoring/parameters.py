@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -24,6 +25,15 @@ def called_like(original: Function, function: Bound) -> Bound:
         return await function(op)
 
     return awaiting if inspect.iscoroutinefunction(original) else function
+
+
+def signature_as_written(function: Function) -> inspect.Signature:
+    """It evaluates no deferred annotation, since one may name what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.STRING)
+    return inspect.signature(function)
 
 
 class Parameters(NamedTuple):
@@ -57,7 +67,7 @@ def parameters_of(hook: Function, arguments: Signature, extras: Mapping[str, Sou
         parameters = [*inspect.signature(hook, eval_str=True).parameters.values()]
     except (NameError, AttributeError):
         # Types that only a type checker imports.
-        parameters = [*inspect.signature(hook).parameters.values()]
+        parameters = [*signature_as_written(hook).parameters.values()]
     offered = [*dict.fromkeys([*arguments.fields, *extras])]
     by_name = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     needs_more = any(each.default is each.empty for each in by_name if each is not parameters[0])

@@ -143,3 +143,5 @@ def test_init_gives_a_project_that_runs_on_the_embedded_server(install, origin, 
         assert "first receipt" in finished(counterfoil, *again, cwd=empty / "workflows")
     assert len(sandbox.records("charges")) == 1
     assert (empty / ".counterfoil" / "ledger.db").exists()
+    finished(counterfoil, "init", "--minimal", "small", cwd=empty)
+    assert sorted(os.listdir(empty / "small")) == ["agent.py", "test_worker.py", "worker.py"]

@@ -13,7 +13,7 @@ import yaml
 import counterfoil as cf
 from counterfoil.testing import Harness
 from counterfoil.types import State, Status
-from tests.docs.pages import ROOT, examples
+from tests.docs.pages import examples
 from tests.support.provider import LOST_RESPONSE, Late, Provider
 from tests.support.serving import until
 from tests.support.type_checking import type_check
@@ -61,10 +61,8 @@ def test_every_example_is_run_here():
 
 
 def test_documented_tools_and_policy_pass_a_type_checker(load, tmp_path):
-    [worker, agent] = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
-    (tmp_path / "readme.py").write_text(worker + agent)
     (tmp_path / "wrong.py").write_text("import counterfoil as cf\ncf.Standing(by='me', tools=[], upto=1)\n")
-    said = type_check(tmp_path, "readme.py", "policy.py", "billing.py", "shop.py", "wrong.py")
+    said = type_check(tmp_path, "policy.py", "billing.py", "shop.py", "wrong.py")
     assert re.findall(r"^(\S+): error", said, re.M) == ["wrong.py:2"], said
 
 

@@ -1,0 +1,167 @@
+"""`counterfoil mcp --wrap`, judged by what the wrapped server was sent."""
+
+import asyncio
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+import counterfoil as cf
+from counterfoil.cli import main
+from counterfoil.devserver.embedded import FOLDER, find_server
+from counterfoil.devserver.processes import process_tree, running
+from counterfoil.hosting.loading import load_runtime
+from counterfoil.mcp import server
+from counterfoil.mcp._safest import Wrapping
+from tests.docs.pages import page
+from tests.mcp.test_git_server import git
+from tests.support.serving import until
+from tests.support.waiting import eventually
+
+AWKWARD = Path(__file__).with_name("awkward_server.py")
+
+
+@pytest.fixture(autouse=True)
+def our_programs(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+
+async def approve_on_the_page(link, folder):
+    async with httpx.AsyncClient(trust_env=False, timeout=120, follow_redirects=True) as browser:
+        asked = await browser.get(link)
+        file = Path(re.search(r"in the file <code>(.*?)</code>", asked.text)[1])
+        assert (file, file.stat().st_mode & 0o777) == (folder / FOLDER / "reviewer.token", 0o600)
+        shown = await browser.post(asked.url, data={"token": file.read_text()})
+        assert "git_create_branch" in shown.text
+        headers = {"Authorization": f"Bearer {file.read_text().strip()}"}
+        approved = await browser.post(
+            f"{link.replace('/gates/', '/v1/gates/')}/approve", headers=headers, json={}
+        )
+        assert approved.is_success, approved.text
+
+
+async def test_documented_wrapping_of_the_real_git_server(tmp_path, capsys):
+    repository, folder = tmp_path / "repository", tmp_path / "guarded" / "git"
+    git(tmp_path, "init", "-b", "main", repository)
+    git(repository, "commit", "--allow-empty", "-m", "First")
+    [written] = re.findall(r"```json\n(.*?)```", page("mcp"), re.DOTALL)
+    entry = json.loads(written.replace("/srv/shop", str(repository)))["mcpServers"]["git"]
+    env, where = os.environ | {"HOME": str(tmp_path)}, {"repo_path": str(repository)}
+    env.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    branch = where | {"branch_name": "feature"}
+
+    def branches():
+        return git(repository, "branch", "--format=%(refname:short)").split()
+
+    with (tmp_path / "log").open("w") as log:
+        async with Client(stdio_client(StdioServerParameters(**entry, env=env), errlog=log)) as mcp:
+            assert "On branch main" in (await mcp.call_tool("git_status", where)).content[0].text
+            waiting = await mcp.call_tool("git_create_branch", branch)
+            [link] = waiting.structured_content["links"].values()
+            assert (folder / FOLDER / "reviewer.token").read_text().strip() not in waiting.model_dump_json()
+    assert branches() == ["main"]
+
+    other = ["mcp", "--wrap", shlex.join([sys.executable, str(AWKWARD), "unused"]), "--folder", str(folder)]
+    said = await asyncio.to_thread(subprocess.run, ["counterfoil", *other], capture_output=True, text=True)
+    assert (said.returncode, said.stdout) == (2, "") and "is of another command" in said.stderr
+
+    # The next start has the same gate, though a tool that has been used is no longer a read.
+    words = [each.replace("git_status,", "") for each in entry["args"]]
+    with (tmp_path / "log").open("w") as log:
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": log}
+        process = subprocess.Popen([entry["command"], *words], env=env, **streams)
+    with process:
+        told = await eventually(
+            lambda: re.search(r"review page is at (\S+)\. ", (tmp_path / "log").read_text()), 300
+        )
+        await approve_on_the_page(told[1] + httpx.URL(link).path, folder)
+        await eventually(lambda: branches() == ["feature", "main"], 120)
+        family = process_tree(psutil.Process(process.pid))
+        process.terminate()
+        assert await asyncio.to_thread(process.wait, 120) == -signal.SIGTERM
+    assert [*filter(running, family)] == [] and find_server(folder) is None
+    assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+async def test_each_tool_is_gated_sent_once_and_repeated_only_on_request(
+    deployment, tmp_path, monkeypatch, intent
+):
+    monkeypatch.setenv("SERVERS_OWN", "1")
+    monkeypatch.setenv("COUNTERFOIL_MCP_TOKEN", "ours")
+    monkeypatch.setattr("counterfoil.mcp._safest.RESOLVE_WITHIN", 0.5)
+    (log := tmp_path / "sent").touch()
+    wrapping = Wrapping(shlex.join([sys.executable, str(AWKWARD), str(log)]), [])
+    client = await deployment.serve(cf.Runtime(wrapping.tools()))
+
+    async def approved(name, args):
+        sent, receipt = log.read_text(), (await mcp.call_tool(name, args)).structured_content["receipt"]
+        assert receipt["gate"] and log.read_text() == sent
+        await client.approve(receipt["gate"], by="dana")
+        return await client.get(receipt["intent"])
+
+    async with Client(server(client, scope=intent, wait=120, review_url="http://page")) as mcp:
+        [first] = (await (await approved("tool_2fa_reset", {})).result(120)).receipts
+        assert first.result == "I have ['SERVERS_OWN']"
+        assert "ALREADY DONE" in (await mcp.call_tool("tool_2fa_reset", {})).content[0].text
+        await (await approved("tool_2fa_reset", {"another": first.operation_id})).result(120)
+        await (await approved("mail_send_", {"from_": "me", "another_": "x"})).result(120)
+        lost = await approved("runtime", {"die": True})
+        [case] = (await until(lost, "needs_review")).cases
+        told = await mcp.call_tool("counterfoil_receipts", {"intent": lost.intent})
+        assert told.structured_content["links"] == {case.id: f"http://page/cases/{case.id}"}
+    await wrapping.upstream.close()
+    assert log.read_text().splitlines() == [
+        *["2fa/reset {}"] * 2,
+        "mail.send {'from': 'me', 'another': 'x'}",
+        "runtime {'die': True}",
+    ]
+
+
+def test_written_contracts_are_the_ones_that_are_served(tmp_path, capsys):
+    command, file = shlex.join([sys.executable, str(AWKWARD), "unused"]), tmp_path / "saved_contracts.py"
+    argv = ["mcp", "--wrap", command, "--read", "mail_send, 2fa/reset", "--write", str(file)]
+    assert main(argv) == 0
+    served = cf.Runtime(Wrapping(command, ["mail_send", "tool_2fa_reset"]).tools())
+    contracts = [
+        {each.key: each.contract for each in runtime._rules.catalog.tools}
+        for runtime in (load_runtime(str(file)), served)
+    ]
+    assert contracts[0] == contracts[1] and len(contracts[0]) == 6
+    assert [name for name, each in contracts[0].items() if not each.gate] == ["mail_send", "tool_2fa_reset"]
+    assert not any(each.can_retry for each in contracts[0].values() if each.gate)
+    file.write_text("mine")
+    assert (main(argv), file.read_text()) == (2, "mine")
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--wrap", "no-such-program"], "Check its command"),
+        (["--wrap", "it's"], "Check its quotes"),
+        (["--wrap", " "], "needs the command"),
+        (["--wrap", shlex.join([sys.executable, str(AWKWARD)]), "--read", "Mail.Send"], "mean mail.send?"),
+        (["--read", "a"], "Name it with --wrap"),
+        (["--folder", "a"], "is for --wrap"),
+    ],
+)
+def test_a_wrong_wrapping_says_what_to_do_and_leaves_nothing(flags, said, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["mcp", *flags]) == 2
+    assert said in capsys.readouterr().err and [*tmp_path.iterdir()] == []
+
+
+def test_a_command_without_its_quotes_is_told_so(capsys):
+    with pytest.raises(SystemExit):
+        main(["mcp", "--wrap", "mcp-server-git", "--repository", "."])
+    assert "whole command in quotes" in capsys.readouterr().err

@@ -22,7 +22,7 @@ from tests.support.waiting import eventually
 
 
 class Rig:
-    """A subclass has a `name`, a worker in `NAME_worker.py`, and a `run()` whose result has `faults`."""
+    """A subclass has a `name`, a worker in its `worker_module`, and a `run()` whose result has `faults`."""
 
     name: str
 
@@ -36,6 +36,10 @@ class Rig:
         self.sandbox = stack.enter_context(Sandbox())
         self.started, self.workers = 0, []
         stack.callback(lambda: [each.end() for each in self.workers])
+
+    @property
+    def worker_module(self):
+        return f"benchmarks.{self.name}_worker"
 
     @classmethod
     def main(cls, options):
@@ -68,7 +72,7 @@ class Rig:
             "SANDBOX_URL": self.sandbox.url,
             "BENCHMARK_WINDOW": str(self.options.window),
         }
-        command = [sys.executable, "-m", f"benchmarks.{self.name}_worker"]
+        command = [sys.executable, "-m", self.worker_module]
         return Tethered(command, log=self.folder / f"worker-{self.started}.log", cwd=ROOT, env=env)
 
     def replace(self, place):

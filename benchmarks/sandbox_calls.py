@@ -10,6 +10,7 @@ import counterfoil as cf
 # These runs test the promises, so their contracts must stay true on a machine that is short of CPU.
 # The sandbox acts on a request at most 2.5 s after it arrives; the rest of each window is for that machine.
 WINDOW = float(os.environ["BENCHMARK_WINDOW"])
+VISIBLE_WITHIN = WINDOW + 3
 LIMITS = {"timeout": WINDOW, "attempts": 20, "resolve_within": 3600}
 HOUR = 3600
 
@@ -17,8 +18,10 @@ http = httpx.AsyncClient(base_url=os.environ["SANDBOX_URL"], timeout=None, trust
 
 
 async def send(action, op, **fields):
+    """With no `op`, the request has no key."""
+    headers = {"Idempotency-Key": op.key} if op else {}
     try:
-        response = await http.post(f"/{action}", json=fields, headers={"Idempotency-Key": op.key})
+        response = await http.post(f"/{action}", json=fields, headers=headers)
     except httpx.ConnectError as error:
         raise cf.NotExecuted("no connection") from error
     if response.status_code == 429:
@@ -33,13 +36,16 @@ async def send(action, op, **fields):
     return {"id": record["id"]}
 
 
+async def read(path, **query):
+    return (await http.get(path, params=query)).raise_for_status().json()
+
+
 def findable(tool, action):
     async def find(op):
-        response = await http.get(f"/{action}", params={"key": op.key})
-        return [{"id": each["id"]} for each in response.raise_for_status().json()]
+        return [{"id": each["id"]} for each in await read(f"/{action}", key=op.key)]
 
     find.__name__ = f"find_{tool.name}"
-    tool.lookup(visible_within=WINDOW + 3)(find)
+    tool.lookup(visible_within=VISIBLE_WITHIN)(find)
     return tool
 
 

@@ -1,23 +1,47 @@
-"""`python -m simulation.longrun`: how often a long plan ends finished and correct, by way of recovery."""
+"""`python -m simulation.longrun`: how often a long plan ends finished and correct, by way of recovery.
+
+It exits with 1 if a cell of its table is more than two points from what the chances give.
+"""
 
 import argparse
 import logging
+import math
+import multiprocessing
+import os
 import random
+import sys
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import counterfoil as cf
 
 FAILS = 0.08
 LEAVES_EFFECT = 0.55
 RETRIES = 3
-PLANS = {10: 100, 40: 40, 80: 25}
-"""How many plans of each length are run, unless `--times` asks for more."""
+LENGTHS = (10, 40, 80)
+
+TOLERANCE = 0.02
+STANDARD_ERRORS = 2.6
+"""The tolerance is at least this many, so chance alone puts a cell outside it about once in a hundred."""
+FEWEST_PLANS = 300
+PLANS_PER_TASK = 20
 
 NONE, BLIND, OURS = "No recovery", "Blind retry", "Counterfoil"
-Table = dict[str, dict[int, float]]
+
+
+class Cell(NamedTuple):
+    correct: int
+    plans: int
+
+    @property
+    def rate(self) -> float:
+        return self.correct / self.plans
+
+
+Table = dict[str, dict[int, Cell]]
 
 
 class Provider:
@@ -93,21 +117,55 @@ def expected(recovery: str, steps: float) -> float:
     return float(each[recovery] ** steps)
 
 
-def measure(plans: dict[int, int]) -> Table:
-    return {
-        recovery: {
-            steps: sum(ends_well(recovery, steps, trial) for trial in range(count)) / count
-            for steps, count in plans.items()
-        }
-        for recovery in (NONE, BLIND, OURS)
-    }
+def sample_size(recovery: str, steps: int) -> int:
+    rate = expected(recovery, steps)
+    return max(FEWEST_PLANS, math.ceil(rate * (1 - rate) * (STANDARD_ERRORS / TOLERANCE) ** 2))
+
+
+def sample_sizes(times: float = 1) -> dict[tuple[str, int], int]:
+    cells = [(recovery, steps) for recovery in (NONE, BLIND, OURS) for steps in LENGTHS]
+    return {cell: math.ceil(times * sample_size(*cell)) for cell in cells}
+
+
+def measure(sizes: dict[tuple[str, int], int], processes: int = 1) -> Table:
+    """A plan's seed is its length and its place in the sample, so `processes` can't change the table."""
+    trials = [(*cell, trial) for cell, plans in sizes.items() for trial in range(plans)]
+    if processes == 1:
+        outcomes = [ends_well(*each) for each in trials]
+    else:
+        spawn = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(processes, spawn, initializer=_log_errors_only) as pool:
+            outcomes = [*pool.map(ends_well, *zip(*trials, strict=True), chunksize=PLANS_PER_TASK)]
+    correct = Counter(each[:2] for each, is_correct in zip(trials, outcomes, strict=True) if is_correct)
+    table: Table = {}
+    for (recovery, steps), plans in sizes.items():
+        table.setdefault(recovery, {})[steps] = Cell(correct[recovery, steps], plans)
+    return table
+
+
+def _log_errors_only() -> None:
+    logging.getLogger("counterfoil").setLevel(logging.ERROR)
+
+
+def misses(table: Table) -> list[str]:
+    """A line for each cell that is further than the tolerance from what the chances give."""
+    return [
+        f"{recovery}, {steps} steps: {cell.rate:.2%} of {cell.plans:,} plans is more than "
+        f"{100 * TOLERANCE:g} points from {expected(recovery, steps):.2%}."
+        for recovery, cells in table.items()
+        for steps, cell in cells.items()
+        if abs(cell.rate - expected(recovery, steps)) > TOLERANCE
+    ]
 
 
 def markdown(table: Table) -> str:
     lengths = [*table[OURS]]
     rows = [["Finished and correct", *(f"{steps} steps" for steps in lengths)], ["---"] * (1 + len(lengths))]
-    for recovery, rates in table.items():
-        rows.append([recovery, *(f"{rates[n]:.1%} ({expected(recovery, n):.1%})" for n in lengths)])
+    for recovery, cells in table.items():
+        told = (
+            f"{cell.rate:.1%} of {cell.plans:,} ({expected(recovery, n):.1%})" for n, cell in cells.items()
+        )
+        rows.append([recovery, *told])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -118,7 +176,7 @@ def draw(table: Table, path: Path) -> None:
     axes: Any = figure.subplots()
     lengths = range(max(table[OURS]) + 1)
     for recovery, colour, offset in ((OURS, "#0b7a55", 7), (BLIND, "#b8620a", 7), (NONE, "#666666", -14)):
-        rates = table[recovery]
+        rates = {steps: cell.rate for steps, cell in table[recovery].items()}
         axes.plot(lengths, [100 * expected(recovery, n) for n in lengths], color=colour, linewidth=1.2)
         axes.plot([*rates], [100 * rate for rate in rates.values()], "o", color=colour, label=recovery)
         for steps, rate in rates.items():
@@ -132,22 +190,36 @@ def draw(table: Table, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m simulation.longrun", description=__doc__)
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="also draw it, with matplotlib")
-    parser.add_argument("--times", type=int, default=1, metavar="N", help="run N times as many plans")
-    options = parser.parse_args()
+    parser.add_argument("--times", type=float, default=1, metavar="N", help="run N times as many plans")
+    parser.add_argument(
+        "--processes",
+        type=int,
+        default=os.cpu_count() or 1,
+        metavar="N",
+        help="by default, one for each core",
+    )
+    options = parser.parse_args(argv)
     plot = options.plot
-    if options.times < 1:
-        parser.error("--times must be 1 or more.")
+    if not 0 < options.times < math.inf:
+        parser.error("--times must be a number over 0.")
+    if options.processes < 1:
+        parser.error("--processes must be 1 or more.")
     if plot and not plot.parent.is_dir():
         parser.error(f"There is no folder {plot.parent}. Make it first.")
-    logging.getLogger("counterfoil").setLevel(logging.ERROR)
-    table = measure({steps: options.times * count for steps, count in PLANS.items()})
+    _log_errors_only()
+    sizes = sample_sizes(options.times)
+    print(f"Running {sum(sizes.values()):,} plans", file=sys.stderr)
+    table = measure(sizes, options.processes)
     print(markdown(table), flush=True)
     if plot:
         draw(table, plot)
+    for line in (missed := misses(table)):
+        print(line, file=sys.stderr)
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

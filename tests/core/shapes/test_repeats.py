@@ -328,3 +328,21 @@ def test_a_repeatable_tool_with_no_key_is_one_series(world):
     assert reboots == [0, 1]
     with pytest.raises(cf.SetupError, match="no identity="):
         cf.Runtime([cf.tool(**contract)(reboot)])
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_rerun_that_cites_the_original_of_a_replay_gets_its_receipt(desk, is_open):
+    d = desk()
+    first, replay = d.refund(1000, "a"), d.refund(1000, "b")
+    tx = d.client.begin("c") if is_open else None
+
+    def citing(receipt):
+        another = receipt.operation_id
+        return tx.call("refund", of(5), another=another) if tx else d.refund(5, "c", another=another)
+
+    second = citing(replay)
+    if tx:
+        tx.commit()
+    assert (citing(first).operation_id, d.backend.refunded) == (second.operation_id, [1000, 5])
+    with pytest.raises(cf.Refused):
+        citing(second)

@@ -6,6 +6,7 @@ from counterfoil.authoring.drafts import Draft
 from counterfoil.authoring.terms import differences
 from counterfoil.core.admission import identity
 from counterfoil.core.admission.halts import require_free
+from counterfoil.core.admission.repeats import cites
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.gates import open_plan_gate
 from counterfoil.model.errors import Refused
@@ -93,7 +94,7 @@ def _difference(f: Facts, drafts: Sequence[Draft]) -> str | None:
             {names[name] for name in each.after},
         ):
             return f"has {op.tool} as its step {op.step!r}, or another order"
-        if op.place.another != each.another:
+        if not cites(f, op, each.another):
             return f"differs in what step {op.step!r} cites as `another`"
         if (op.place.optional, {*op.place.needs}) != (each.optional, {names[name] for name in each.needs}):
             return f"differs in whether it can do without the step {op.step!r}, or one before it"

@@ -30,6 +30,16 @@ def cited_by(f: Facts, op: Op) -> Op | None:
     return original(f, before) if before else cited
 
 
+def cites(f: Facts, op: Op, another: str | None) -> bool:
+    """Whether that is what it cites. To cite a replay is to cite the operation whose receipt it was given."""
+
+    def meant(name: str) -> str:
+        return original(f, found.op).id if (found := f.holder(name)) else name
+
+    own = op.place.another
+    return own == another or (own is not None and another is not None and meant(own) == meant(another))
+
+
 def _cited(f: Facts, op: Op, another: str) -> Op:
     found = f.holder(another)
     if found is None or found.op.terms.identity != op.terms.identity or found.op.role not in ("step", "fix"):

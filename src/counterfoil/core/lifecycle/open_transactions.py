@@ -219,7 +219,7 @@ def _same_calls(f: Facts, handler: Handler, terms: Terms, another: str | None) -
             (op for op in found.values() if op.id == f.steps[op.step][0]),
             key=lambda op: -op.seq,
         )
-    return (op for op in calls if op.place.another == another and _is_same(op, handler, terms))
+    return (op for op in calls if repeats.cites(f, op, another) and _is_same(op, handler, terms))
 
 
 def _is_same(op: Op, handler: Handler, terms: Terms) -> bool:

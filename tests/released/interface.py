@@ -3,22 +3,32 @@
 import dataclasses
 import enum
 import inspect
+import pkgutil
+from functools import cache
 from importlib import import_module
+from unittest import mock
 
 from pydantic import BaseModel
 
+from counterfoil import connectors, frameworks
 from counterfoil.cli import _parser
-from counterfoil.web._api import router
+from counterfoil.web import _app
 
 MODULES = [
     *("", ".types", ".testing", ".workflow", ".web", ".mcp", ".notify", ".sandbox", ".frameworks", ".codec"),
-    *(f".frameworks.{name}" for name in ("langgraph", "openai_agents", "pydantic_ai")),
-    *(f".connectors.{name}" for name in ("conformance", "email", "http", "s3", "sql", "stripe")),
+    *(
+        f"{package.__name__.removeprefix('counterfoil')}.{each.name}"
+        for package in (frameworks, connectors)
+        for each in pkgutil.iter_modules(package.__path__)
+        if not each.name.startswith("_")
+    ),
 ]
 # Users are given these, and never make one.
-GIVEN = {"Client", "SyncClient", "SyncTransaction", "Tool", "Transaction", "Site"}
+GIVEN = {"Client", "Recall", "SyncClient", "SyncRecall", "SyncTransaction", "Tool", "Transaction", "Site"}
+PROBES = ("/healthz", "/readyz")
 
 
+@cache
 def interface():
     return sorted({*_python(), *_command(), *_routes()})
 
@@ -63,5 +73,25 @@ def _command():
 
 
 def _routes():
-    for route in router.routes:
-        yield from (f"{method} {route.path}" for method in route.methods)
+    with mock.patch.object(_app, "_with_headers", lambda app: app):
+        app = _app.build(None)
+    yield from (f"GET {each.path}" for each in app.routes if getattr(each, "path", "") in PROBES)
+    described = app.openapi()
+    for path, methods in described["paths"].items():
+        for method, about in methods.items():
+            yield (route := f"{method.upper()} {path}")
+            yield from (
+                f"{route} ?{each['name']}" for each in about.get("parameters", ()) if each["in"] == "query"
+            )
+            body = (
+                about.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
+            )
+            yield from (f"{route} {{{name}}}" for name in _fields(body, described["components"]["schemas"]))
+
+
+def _fields(schema, named):
+    if "$ref" in schema:
+        schema = named[schema["$ref"].rpartition("/")[2]]
+    yield from schema.get("properties", ())
+    for each in schema.get("anyOf", ()):
+        yield from _fields(each, named)

@@ -8,22 +8,31 @@ import psutil
 import pytest
 
 import counterfoil as cf
+from counterfoil.cli.reloading import lasting_flags
 from counterfoil.devserver import instance
 from counterfoil.devserver.embedded import FOLDER, find_server
 from counterfoil.devserver.ledger import ledger_url
 from counterfoil.devserver.processes import process_tree, running
 from counterfoil.ledger.ledger import Ledger
-from counterfoil.temporal.flags import add_flags, as_arguments
+from counterfoil.temporal.flags import add_flags
 from tests.cli.commands import COUNTERFOIL, Terminal
 from tests.support.processes import Tethered
 from tests.support.waiting import eventually_sync
 
 WORKER = """
+import time
+from pathlib import Path
+
 import counterfoil as cf
 from words import WORD
 
-@cf.tool(effect="idempotent", identity={}, dedupes_for=60, residue=None)
+@cf.tool(effect="idempotent", identity={}, dedupes_for=60, residue=None, timeout=300)
 def say(to: str, times: int = 1) -> str:
+    if to == "slow":
+        Path("sending").touch()
+        while not Path("answer").exists():
+            time.sleep(0.05)
+        Path("answered").touch()
     return WORD
 
 runtime = cf.Runtime([say])
@@ -53,27 +62,38 @@ def test_reload_follows_edits_waits_out_a_mistake_and_starts_after_a_reset(tmp_p
 
         (project / "worker.py").write_text(WORKER.format(["to", "times"]))
         logged("The worker has stopped")
-        assert "`counterfoil reset`" in log.read_text()
+        assert "`counterfoil reset " in log.read_text()
         assert local("reset", "--yes", "--json").json["transactions"] == 2
         logged("worker is ready", 3)
         again = cf.connect_sync().call("say", {"to": "a"}, intent="a", wait=120)
         assert (again.result, again.replayed) == ("two", False)
 
         family = process_tree(psutil.Process(worker.pid))
-        family[0].terminate()
+        cf.connect_sync().call("say", {"to": "slow"}, intent="slow", wait=0)
+        eventually_sync((project / "sending").exists, 120)
+        # As a service manager does, in the middle of a reload: the send must still get its answer.
+        (project / "words.py").write_text("WORD = 'six'")
+        logged("Stopping, once", 3)
+        os.killpg(worker.pid, signal.SIGTERM)
+        logged("Waiting for the worker")
+        (project / "answer").touch()
         eventually_sync(lambda: not worker.running, 120)
         assert [*filter(running, family)] == [] and find_server(project) is None
+        assert (project / "answered").exists()
         assert "Traceback" not in log.read_text()
     finally:
         worker.end()
 
 
-def test_a_reloaded_worker_is_given_every_flag():
+def test_a_reloaded_worker_is_given_every_flag_or_it_is_refused():
     add_flags(parser := argparse.ArgumentParser(add_help=False))
-    given = "--queue=q --migrate-identity=a --migrate-identity=b --without-erased --restored"
-    flags = parser.parse_args([*given.split(), "--health-port=[::1]:80", "--log-level=error"])
-    assert all(value != parser.get_default(name) for name, value in vars(flags).items())
-    assert parser.parse_args(as_arguments(flags)) == flags
+    flags = parser.parse_args(["--queue=q", "--health-port=[::1]:80", "--log-level=error"])
+    assert parser.parse_args(lasting_flags(flags)) == flags
+    once = ["--migrate-identity=a", "--without-erased", "--restored"]
+    assert len(once) == sum(value == parser.get_default(name) for name, value in vars(flags).items())
+    for flag in once:
+        with pytest.raises(cf.SetupError, match="at each reload"):
+            lasting_flags(parser.parse_args([flag]))
 
 
 @pytest.fixture

@@ -55,7 +55,11 @@ def test_work_that_a_killed_script_left_carries_on_at_the_next_start(tmp_path):
     try:
         for words in (["die"], []):
             ran = subprocess.run(
-                [sys.executable, "script.py", *words], cwd=tmp_path, capture_output=True, text=True
+                [sys.executable, "script.py", *words],
+                cwd=tmp_path,
+                capture_output=True,
+                text=True,
+                timeout=300,
             )
             ends.append((ran.stdout + ran.stderr, find_server(tmp_path)))
     finally:
@@ -94,7 +98,7 @@ async def test_a_folder_is_shared_only_by_the_same_tools_and_is_reset_only_when_
         assert (await client.list()).transactions
 
     changed = paying(paid, identity=["invoice", "cents"])
-    with pytest.raises(cf.SetupError, match=r"identity of pay was .* `counterfoil reset`"):
+    with pytest.raises(cf.SetupError, match=f"identity of pay was .* `counterfoil reset {tmp_path}`"):
         await changed.local(folder=tmp_path).__aenter__()
     assert find_server(tmp_path) is None
 

@@ -11,12 +11,15 @@ from mcp.server.stdio import stdio_server
 TEXT = {"type": "string"}
 TOOLS = {
     "mail.send": {"from": TEXT, "another": TEXT},
-    "mail_send": {"to": TEXT},
+    "mail_send": {"to": TEXT, "size": {"type": "number"}},
     "2fa/reset": {},
     "runtime": {"die": {"type": "boolean"}},
     "counterfoil_commit": {},
     "x'\"\n" * 30: {"it's": TEXT},
 }
+if os.environ.get("UPDATED"):
+    TOOLS["mail_send"] = {"recipient": TEXT}
+    del TOOLS["runtime"]
 
 
 async def list_tools(context, params):

@@ -20,9 +20,11 @@ import counterfoil as cf
 from counterfoil.cli import main
 from counterfoil.devserver.embedded import FOLDER, find_server
 from counterfoil.devserver.processes import process_tree, running
+from counterfoil.engine.upgrades import Migration
 from counterfoil.hosting.loading import load_runtime
 from counterfoil.mcp import server
 from counterfoil.mcp._safest import Wrapping
+from counterfoil.temporal import worker
 from tests.docs.pages import page
 from tests.mcp.test_git_server import git
 from tests.support.serving import until
@@ -32,7 +34,8 @@ AWKWARD = Path(__file__).with_name("awkward_server.py")
 
 
 @pytest.fixture(autouse=True)
-def our_programs(monkeypatch):
+def our_programs(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setattr(sys, "path", [*sys.path])
 
@@ -73,11 +76,13 @@ async def test_documented_wrapping_of_the_real_git_server(tmp_path, capsys):
     assert branches() == ["main"]
 
     other = ["mcp", "--wrap", shlex.join([sys.executable, str(AWKWARD), "unused"]), "--folder", str(folder)]
-    said = await asyncio.to_thread(subprocess.run, ["counterfoil", *other], capture_output=True, text=True)
+    said = await asyncio.to_thread(
+        subprocess.run, ["counterfoil", *other], capture_output=True, text=True, timeout=300
+    )
     assert (said.returncode, said.stdout) == (2, "") and "is of another command" in said.stderr
 
     # The next start has the same gate, though a tool that has been used is no longer a read.
-    words = [each.replace("git_status,", "") for each in entry["args"]]
+    words = [each.replace("git_status,", "") for each in [*entry["args"], "--port=0"]]
     with (tmp_path / "log").open("w") as log:
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": log}
         process = subprocess.Popen([entry["command"], *words], env=env, **streams)
@@ -85,6 +90,7 @@ async def test_documented_wrapping_of_the_real_git_server(tmp_path, capsys):
         told = await eventually(
             lambda: re.search(r"review page is at (\S+)\. ", (tmp_path / "log").read_text()), 300
         )
+        await eventually(lambda: "Serving MCP" in (tmp_path / "log").read_text())
         await approve_on_the_page(told[1] + httpx.URL(link).path, folder)
         await eventually(lambda: branches() == ["feature", "main"], 120)
         family = process_tree(psutil.Process(process.pid))
@@ -116,6 +122,7 @@ async def test_each_tool_is_gated_sent_once_and_repeated_only_on_request(
         assert "ALREADY DONE" in (await mcp.call_tool("tool_2fa_reset", {})).content[0].text
         await (await approved("tool_2fa_reset", {"another": first.operation_id})).result(120)
         await (await approved("mail_send_", {"from_": "me", "another_": "x"})).result(120)
+        await (await approved("mail_send", {"size": 2**53 + 1})).result(120)
         lost = await approved("runtime", {"die": True})
         [case] = (await until(lost, "needs_review")).cases
         told = await mcp.call_tool("counterfoil_receipts", {"intent": lost.intent})
@@ -124,14 +131,43 @@ async def test_each_tool_is_gated_sent_once_and_repeated_only_on_request(
     assert log.read_text().splitlines() == [
         *["2fa/reset {}"] * 2,
         "mail.send {'from': 'me', 'another': 'x'}",
+        f"mail_send {{'size': {2**53 + 1}}}",
         "runtime {'die': True}",
     ]
+
+
+async def test_a_server_that_drops_a_tool_or_an_argument_still_starts(
+    deployment, tmp_path, monkeypatch, intent
+):
+    (log := tmp_path / "sent").touch()
+    command = shlex.join([sys.executable, str(AWKWARD), str(log)])
+    tools, schemas = Wrapping(command, []).with_retired({})
+    client = await deployment.serve(cf.Runtime(tools))
+    calls = {"runtime": {}, "mail_send": {"to": "a"}}
+    for name, args in calls.items():
+        await client.call(name, args, intent=f"{intent}-{name}", stop_at_gate=True, wait=120)
+    await deployment.stop()
+
+    monkeypatch.setenv("UPDATED", "1")
+    tools, _ = Wrapping(command, []).with_retired(schemas)
+    migration = Migration([each.name for each in tools], True, True)
+    async with worker.running(
+        cf.Runtime(tools), deployment.temporal, deployment.queue, deployment.ledger, migration
+    ):
+        assert "runtime" not in [each.name for each in await client.tools()]
+        for gate in (await client.inbox()).gates:
+            await client.approve(gate.id, by="dana")
+        reports = [await (await client.get(f"{intent}-{name}")).result(120) for name in calls]
+    assert [each.receipts[0].current_state for each in reports] == ["REJECTED"] * 2
+    assert log.read_text() == ""
 
 
 def test_written_contracts_are_the_ones_that_are_served(tmp_path, capsys):
     command, file = shlex.join([sys.executable, str(AWKWARD), "unused"]), tmp_path / "saved_contracts.py"
     argv = ["mcp", "--wrap", command, "--read", "mail_send, 2fa/reset", "--write", str(file)]
-    assert main(argv) == 0
+    assert main([*argv, "--folder", "kept"]) == 0
+    assert (Path.cwd(), file.stat().st_mode & 0o777) == (tmp_path / "kept", 0o600)
+    assert f"--folder {tmp_path / 'kept'}" in capsys.readouterr().err
     served = cf.Runtime(Wrapping(command, ["mail_send", "tool_2fa_reset"]).tools())
     contracts = [
         {each.key: each.contract for each in runtime._rules.catalog.tools}
@@ -155,8 +191,7 @@ def test_written_contracts_are_the_ones_that_are_served(tmp_path, capsys):
         (["--folder", "a"], "is for --wrap"),
     ],
 )
-def test_a_wrong_wrapping_says_what_to_do_and_leaves_nothing(flags, said, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def test_a_wrong_wrapping_says_what_to_do_and_leaves_nothing(flags, said, tmp_path, capsys):
     assert main(["mcp", *flags]) == 2
     assert said in capsys.readouterr().err and [*tmp_path.iterdir()] == []
 

@@ -12,10 +12,12 @@ from pydantic import TypeAdapter
 from counterfoil.engine.requests.context import HANDLERS
 from counterfoil.model.protocol.answers import as_json
 from counterfoil.model.protocol.request import VERBS
-from counterfoil.model.protocol.wire import Action, Instructions, Reply
+from counterfoil.model.protocol.wire import BINDING, Action, Instructions, Reply
 from tests.support.world import plan, refused, tool
 
 RELEASED = sorted((Path(__file__).parents[1] / "released").glob("*/histories.json.gz"))
+# What stands beside a request's own fields.
+ENVELOPE = "v verb id agent tenant durable signal ledger workflow packed follows_resets hold met"
 STORED_VERBS = """
     advance submit current_intent begin call commit abort cancel check dry_run approve deny resolve evidence
     undo pause resume end_restore hello report summary receipt journal undo_preview inbox awaited list
@@ -47,8 +49,11 @@ def still_says(new, old):
 @pytest.mark.parametrize("file", RELEASED, ids=lambda file: file.parent.name)
 def test_what_a_release_said_fits_the_types(file):
     answered, actions = set(), 0
-    for kept in json.loads(gzip.decompress(file.read_bytes())).values():
-        first, *rest = payloads(kept["history"])
+    stored = [json.loads(gzip.decompress(each.read_bytes())) for each in file.parent.rglob(file.name)]
+    # A history that a codec has encrypted has none that can be read.
+    for first, *rest in filter(
+        None, ([*payloads(kept["history"])] for each in stored for kept in each.values())
+    ):
         replies = [each for each in rest if isinstance(each, dict) and each.keys() & {"answer", "next"}]
         for reply in replies:
             then = reply.get("next", {})
@@ -58,17 +63,8 @@ def test_what_a_release_said_fits_the_types(file):
                 actions += 1
                 assert TypeAdapter(Action).validate_python(action) == action
         if replies and "answer" in replies[0] and "verb" in first:
-            request, answer = VERBS[first["verb"]].read(first), replies[0]["answer"]
-            assert first.keys() - vars(request).keys() <= {
-                "v",
-                "verb",
-                "id",
-                "agent",
-                "tenant",
-                "durable",
-                "signal",
-                "ledger",
-            }
+            request, answer = VERBS[first["verb"].removesuffix(BINDING)].read(first), replies[0]["answer"]
+            assert first.keys() - vars(request).keys() <= set(ENVELOPE.split())
             assert still_says(as_json(request.read_answer(answer)), answer)
             answered.add(request.verb)
     assert len(answered) >= 10 and actions > 30, answered

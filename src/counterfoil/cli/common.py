@@ -9,7 +9,6 @@ import argparse
 import json
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -27,6 +26,8 @@ HOST = "127.0.0.1"
 SERVE_PORT = 8400
 MCP_PORT = 8765
 PAGE = 50
+# In `.counterfoil`, the start of the name of each file in which `mcp --wrap` remembers its server.
+WRAPPED = "wrapped"
 
 FAILED = 1
 REFUSED = 2
@@ -53,21 +54,6 @@ def with_client(options: Options, work: Callable[[cf.Client], Awaitable[T]]) -> 
         return await work(await cf.connect(options.agent, options.tenant, labels=labels))
 
     return asyncio.run(connected())
-
-
-def cancel_on_signals() -> None:
-    """Cancel this task in place of ending the process, which would leave its child processes running."""
-    import asyncio
-    import signal
-
-    task = asyncio.current_task()
-    assert task
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        with suppress(NotImplementedError, AttributeError):
-            # Only once: a second Ctrl-C must not cut the cleanup short.
-            asyncio.get_running_loop().add_signal_handler(
-                getattr(signal, name), lambda: task.cancelling() or task.cancel()
-            )
 
 
 def user_name() -> str:

@@ -9,73 +9,67 @@ from asyncio.subprocess import Process
 from contextlib import AsyncExitStack, suppress
 from importlib.util import cache_from_source
 from pathlib import Path
+from typing import Any
 
 from watchfiles import Change, PythonFilter, awatch
 
-from counterfoil.cli.common import Options, cancel_on_signals, say
+from counterfoil.cli.common import Options, say
 from counterfoil.devserver.embedded import FOLDER, embedded_server, find_server
 from counterfoil.devserver.ledger import FILE
-from counterfoil.hosting.loading import load_runtime, split
+from counterfoil.devserver.processes import DETACHED, first_signal
+from counterfoil.hosting.loading import split
 from counterfoil.model.errors import SetupError
 from counterfoil.temporal import settings
-from counterfoil.temporal.flags import as_arguments
-
-LOOK_MILLISECONDS = 250
 
 
 def keep_reloading(options: Options) -> None:
-    file = Path(split(options.runtime)[0]).resolve()
-    if not file.is_file():
-        load_runtime(options.runtime)
-    if options.restored:
-        raise SetupError("--restored would pause every tool at each reload. Start without --reload once.")
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "counterfoil",
-        "worker",
-        *as_arguments(options),
-        "--",
-        options.runtime,
-    ]
-    with suppress(asyncio.CancelledError):
-        asyncio.run(_supervise(command, {Path.cwd(), file.parent}))
+    command = [sys.executable, "-P", "-m", "counterfoil", "worker", *lasting_flags(options)]
+    if not (file := Path(split(options.runtime)[0])).is_file():
+        raise SetupError(f"There is no file {file}. Name the one that makes your cf.Runtime.")
+    asyncio.run(_supervise([*command, "--", options.runtime], {Path.cwd(), file.resolve().parent}))
+
+
+def lasting_flags(flags: Options) -> list[str]:
+    """The worker's flags, for each child."""
+    if flags.restored or flags.migrate_identity or flags.without_erased:
+        raise SetupError(
+            "A restore or a migration would be made at each reload. Start once without --reload."
+        )
+    words = [f"--log-level={flags.log_level}", *[f"--queue={flags.queue}"] * bool(flags.queue)]
+    return words + (["--health-port=[{}]:{}".format(*flags.health_port)] if flags.health_port else [])
 
 
 async def _supervise(command: list[str], folders: set[Path]) -> None:
-    cancel_on_signals()
-    ledger, is_python = Path.cwd() / FOLDER / FILE, PythonFilter()
+    stop, ledger, is_python = first_signal(), Path.cwd() / FOLDER / FILE, PythonFilter()
+    stop.add_done_callback(lambda _: say("Waiting for the worker to finish its sends."))
 
     def matters(change: Change, path: str) -> bool:
         # A worker that didn't fit the ledger can start once that is reset.
         return is_python(change, path) or (change, Path(path)) == (Change.deleted, ledger)
 
-    watching = awatch(
-        *folders,
-        watch_filter=matters,
-        rust_timeout=LOOK_MILLISECONDS,
-        yield_on_timeout=True,
-        ignore_permission_denied=True,
-    )
-    # The watch begins here, so that no change is missed while the first worker loads.
-    await anext(watching)
-    worker: Process | None = await asyncio.create_subprocess_exec(*command)
+    watching = awatch(*folders, watch_filter=matters, ignore_permission_denied=True)
     async with AsyncExitStack() as holding:
-        try:
-            async for changes in watching:
-                if changes:
-                    say(f"Reloading, since {Path(min(path for _, path in changes)).name} has changed.")
-                    await _hold_server(holding)
-                    await _stop(worker)
-                    _forget_compiled([path for _, path in changes])
-                    worker = await asyncio.create_subprocess_exec(*command)
-                elif worker and worker.returncode is not None:
-                    worker = None
+        while not stop.done():
+            changed = asyncio.ensure_future(anext(watching))
+            # Detached, or a signal to the whole group would be its second, which cuts its sends short.
+            worker = await asyncio.create_subprocess_exec(*command, **DETACHED)
+            try:
+                await _first_of(changed, stop, asyncio.ensure_future(worker.wait()))
+                if worker.returncode is not None:
                     await holding.aclose()
                     say("The worker has stopped. It starts again when a file changes.")
-        finally:
-            await _stop(worker)
+                    await _first_of(changed, stop)
+                if changed.done():
+                    paths = sorted(Path(path) for _, path in changed.result())
+                    say(f"Reloading, since {paths[0].name} has changed.")
+                    _forget_compiled(paths)
+                    await _hold_server(holding)
+            finally:
+                await _end(worker)
+
+
+async def _first_of(*events: "asyncio.Future[Any]") -> None:
+    await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
 
 
 async def _hold_server(holding: AsyncExitStack) -> None:
@@ -86,14 +80,13 @@ async def _hold_server(holding: AsyncExitStack) -> None:
             await holding.enter_async_context(embedded_server(server.home))
 
 
-async def _stop(worker: Process | None) -> None:
-    if worker:
-        with suppress(ProcessLookupError):
-            worker.terminate()
-        await worker.wait()
+async def _end(worker: Process) -> None:
+    with suppress(ProcessLookupError):
+        worker.terminate()
+    await worker.wait()
 
 
-def _forget_compiled(paths: list[str]) -> None:
+def _forget_compiled(paths: list[Path]) -> None:
     """Python would take an edit for none, if it keeps the file's length and falls in the same second."""
     for path in paths:
         with suppress(OSError):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
 
-from counterfoil.cli.common import REFUSED, Options, answer, say
+from counterfoil.cli.common import REFUSED, WRAPPED, Options, answer, say
 from counterfoil.cli.views.screen import shown_and_confirmed
 from counterfoil.devserver import embedded
 from counterfoil.devserver.ledger import FILE, is_new
@@ -47,7 +47,7 @@ async def _reset(options: Options, home: Path) -> int | None:
     if not shown_and_confirmed(options, found, [f"{home} has {holds}.", _WARNING]):
         say("Nothing was reset. To go ahead without a question, add --yes.")
         return REFUSED
-    await embedded.reset(home)
+    await embedded.reset(home, FILE, f"{FILE}-*", f"{WRAPPED}*")
     answer(options, found | {"reset": True}, "It is reset. The next worker begins a new ledger.")
     return None
 

@@ -1,22 +1,28 @@
 """`counterfoil mcp --wrap` and `--worker`: a worker, the review page and an MCP server, in one process."""
 
 import asyncio
+import json
 import logging
+import os
 import shlex
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from secrets import token_urlsafe
 from typing import Any
 
+from filelock import FileLock
+
 from counterfoil import telemetry
-from counterfoil.cli.common import HOST, SERVE_PORT, Options, say, user_name
+from counterfoil.cli.common import HOST, SERVE_PORT, WRAPPED, Options, say, user_name
 from counterfoil.client.client import Client, connect
 from counterfoil.devserver.command import free_port, is_free
 from counterfoil.devserver.embedded import FOLDER, prepare
-from counterfoil.devserver.processes import locked
+from counterfoil.devserver.processes import first_signal
+from counterfoil.engine.upgrades import Migration
 from counterfoil.hosting.loading import load_runtime
 from counterfoil.hosting.local import in_this_process
 from counterfoil.hosting.runtime import Runtime
@@ -36,79 +42,93 @@ except ModuleNotFoundError as error:
 
 Serve = Callable[[Client, str | None], Awaitable[None]]
 
-COMMAND_FILE = "wrapped"
+COMMAND_FILE = f"{WRAPPED}-command"
+TOOLS_FILE = f"{WRAPPED}-tools.json"
 TOKEN_FILE = "reviewer.token"
 PORT_FILE = "review.port"
-LOCK_SECONDS = 30.0
+# In place of a command's hash, once the folder's contracts are the user's own.
+REFINED = "refined"
 
 
 def save_contracts(options: Options) -> None:
+    file, folder = Path(options.write).expanduser().resolve(), _enter_folder(options)
     source = _wrapping(options).as_python()
     try:
-        with open(options.write, "x", encoding="utf-8") as file:
-            file.write(source)
+        # The command may have a password in it.
+        with open(file, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as opened:
+            opened.write(source)
     except OSError as error:
-        raise SetupError(f"Can't write {options.write}: {error.strerror}. Name a new file.") from None
-    print(f"Saved. Refine it, and serve it with: counterfoil mcp --worker {shlex.quote(options.write)}")
+        raise SetupError(f"Can't write {file}: {error.strerror}. Name a new file.") from None
+    say(f"Saved {file}. It has the server's command: take any secret out of that before you share it.")
+    say(f"Serve it with: counterfoil mcp {shlex.join(['--worker', str(file), '--folder', str(folder)])}")
 
 
 def with_own_worker(options: Options, review_url: str | None, serve: Serve) -> None:
-    folder, wrapping = Path(options.folder or ".").expanduser().resolve(), None
+    target = options.worker and os.path.abspath(os.path.expanduser(options.worker))
+    folder, wrapping, migration = _enter_folder(options), None, None
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     format_logs()
     # Standard output is for MCP's messages alone.
     with redirect_stdout(sys.stderr):
         if options.wrap is None:
-            runtime = load_runtime(options.worker)
+            runtime = load_runtime(target)
+            (_home(folder) / COMMAND_FILE).write_text(REFINED)
         else:
             _check_is_embedded()
             wrapping = _wrapping(options)
-            runtime = Runtime(wrapping.tools())
+            runtime = _wrapped_runtime(wrapping, _home(folder))
+            # Nobody wrote these identities, so nobody is asked when --read or the server changes one.
+            # What can't be moved may be asked for again, but a person approves that too.
+            migration = Migration([each.key for each in runtime._rules.catalog.tools], True, True)
         settings.data_converter()
     forward_core_logs("ERROR")
     telemetry.share()
 
     async def run() -> None:
-        signalled = _first_signal()
+        # MCP clients signal a server that is slow to leave, and that must not cut the cleanup short.
+        signalled = first_signal()
         async with AsyncExitStack() as stack:
-            home = _home(folder)
-            migrate = []
             if wrapping:
-                await _tie(home, wrapping)
                 stack.push_async_callback(wrapping.upstream.close)
-                # Nobody wrote these identities, so nobody is asked when --read or the server changes one.
-                migrate = [each.key for each in runtime._rules.catalog.tools]
-            servers = await stack.enter_async_context(in_this_process(runtime, folder, migrate))
+            servers = await stack.enter_async_context(in_this_process(runtime, folder, migration))
             client = await connect(
                 options.agent, options.tenant, temporal=servers.temporal, labels=options.labels
             )
-            page = review_url or await stack.enter_async_context(_page(home, servers))
+            page = review_url or await stack.enter_async_context(_page(folder / FOLDER, servers))
             serving = asyncio.ensure_future(serve(client, page))
-            await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
+            events: list[asyncio.Future[Any]] = [serving, signalled]
+            await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
             serving.cancel()
         if signalled.done():
             # A thread is reading standard input, and nothing else would end it.
+            signal.signal(signalled.result(), signal.SIG_DFL)
             signal.raise_signal(signalled.result())
         serving.result()
 
     asyncio.run(run())
 
 
-def _first_signal() -> "asyncio.Future[Any]":
-    """MCP clients send SIGTERM to a server that is slow to leave, and it must not cut the cleanup short."""
-    loop = asyncio.get_running_loop()
-    first = loop.create_future()
+def _enter_folder(options: Options) -> Path:
+    """The server runs where its ledger is, so a relative path means the same to it at every start."""
+    folder = Path(options.folder or ".").expanduser().resolve()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        os.chdir(folder)
+    except OSError as error:
+        raise _unusable(folder, error) from None
+    return folder
 
-    def on_signal(number: int) -> None:
-        # A second one ends the process at once.
-        signal.signal(number, signal.SIG_DFL)
-        if not first.done():
-            first.set_result(number)
 
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        with suppress(NotImplementedError, AttributeError):
-            loop.add_signal_handler(number := getattr(signal, name), on_signal, number)
-    return first
+def _home(folder: Path) -> Path:
+    try:
+        prepare(folder / FOLDER)
+    except OSError as error:
+        raise _unusable(folder, error) from None
+    return folder / FOLDER
+
+
+def _unusable(folder: Path, error: OSError) -> SetupError:
+    return SetupError(f"Can't write in {folder}: {error.strerror}. Name another with --folder.")
 
 
 def _wrapping(options: Options) -> Wrapping:
@@ -130,33 +150,35 @@ def _check_is_embedded() -> None:
         )
 
 
-def _home(folder: Path) -> Path:
-    try:
-        prepare(folder / FOLDER)
-    except OSError as error:
-        raise SetupError(f"Can't write in {folder}: {error.strerror}. Name another with --folder.") from None
-    return folder / FOLDER
-
-
-async def _tie(home: Path, wrapping: Wrapping) -> None:
-    """Another server would be sent the calls that wait for this one, and be given this one's receipts."""
+def _wrapped_runtime(wrapping: Wrapping, home: Path) -> Runtime:
     # Only a hash, since a command may have a password in it.
     ours = digest(wrapping.target)
-    if await _kept(home / COMMAND_FILE, ours) != ours:
+    if (theirs := _kept(home / COMMAND_FILE, ours)) == REFINED:
+        raise SetupError(
+            f"The ledger in {home} is used with contracts of your own. Serve those with --worker, or name "
+            f"another --folder. To go back to the safest contracts, delete {home / COMMAND_FILE}."
+        )
+    if theirs != ours:
+        # It would be sent the calls that wait for the other server, and be given that one's receipts.
         raise SetupError(
             f"The ledger in {home} is of another command. Give each server a folder of its own, with "
             f"--folder. If this is the same server with the same data, delete {home / COMMAND_FILE}."
         )
+    tools, schemas = wrapping.with_retired(json.loads(_kept(home / TOOLS_FILE, "{}")))
+    runtime = Runtime(tools)
+    with _turn(home):
+        _replace(home / TOOLS_FILE, json.dumps(schemas))
+    return runtime
 
 
 @asynccontextmanager
 async def _page(home: Path, servers: Servers) -> AsyncIterator[str]:
     """Its port and its token last, so that the links in a conversation and a person's session do too."""
-    reviewer = Reviewer(user_name(), token=await _kept(home / TOKEN_FILE, token_urlsafe(32)), roles=["*"])
+    reviewer = Reviewer(user_name(), token=_kept(home / TOKEN_FILE, token_urlsafe(32)), roles=["*"])
     ui_url = servers.embedded.ui_url if servers.embedded else None
     service = Service(reviewers=[reviewer], temporal_ui=ui_url, ledger=servers.ledger)
     service._token_file = str(home / TOKEN_FILE)
-    usual = await _kept(home / PORT_FILE, str(free_port(SERVE_PORT)))
+    usual = _kept(home / PORT_FILE, str(free_port(SERVE_PORT)))
     port = int(usual) if usual.isdecimal() and is_free(int(usual)) else 0
     client = await connect("serve", temporal=servers.temporal)
     async with service.running(client, host=HOST, port=port) as site:
@@ -164,10 +186,20 @@ async def _page(home: Path, servers: Servers) -> AsyncIterator[str]:
         yield site.url
 
 
-async def _kept(file: Path, first: str) -> str:
-    """What the file says. If it says nothing yet, it gets `first`."""
-    async with locked(file.with_name("wrapping.lock"), seconds=LOCK_SECONDS):
-        file.touch(0o600)
-        if not (kept := file.read_text(encoding="utf-8").strip()):
-            file.write_text(f"{first}\n", encoding="utf-8")
-        return kept or first
+def _kept(file: Path, first: str) -> str:
+    """What the file says. If there is none yet, it gets `first`."""
+    with _turn(file.parent):
+        if not file.exists():
+            _replace(file, first)
+        return file.read_text(encoding="utf-8-sig").strip()
+
+
+def _replace(file: Path, text: str) -> None:
+    (draft := file.with_name("wrapping.new")).touch(0o600)
+    draft.write_text(f"{text}\n", encoding="utf-8")
+    draft.replace(file)
+
+
+def _turn(home: Path) -> FileLock:
+    """An MCP client may start the same entry twice at once."""
+    return FileLock(home / "wrapping.lock")

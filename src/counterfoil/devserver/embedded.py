@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 FOLDER = ".counterfoil"
 USERS = "users"
-LOCK = "server.lock"
 PORT = 7233
 UI_PORT = 8233
 START_ATTEMPTS = 3
@@ -94,15 +93,15 @@ def notes_of_users(home: Path) -> list[str]:
     return notes
 
 
-async def reset(home: Path) -> None:
-    """Remove all that the folder remembers, unless it is in use."""
+async def reset(home: Path, *files: str) -> None:
+    """Remove the server's data, and then the files that match these patterns, unless the folder is in use."""
     async with _locked(home):
         _check_unused(home)
         if server := instance.find(home):
             await server.stop()
         # Temporal's first: if this is cut short, a ledger can do without its workflows, but not the reverse.
-        for file in sorted(home.iterdir(), key=lambda each: (not each.name.startswith(DATABASE), each.name)):
-            if file.is_file() and file.name not in (LOCK, ".gitignore"):
+        for pattern in (f"{DATABASE}*", f"{instance.LOG}*", *files, instance.RECORD):
+            for file in sorted(home.glob(pattern)):
                 file.unlink()
 
 
@@ -117,7 +116,7 @@ def _check_unused(home: Path) -> None:
 
 
 def _locked(home: Path) -> AbstractAsyncContextManager[None]:
-    return locked(home / LOCK, seconds=LOCK_SECONDS)
+    return locked(home / "server.lock", seconds=LOCK_SECONDS)
 
 
 def _live_users(home: Path) -> set[Path]:

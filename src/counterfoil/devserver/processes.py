@@ -1,7 +1,8 @@
-"""Child processes, and locks between processes."""
+"""Child processes, signals, and locks between processes."""
 
 import asyncio
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -58,6 +59,24 @@ async def locked(
         yield
     finally:
         lock.release()
+
+
+def first_signal() -> "asyncio.Future[int]":
+    """The first signal that asks this process to stop. The same one again ends the process at once."""
+    loop = asyncio.get_running_loop()
+    first = loop.create_future()
+
+    def on_signal(number: int) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        if not first.done():
+            first.set_result(number)
+
+    # Under nohup, a closed terminal must stop nothing.
+    hangs_up = sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
+    for number in (signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])):
+        with suppress(NotImplementedError, RuntimeError, ValueError):
+            loop.add_signal_handler(number, on_signal, number)
+    return first
 
 
 def running(process: psutil.Process) -> bool:

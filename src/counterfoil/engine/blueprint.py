@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from counterfoil.engine.engine import Engine
     from counterfoil.ledger.ledger import Ledger
 
+PAUSE_ALLOWANCE = 5
 LONGEST_DRAIN = 3600.0
 LONGEST_TAKEOVER = 3600.0
 
@@ -30,7 +31,7 @@ class Blueprint:
         policy: Policy | None = None,
         deps: Any = None,
         notify: Callable[[Gate | Case], Any] | None = None,
-        pause_allowance: Duration = 5,
+        pause_allowance: Duration = PAUSE_ALLOWANCE,
         busy_wait: Duration = 15,
         sweep_every: Duration = 15,
         takeover: Duration = names.TAKEOVER_SECONDS,

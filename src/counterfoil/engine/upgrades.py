@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from counterfoil.authoring.arguments import values_of
 from counterfoil.authoring.catalog import Handler
@@ -32,7 +33,18 @@ class ToolsDontFit(SetupError):
     """The ledger holds work that today's tools would misread."""
 
 
-async def check_tools(engine: Engine, migrate: Collection[str] = (), without_erased: bool = False) -> None:
+class Migration(NamedTuple):
+    """What `check_tools` may move to a new identity, and what it may leave behind to be done again."""
+
+    tools: Collection[str] = ()
+    without_erased: bool = False
+    without_unfit: bool = False
+    """Those whose arguments the tool no longer takes."""
+
+
+async def check_tools(
+    engine: Engine, migrate: Collection[str] = (), without_erased: bool = False, without_unfit: bool = False
+) -> None:
     catalog, ledger = engine.rules.catalog, engine.ledger
     if unknown := [name for name in migrate if name not in catalog]:
         raise SetupError(f"--migrate-identity names {unknown[0]}, which is not one of this worker's tools.")
@@ -66,7 +78,7 @@ async def check_tools(engine: Engine, migrate: Collection[str] = (), without_era
     moving = [each for each in catalog.tools if each.contract.identity_name in groups]
     for handler in () if without_erased else moving:
         await _check_none_is_erased(engine, handler)
-    await _migrate(engine, moving)
+    await _migrate(engine, moving, without_unfit)
 
     def remember(unit: Unit) -> None:
         for handler in [*changed, *moving]:
@@ -143,7 +155,7 @@ async def _check_none_is_erased(engine: Engine, handler: Handler) -> None:
                 )
 
 
-async def _migrate(engine: Engine, handlers: list[Handler]) -> None:
+async def _migrate(engine: Engine, handlers: list[Handler], without_unfit: bool) -> None:
     """Operations keep their keys. If this is cut short, running it again finishes it."""
     found = []
     for handler in handlers:
@@ -156,19 +168,21 @@ async def _migrate(engine: Engine, handlers: list[Handler]) -> None:
         ]
     # Oldest first, so that where two now share an identity, the newer has the higher generation.
     for *_, op, tx, tool in sorted(found):
-        work = partial(_reidentify, engine.rules.catalog[tool], op)
+        work = partial(_reidentify, engine.rules.catalog[tool], op, without_unfit)
         await engine.change(engine.by_id(tx), work, needs_next=lambda _: False)
     if handlers:
         names = ", ".join(each.key for each in handlers)
         logger.info("Moved %d operations of %s to their new identity", len(found), names)
 
 
-def _reidentify(handler: Handler, op_id: str, f: Facts) -> None:
+def _reidentify(handler: Handler, op_id: str, without_unfit: bool, f: Facts) -> None:
     if (op := f.ops[op_id]).is_erased:
         return
     try:
         model = handler.signature.read(op.terms.args)
     except Refused as refused:
+        if without_unfit:
+            return
         raise ToolsDontFit(
             f"{op.id} of {f.tx.intent!r} has no value for the new identity: {refused.message} "
             "Give new arguments a default that fits the older operations."

@@ -1,7 +1,7 @@
 """`runtime.local()`: a worker and its client in the caller's own process."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -11,6 +11,7 @@ from counterfoil.client.blocking import SyncClient, wait_for
 from counterfoil.client.client import Client, connect
 from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine, logger
+from counterfoil.engine.upgrades import Migration
 from counterfoil.ledger import overview
 from counterfoil.model.errors import SetupError, Unavailable, spare_traceback
 from counterfoil.temporal import settings
@@ -31,11 +32,13 @@ class Local:
         self._runtime = runtime
         self._agent, self._tenant, self._labels = agent, tenant, labels
         self._folder = Path(folder).expanduser().resolve()
-        self._stack = AsyncExitStack()
+        self._stack: AsyncExitStack | None = None
         self._changing = asyncio.Lock()
 
     async def __aenter__(self) -> Client:
         async with self._changing, AsyncExitStack() as stack:
+            if self._stack:
+                raise SetupError("This runtime.local() is in use already. Call it again for another.")
             try:
                 servers = await stack.enter_async_context(in_this_process(self._runtime, self._folder))
             except SetupError:
@@ -47,7 +50,9 @@ class Local:
 
     async def __aexit__(self, *ending: Any) -> None:
         async with self._changing:
-            await self._stack.__aexit__(*ending)
+            stack, self._stack = self._stack, None
+            if stack:
+                await stack.__aexit__(*ending)
 
     def __enter__(self) -> SyncClient:
         try:
@@ -63,7 +68,7 @@ class Local:
 
 @asynccontextmanager
 async def in_this_process(
-    runtime: Blueprint, folder: Path, migrate: Collection[str] = ()
+    runtime: Blueprint, folder: Path, migration: Migration | None = None
 ) -> AsyncIterator[Servers]:
     """A worker, for as long as the block lasts."""
     queue = settings.task_queue()
@@ -73,7 +78,7 @@ async def in_this_process(
                 f"A worker with other tools is running in {folder}, and each would be given the other's "
                 "work. Stop it, or run this in a folder of its own."
             )
-        async with running(runtime, servers.temporal, queue, servers.ledger, migrate) as engine:
+        async with running(runtime, servers.temporal, queue, servers.ledger, migration) as engine:
             try:
                 yield servers
             finally:

@@ -15,7 +15,7 @@ from referencing import Registry
 from counterfoil.model.values import Message, clean
 
 # So that 500, 500.0 and "500" are one intention, as they are for any other tool.
-_TYPES: dict[str, Any] = {"string": str, "integer": int, "number": float, "boolean": bool}
+_TYPES: dict[str, Any] = {"string": str, "integer": int, "number": int | float, "boolean": bool}
 _DEEPEST_REFERENCE = 3
 
 

@@ -2,22 +2,24 @@
 
 import os
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from inspect import Signature
 from typing import NamedTuple
 
-from counterfoil.authoring.tools import Tool
+from counterfoil.authoring.tools import Tool, tool
+from counterfoil.engine.blueprint import PAUSE_ALLOWANCE
 from counterfoil.mcp._arguments import identifier, parameters
 from counterfoil.mcp._listing import built_in_tools
 from counterfoil.mcp._upstream import Upstream, usable_name
-from counterfoil.model.errors import SetupError
+from counterfoil.model.errors import Rejected, SetupError
 from counterfoil.model.plan import ANOTHER
 from counterfoil.model.values import Message, clean
 
 # What most MCP clients wait for a call.
 TIMEOUT = 60
 # As soon as no attempt can still land, since only then may a person say that it didn't happen.
-RESOLVE_WITHIN = TIMEOUT + 5
+RESOLVE_WITHIN = TIMEOUT + PAUSE_ALLOWANCE
 # The ledger's key is among them.
 OUR_SETTINGS = ("COUNTERFOIL_", "TEMPORAL_")
 
@@ -83,6 +85,17 @@ class Wrapping:
     def tools(self) -> list[Tool]:
         return [self.upstream.tool(each.upstream_name, **each.options) for each in self.drafts]
 
+    def with_retired(self, earlier: Mapping[str, Message]) -> tuple[list[Tool], dict[str, Message]]:
+        """The tools, and the schema of each by our name, to be given as `earlier` at the next start.
+
+        One that the server has dropped stays, retired, since a person may still have a call of it to settle.
+        """
+        tools = self.tools()
+        offered = self.upstream._offered.values()
+        schemas = {ours.name: each.input_schema for ours, each in zip(tools, offered, strict=True)}
+        gone = [_retired(name, schema) for name, schema in earlier.items() if name not in schemas]
+        return tools + gone, {**earlier, **schemas}
+
     def as_python(self) -> str:
         """All that the server chose is written by `repr`, or is made of letters, digits and `_`."""
         taken, blocks = {*_TAKEN_IN_FILE}, {}
@@ -109,6 +122,14 @@ def _write(schema: Message) -> Message:
         "resolve_within": RESOLVE_WITHIN,
         "timeout": TIMEOUT,
     }
+
+
+def _retired(name: str, schema: Message) -> Tool:
+    def send(**_: object) -> None:
+        raise Rejected("the MCP server no longer has this tool")
+
+    vars(send)["__signature__"] = Signature([*parameters(schema, set(), {ANOTHER}).values()])
+    return tool(name=name, retired=True, **_write(schema))(send)
 
 
 def _names(offered: Collection[str]) -> dict[str, str]:

@@ -32,14 +32,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def as_arguments(flags: argparse.Namespace) -> list[str]:
-    """The same flags, for another process."""
-    words = [f"--log-level={flags.log_level}", *(f"--migrate-identity={x}" for x in flags.migrate_identity)]
-    words += [f"--queue={flags.queue}"] * bool(flags.queue)
-    words += ["--health-port=[{}]:{}".format(*flags.health_port)] if flags.health_port else []
-    return words + ["--without-erased"] * flags.without_erased + ["--restored"] * flags.restored
-
-
 def _address(given: str) -> tuple[str, int]:
     found = re.fullmatch(r"(?:\[(.+)\]:|([^:]+):)?([0-9]{1,5})", given)
     if not found or int(found[3]) > 65535:

@@ -1,7 +1,7 @@
 """Adds a runtime to a Temporal worker, whether ours or the user's own."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 
@@ -15,7 +15,7 @@ from counterfoil.engine import indexing, outline
 from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.erasing.stages import keep_cache_clean
-from counterfoil.engine.upgrades import adopt_rules, check_tools
+from counterfoil.engine.upgrades import Migration, adopt_rules, check_tools
 from counterfoil.ledger import registry
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.rotation import check_keys
@@ -35,13 +35,11 @@ class RuntimePlugin(Plugin):
         self,
         runtime: Blueprint,
         ledger: str | None,
-        migrate: Collection[str] = (),
-        without_erased: bool = False,
+        migration: Migration | None = None,
     ) -> None:
         self._runtime = runtime
         self._ledger = ledger
-        self._migrate = migrate
-        self._without_erased = without_erased
+        self._migration = migration or Migration()
         self.engine: Engine | None = None
 
     def name(self) -> str:
@@ -113,7 +111,7 @@ class RuntimePlugin(Plugin):
         engine.histories = TemporalHistories(client, sorted(queues))
         try:
             await check_keys(ledger)
-            await check_tools(engine, self._migrate, self._without_erased)
+            await check_tools(engine, *self._migration)
             engine.searchable = await search.are_registered(client)
             if main:
                 await pairing.pair(engine, client, queue)

@@ -1,5 +1,6 @@
 """The Temporal server and the ledger of a worker of our own: those that are set, or else its folder's."""
 
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -36,7 +37,8 @@ async def servers_for(
         return
     home = folder.resolve() / FOLDER
     was_new, ledger = not named and is_new(home), named or ledger_url(home)
-    tools = sorted((each.key, each.contract.identity_spec) for each in runtime._rules.catalog.tools)
+    contracts = [each.contract for each in runtime._rules.catalog.tools]
+    tools = sorted((each.name, each.identity_spec, each.effect, each.gate) for each in contracts)
     place = f"{digest(queue)} "
     note = place + digest(tools)
     async with embedded_server(home, ui=ui, note=note) as server:
@@ -51,6 +53,5 @@ async def servers_for(
         except ToolsDontFit as error:
             if named:
                 raise
-            raise SetupError(
-                f"{error} If nothing real has been done here, `counterfoil reset` starts this folder afresh."
-            ) from None
+            reset = shlex.join(["counterfoil", "reset", str(home.parent)])
+            raise SetupError(f"{error} If nothing real has been done, `{reset}` starts afresh.") from None

@@ -4,19 +4,19 @@ import argparse
 import asyncio
 import gc
 import logging
-import signal
 import sys
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 from temporalio.client import Client
 
 from counterfoil import telemetry
+from counterfoil.devserver.processes import first_signal
 from counterfoil.engine.blueprint import Blueprint
 from counterfoil.engine.engine import Engine, logger
-from counterfoil.engine.upgrades import hold_after_restore
+from counterfoil.engine.upgrades import Migration, hold_after_restore
 from counterfoil.ledger import registry
 from counterfoil.model.errors import SetupError, Unavailable
 from counterfoil.telemetry.logs import format_logs
@@ -59,12 +59,11 @@ async def running(
     client: Client,
     queue: str,
     ledger: str | None,
-    migrate: Collection[str] = (),
+    migration: Migration | None = None,
     restored: bool = False,
-    without_erased: bool = False,
 ) -> AsyncIterator[Engine]:
     """A worker, for as long as the block lasts. Leaving it waits for the sends that are in flight."""
-    plugin = RuntimePlugin(runtime, ledger, migrate, without_erased)
+    plugin = RuntimePlugin(runtime, ledger, migration)
     # First, since a Worker that is made and never run keeps its queue from the rest of this process.
     engine = await plugin.start(client, queue)
     if restored:
@@ -85,17 +84,8 @@ async def _serve(runtime: Blueprint, flags: argparse.Namespace) -> None:
             f"No tool has queue={tool_queue!r}. Use one that does ({', '.join(queues) or 'there is none'}), "
             "or set COUNTERFOIL_TASK_QUEUE to move the whole worker."
         )
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-
-    def on_signal(number: int) -> None:
-        # A second one ends the process at once.
-        signal.signal(number, signal.SIG_DFL)
-        readiness.draining = True
-        stop.set()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        with suppress(NotImplementedError, RuntimeError, ValueError):
-            loop.add_signal_handler(number, on_signal, number)
+    stop = first_signal()
+    stop.add_done_callback(lambda _: setattr(readiness, "draining", True))
 
     async with AsyncExitStack() as stack:
         if flags.health_port:
@@ -107,9 +97,8 @@ async def _serve(runtime: Blueprint, flags: argparse.Namespace) -> None:
             logger.info("Temporal's dev server is at %s, and its Web UI at %s", server.address, server.ui_url)
         if servers.has_other_tools:
             logger.warning("A worker with other tools is running in this folder, and takes the same work")
-        worker = running(
-            runtime, client, queue, ledger, flags.migrate_identity, flags.restored, flags.without_erased
-        )
+        migration = Migration(flags.migrate_identity, flags.without_erased)
+        worker = running(runtime, client, queue, ledger, migration, flags.restored)
         engine = await stack.enter_async_context(worker)
         readiness.checks = {
             "temporal": partial(check_temporal, client, queue),
@@ -120,5 +109,5 @@ async def _serve(runtime: Blueprint, flags: argparse.Namespace) -> None:
         logger.info("The worker is ready on the task queue %r", queue)
         for other in [] if tool_queue else [each for each in queues if each != queue]:
             logger.info("The tools of the queue %r need a worker started with --queue %s", other, other)
-        await stop.wait()
+        await stop
         logger.info("Stopping, once the sends in flight have their answers")

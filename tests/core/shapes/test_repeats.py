@@ -8,7 +8,7 @@ import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox, explained
 from counterfoil.engine.upgrades import check_tools
 from tests.support.backend import of, steps, to
-from tests.support.world import DAY, refused, result_of
+from tests.support.world import DAY, HOUR, refused, result_of
 
 
 def test_a_citation_makes_one_more_and_an_operation_has_one_successor(desk):
@@ -346,3 +346,25 @@ def test_a_rerun_that_cites_the_original_of_a_replay_gets_its_receipt(desk, is_o
     assert (citing(first).operation_id, d.backend.refunded) == (second.operation_id, [1000, 5])
     with pytest.raises(cf.Refused):
         citing(second)
+
+
+def test_one_more_can_follow_a_call_that_was_amended_to_another_key(world):
+    written = []
+
+    def put(path: str):
+        written.append(path)
+
+    w = world(cf.tool(effect="irreversible", identity=["path"], repeatable=True)(put))
+    box = Toolbox(w.async_client, w.client.tools(), "chat", None, 20)
+
+    def call(**more):
+        return w.wait(box.call(box.tools["put"], {"path": "p", **more}))
+
+    w.client.approve(call().gate, by="dana", args={"path": "q"})
+    amended = call()
+    assert (written, "another" in amended.permitted) == (["q"], True)
+    w.client.approve(call(another=amended.operation_id).gate, by="dana")
+    w.advance(HOUR)
+    assert call(another=amended.operation_id).replayed
+    assert w.client.call("put", {"path": "p"}, intent="other", another=amended.operation_id).replayed
+    assert written == ["q", "p"]

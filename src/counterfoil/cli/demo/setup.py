@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import shlex
+import signal
 import sys
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -11,7 +12,7 @@ from pathlib import Path
 from secrets import token_urlsafe
 from tempfile import TemporaryDirectory
 
-from counterfoil.cli.common import FAILED, INTERRUPTED, cancel_on_signals, print_json, say
+from counterfoil.cli.common import FAILED, INTERRUPTED, print_json, say
 from counterfoil.cli.demo.stories import PERSON, Demo, leave_decisions_open, run_stories
 from counterfoil.cli.views.screen import Command, Piece, heading, show
 from counterfoil.client.client import connect
@@ -46,7 +47,7 @@ def run_demo(*, keep: bool, as_json: bool) -> int:
 
 
 async def _run(folder: Path, sandbox: Sandbox, keep: bool, as_json: bool) -> int:
-    cancel_on_signals()
+    _cancel_on_signals()
     runtime = load_runtime(str(reference_dir() / "worker.py"))
     async with AsyncExitStack() as stack:
         queue = settings.task_queue()
@@ -63,6 +64,18 @@ async def _run(folder: Path, sandbox: Sandbox, keep: bool, as_json: bool) -> int
         if keep:
             await _keep_running(demo, server, await _review_page(stack, demo, server, ledger))
     return code
+
+
+def _cancel_on_signals() -> None:
+    """The dev server is a process of its own, and would outlive this one if a signal simply ended it."""
+    task = asyncio.current_task()
+    assert task
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        with suppress(NotImplementedError, AttributeError):
+            # Only once: a second Ctrl-C must not cut the cleanup short.
+            asyncio.get_running_loop().add_signal_handler(
+                getattr(signal, name), lambda: task.cancelling() or task.cancel()
+            )
 
 
 def conclude(demo: Demo, as_json: bool) -> int:

@@ -83,7 +83,7 @@ def serving(verbs: Verbs) -> None:
     about = "with --wrap: these tools only read, and need no approval; may be repeated"
     add("--read", action="append", default=[], metavar="TOOL[,TOOL]", help=about)
     add("--write", metavar="FILE", help="with --wrap: save the contracts as Python, and exit")
-    add("--folder", help="where to keep .counterfoil (default: the working folder)")
+    add("--folder", help="run in this folder, and keep .counterfoil there (default: this one)")
 
 
 def audit(verbs: Verbs) -> None:

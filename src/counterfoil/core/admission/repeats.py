@@ -40,9 +40,11 @@ def cites(f: Facts, op: Op, another: str | None) -> bool:
     return own == another or (own is not None and another is not None and meant(own) == meant(another))
 
 
-def _cited(f: Facts, op: Op, another: str) -> Op:
+def _cited(f: Facts, op: Op, another: str) -> Op | None:
+    """None if a person amended that one to another key. The request is then the next of its own key."""
     found = f.holder(another)
-    if found is None or found.op.terms.identity != op.terms.identity or found.op.role not in ("step", "fix"):
+    keys = (found.op.terms.identity, found.op.as_asked(final=True).identity) if found else ()
+    if found is None or op.terms.identity not in keys or found.op.role not in ("step", "fix"):
         message = f"{another!r} is no operation of {op.terms.business}."
         in_plan = f"In a plan, two steps are two effects: leave {ANOTHER!r} out."
         raise Refused("invalid_args", message, in_plan if another in f.steps else _WITHOUT, field=ANOTHER)
@@ -54,7 +56,7 @@ def _cited(f: Facts, op: Op, another: str) -> Op:
         raise Refused(
             "invalid_args", f"{cited.id} never happened, so it can't be cited.", _WITHOUT, field=ANOTHER
         )
-    return cited
+    return cited if found.op.terms.identity == op.terms.identity else None
 
 
 def successor(f: Facts, op: Op, cited: Op) -> Holder | None:

@@ -110,7 +110,7 @@ class Backend:
         if fault == "rate_limit":
             raise cf.NotExecuted("rate limited", world.dice.choice((None, 3)))
         if fault == "decline":
-            raise cf.Rejected("declined")
+            raise (tools.Declined if handler.options.get("rejects") else cf.Rejected)("declined")
 
         # The latest that the contract lets this request show.
         latest = op.deadline.timestamp() + LAG + PAUSE_ALLOWANCE - 0.01

@@ -16,6 +16,10 @@ NEVER_UNDONE = "flag"
 NORMALIZED = ("address", "bump")
 
 
+class Declined(Exception):
+    """The provider's own error, which a tool names in `rejects`."""
+
+
 async def _set(op: cf.Operation, item: str, value: str, memo: str = "") -> None:
     await op.deps.set(op, value)
 
@@ -57,7 +61,7 @@ def tools(local: bool) -> list[cf.Tool]:
     usual: dict[str, Any] = {"timeout": TIMEOUT, "attempts": ATTEMPTS, "resolve_within": 7200}
 
     def make(name: str, function: Any, **options: Any) -> cf.Tool:
-        options = {"effect": "compensatable", "cosmetic": ["memo"]} | usual | options
+        options = {"effect": "compensatable", "cosmetic": ["memo"], "rejects": [Declined]} | usual | options
         keys = cf.FOREVER if name in TAKE_KEYS else None
         tool: cf.Tool = cf.tool(name=name, local=local, dedupes_for=keys, **options)(function)
         if name in NORMALIZED:

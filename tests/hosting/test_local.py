@@ -97,6 +97,10 @@ async def test_a_folder_is_shared_only_by_the_same_tools_and_is_reset_only_when_
         assert await asyncio.to_thread(main, ["reset", str(tmp_path), "--yes"]) == 2
         assert (await client.list()).transactions
 
+    with pytest.raises(cf.Unavailable, match="block has ended") as closed:
+        await client.acting_as("other").begin("late")
+    assert closed.value.not_taken
+
     changed = paying(paid, identity=["invoice", "cents"])
     with pytest.raises(cf.SetupError, match=f"identity of pay was .* `counterfoil reset {tmp_path}`"):
         await changed.local(folder=tmp_path).__aenter__()

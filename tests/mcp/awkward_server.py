@@ -11,7 +11,7 @@ from mcp.server.stdio import stdio_server
 TEXT = {"type": "string"}
 TOOLS = {
     "mail.send": {"from": TEXT, "another": TEXT},
-    "mail_send": {"to": TEXT, "size": {"type": "number"}},
+    "mail_send": {"to": TEXT, "size": {"type": "number"}, "due": {"type": ["integer", "null"]}},
     "2fa/reset": {},
     "runtime": {"die": {"type": "boolean"}},
     "counterfoil_commit": {},

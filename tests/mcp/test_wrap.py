@@ -8,7 +8,10 @@ import shlex
 import signal
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import httpx
 import psutil
@@ -23,6 +26,7 @@ from counterfoil.devserver.processes import process_tree, running
 from counterfoil.engine.upgrades import Migration
 from counterfoil.hosting.loading import load_runtime
 from counterfoil.mcp import server
+from counterfoil.mcp._arguments import unsupported
 from counterfoil.mcp._safest import Wrapping
 from counterfoil.temporal import worker
 from tests.docs.pages import page
@@ -46,7 +50,7 @@ async def approve_on_the_page(link, folder):
         file = Path(re.search(r"in the file <code>(.*?)</code>", asked.text)[1])
         assert (file, file.stat().st_mode & 0o777) == (folder / FOLDER / "reviewer.token", 0o600)
         shown = await browser.post(asked.url, data={"token": file.read_text()})
-        assert "git_create_branch" in shown.text
+        assert "git_create_branch" in shown.text and "counterfoil_session" not in browser.cookies
         headers = {"Authorization": f"Bearer {file.read_text().strip()}"}
         approved = await browser.post(
             f"{link.replace('/gates/', '/v1/gates/')}/approve", headers=headers, json={}
@@ -106,9 +110,12 @@ async def test_each_tool_is_gated_sent_once_and_repeated_only_on_request(
     monkeypatch.setenv("SERVERS_OWN", "1")
     monkeypatch.setenv("COUNTERFOIL_MCP_TOKEN", "ours")
     monkeypatch.setattr("counterfoil.mcp._safest.RESOLVE_WITHIN", 0.5)
+    # The default scope goes by the hour, which mustn't turn meanwhile.
+    monkeypatch.setattr("counterfoil.mcp._server.datetime", Mock(now=lambda zone: datetime(2030, 1, 1)))
     (log := tmp_path / "sent").touch()
     wrapping = Wrapping(shlex.join([sys.executable, str(AWKWARD), str(log)]), [])
-    client = await deployment.serve(cf.Runtime(wrapping.tools()))
+    next(each for each in wrapping.drafts if each.upstream_name == "runtime").options["timeout"] = 5
+    client = await deployment.serve(cf.Runtime(wrapping.tools(), pause_allowance=0.5))
 
     async def approved(name, args):
         sent, receipt = log.read_text(), (await mcp.call_tool(name, args)).structured_content["receipt"]
@@ -116,22 +123,39 @@ async def test_each_tool_is_gated_sent_once_and_repeated_only_on_request(
         await client.approve(receipt["gate"], by="dana")
         return await client.get(receipt["intent"])
 
-    async with Client(server(client, scope=intent, wait=120, review_url="http://page")) as mcp:
+    async with Client(server(client.acting_as(intent), wait=120, review_url="http://page")) as mcp:
         [first] = (await (await approved("tool_2fa_reset", {})).result(120)).receipts
         assert first.result == "I have ['SERVERS_OWN']"
-        assert "ALREADY DONE" in (await mcp.call_tool("tool_2fa_reset", {})).content[0].text
+        outcome, repeat = [(await mcp.call_tool("tool_2fa_reset", {})).content[0].text for _ in range(2)]
+        assert "): DONE" in outcome and "ALREADY DONE" in repeat and "That was at" in repeat
         await (await approved("tool_2fa_reset", {"another": first.operation_id})).result(120)
         await (await approved("mail_send_", {"from_": "me", "another_": "x"})).result(120)
         await (await approved("mail_send", {"size": 2**53 + 1})).result(120)
+        await (await approved("mail_send", {"size": 2**53 + 1, "due": None})).result(120)
+        assert (await mcp.call_tool("mail_send", {"due": "soon"})).is_error
         lost = await approved("runtime", {"die": True})
         [case] = (await until(lost, "needs_review")).cases
         told = await mcp.call_tool("counterfoil_receipts", {"intent": lost.intent})
         assert told.structured_content["links"] == {case.id: f"http://page/cases/{case.id}"}
+
+        async def may_say_so():
+            return "not_executed" in (await lost.report()).cases[0].choices
+
+        await eventually(may_say_so, 120, interval=0.5)
+        await client.resolve(case.id, "not_executed", by="dana")
+        await lost.result(120)
+        failed, again, waiting = [await mcp.call_tool("runtime", {"die": True}) for _ in range(3)]
+        [gate] = (await client.inbox()).gates
+        assert failed.is_error and {
+            *again.structured_content["links"],
+            *waiting.structured_content["links"],
+        } == {gate.id}
     await wrapping.upstream.close()
     assert log.read_text().splitlines() == [
         *["2fa/reset {}"] * 2,
         "mail.send {'from': 'me', 'another': 'x'}",
         f"mail_send {{'size': {2**53 + 1}}}",
+        f"mail_send {{'size': {2**53 + 1}, 'due': None}}",
         "runtime {'die': True}",
     ]
 
@@ -187,6 +211,7 @@ def test_written_contracts_are_the_ones_that_are_served(tmp_path, capsys):
         (["--wrap", "it's"], "Check its quotes"),
         (["--wrap", " "], "needs the command"),
         (["--wrap", shlex.join([sys.executable, str(AWKWARD)]), "--read", "Mail.Send"], "mean mail.send?"),
+        (["--wrap", "server --root=./data", "--folder", "elsewhere"], "whole path"),
         (["--read", "a"], "Name it with --wrap"),
         (["--folder", "a"], "is for --wrap"),
     ],
@@ -194,6 +219,30 @@ def test_written_contracts_are_the_ones_that_are_served(tmp_path, capsys):
 def test_a_wrong_wrapping_says_what_to_do_and_leaves_nothing(flags, said, tmp_path, capsys):
     assert main(["mcp", *flags]) == 2
     assert said in capsys.readouterr().err and [*tmp_path.iterdir()] == []
+
+
+def test_only_the_file_that_was_saved_from_a_folders_command_takes_its_place(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("counterfoil.cli.wrapping.asyncio", SimpleNamespace(run=lambda work: work.close()))
+    for name in ("format_logs", "forward_core_logs", "logging"):
+        monkeypatch.setattr(f"counterfoil.cli.wrapping.{name}", Mock())
+    wrap = ["mcp", "--wrap", shlex.join([sys.executable, str(AWKWARD), "unused"])]
+    (tmp_path / "stranger.py").write_text("import counterfoil as cf\nruntime = cf.Runtime([])")
+    assert (main(wrap), main([*wrap, "--write", "own.py"])) == (0, 0)
+    assert [main(["mcp", "--worker", file]) for file in ("stranger.py", "own.py")] == [2, 0]
+    assert main(wrap) == 2 and capsys.readouterr().err.count("is of another command") == 2
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_whole"),
+    [
+        ({"properties": {"a": {"type": "string"}}, "additionalProperties": False}, True),
+        ({"additionalProperties": True}, False),
+        ({"anyOf": [{"properties": {"a": {}}}]}, False),
+        ({"properties": {"a": {"type": "strng"}}}, False),
+    ],
+)
+def test_a_schema_that_allows_more_than_we_take_is_noticed(schema, is_whole):
+    assert (unsupported(schema) is None) == is_whole
 
 
 def test_a_command_without_its_quotes_is_told_so(capsys):

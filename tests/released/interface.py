@@ -25,6 +25,7 @@ MODULES = [
 ]
 # Users are given these, and never make one.
 GIVEN = {"Client", "Recall", "SyncClient", "SyncRecall", "SyncTransaction", "Tool", "Transaction", "Site"}
+GIVEN |= {"SyncTools", "Tools"}
 PROBES = ("/healthz", "/readyz")
 
 

@@ -39,3 +39,10 @@ def test_page_spells_out_characters_that_can_carry_unseen_text():
     assert shown == r"é\u180e\u206a\ufff9\udb40\udc41\udb40\udd00"
     writing = "a\tb\nc\u200cd\u200de\xa0f\u2009g\u3000h"
     assert templates.from_string("{{ text }}").render(text=writing) == writing
+
+
+def test_text_of_several_lines_is_shown_as_those_lines_in_a_box():
+    from counterfoil.web._pages.rendering import templates
+
+    shown = templates.from_string('{% import "parts.html" as parts %}{{ parts.value_of(text) }}')
+    assert shown.render(text="if a < b:\n  c\r\n") == '<code class="lines">if a &lt; b:\n  c\\r\n</code>'

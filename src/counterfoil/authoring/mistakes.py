@@ -50,8 +50,20 @@ def in_values(tool: Tool, options: dict[str, Any]) -> Iterable[str]:
         yield "reference= must name a field of the result, or be a function of the result."
     if options.get("current_within") is not None and options.get("sets") is None:
         yield "only a setter's current hook takes visible_within=. Add sets=, or put it on the lookup."
+    yield from _in_rejects(options.get("rejects", ()))
     if options["local"] and options["queue"]:
         yield "a local activity can't run on another queue. Drop local= or queue=."
+
+
+def _in_rejects(kinds: object) -> Iterable[str]:
+    if not isinstance(kinds, list | tuple) or not all(
+        isinstance(each, type) and issubclass(each, Exception) for each in kinds
+    ):
+        yield "rejects= must be a list of exception classes, such as [NotFound]."
+        return
+    for kind in kinds:
+        if any(issubclass(kind, lost) or issubclass(lost, kind) for lost in (TimeoutError, ConnectionError)):
+            yield f"rejects= has {kind.__name__}, which can be a lost answer. List only refusals."
 
 
 def in_hooks(tool: Tool, kind: str) -> Iterable[str]:

@@ -23,6 +23,17 @@ def check_policy(policy: Policy, catalog: Catalog) -> None:
             _check_people(policy, rule, handler)
 
 
+def doubts_about(policy: Policy, catalog: Catalog) -> list[str]:
+    """What is allowed, but can't be what was meant."""
+    named = dict.fromkeys(name for each in policy.standing for name in each.tools)
+    return [
+        f"No standing approval can pass {name}, which asks a person at each call. "
+        'To let one pass it, give the tool gate="plan" and say what stays in residue=.'
+        for name in named
+        if catalog[name].contract.gate == "step"
+    ]
+
+
 def _check_names(policy: Policy, catalog: Catalog) -> None:
     scoped: list[Budget | Standing | Rule] = [*policy.budgets, *policy.standing, *policy.rules]
     named = {name for each in scoped for name in each.tools}

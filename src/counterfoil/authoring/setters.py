@@ -17,6 +17,6 @@ def restoring(tool: Tool, send: Bound, fields: list[str]) -> Tool:
         return send(replace(op, args=args))
 
     residue = tool._options["residue"]
-    options = {name: tool._options[name] for name in ("dedupes_for", "reference")}
+    options = {name: tool._options[name] for name in ("dedupes_for", "reference", "rejects")}
     options |= {"name": f"undo_{tool.name}"[:64], "residue": None if residue is MISSING else residue}
     return Tool(called_like(send, put_back), options | {"restores": True})

@@ -162,6 +162,7 @@ def tool(
     identity_group: str | None = None,
     reference: Reference = "id",
     summary: str | None = None,
+    rejects: Sequence[type[Exception]] = (),
 ) -> Callable[[Function], Tool]:
     """Give a function a contract. It may take `op` besides its arguments. docs/tools.md has every option."""
     options = _given(locals())

@@ -42,7 +42,7 @@ def _run(argv: Sequence[str] | None) -> int:
     parser = _parser()
     options, unknown = parser.parse_known_args(argv)
     if unknown:
-        quoting = '. Put the whole command in quotes, as in --wrap "mcp-server-git --repository ."'
+        quoting = '. Put the whole command in quotes, as in --wrap "mcp-server-git --repository /srv/shop"'
         parser.error(
             f"unrecognized arguments: {' '.join(unknown)}{quoting * bool(vars(options).get('wrap'))}"
         )

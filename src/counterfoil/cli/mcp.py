@@ -9,15 +9,15 @@ from counterfoil.cli.common import HOST, MCP_PORT, Options, say, with_client
 from counterfoil.client.client import Client
 from counterfoil.model.errors import SetupError
 
-try:
-    from counterfoil.mcp import _transports as transports, server
-except ModuleNotFoundError as error:
-    raise SetupError(str(error)) from None
-
 REVIEW_URL_VARIABLE = "COUNTERFOIL_REVIEW_URL"
 
 
 def run(options: Options) -> None:
+    try:
+        from counterfoil.mcp import _transports as transports
+    except ModuleNotFoundError as error:
+        raise SetupError(str(error)) from None
+
     has_worker = options.wrap is not None or options.worker is not None
     if options.wrap is None and (options.read or options.write is not None):
         raise SetupError("--read and --write are for the tools of another server. Name it with --wrap.")
@@ -46,6 +46,8 @@ def run(options: Options) -> None:
 async def _serve(
     options: Options, listener: socket | None, token: str | None, client: Client, review_url: str | None
 ) -> None:
+    from counterfoil.mcp import _transports as transports, server
+
     made = server(
         client,
         intent=options.intent,

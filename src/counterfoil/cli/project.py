@@ -15,7 +15,7 @@ _NEXT_IN_MINIMAL = (
     "Next, in that folder:",
     "",
     "  python agent.py     # twice, if you like: the customer is charged once",
-    "  python -m pytest    # it loses an answer on purpose, and needs pytest",
+    "  python -m pytest    # after `pip install pytest`: it loses an answer on purpose",
     "",
     "Your own tools go in worker.py.",
 )
@@ -66,7 +66,7 @@ def init(options: Options) -> None:
     answer(
         options,
         {"folder": str(folder.resolve()), "written": new},
-        f"Wrote {len(new)} files in {folder.resolve()}.",
+        f"Wrote {len(new)} files in {folder.resolve()}." + " The rest were there." * (len(new) < len(files)),
         *(_NEXT_IN_MINIMAL if options.minimal else _NEXT_IN_REFERENCE),
     )
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import re
 import shlex
 import signal
 import sys
@@ -19,16 +20,16 @@ from filelock import FileLock
 from counterfoil import telemetry
 from counterfoil.cli.common import HOST, SERVE_PORT, WRAPPED, Options, say, user_name
 from counterfoil.client.client import Client, connect
-from counterfoil.devserver.command import free_port, is_free
+from counterfoil.devserver.command import is_free
 from counterfoil.devserver.embedded import FOLDER, prepare
 from counterfoil.devserver.processes import first_signal
 from counterfoil.engine.upgrades import Migration
-from counterfoil.hosting.loading import load_runtime
+from counterfoil.hosting.loading import load_runtime, split
 from counterfoil.hosting.local import in_this_process
 from counterfoil.hosting.runtime import Runtime
 from counterfoil.mcp._safest import Wrapping
 from counterfoil.model.errors import SetupError
-from counterfoil.model.values import digest
+from counterfoil.model.values import clean, digest
 from counterfoil.telemetry.logs import format_logs
 from counterfoil.temporal import settings
 from counterfoil.temporal.core_logs import forward_core_logs
@@ -45,20 +46,24 @@ Serve = Callable[[Client, str | None], Awaitable[None]]
 COMMAND_FILE = f"{WRAPPED}-command"
 TOOLS_FILE = f"{WRAPPED}-tools.json"
 TOKEN_FILE = "reviewer.token"
-PORT_FILE = "review.port"
-# In place of a command's hash, once the folder's contracts are the user's own.
-REFINED = "refined"
+# Each folder has its own of these, so that an old link doesn't lead to another server's page.
+PORTS = 1000
+SAVED_FILE = f"{WRAPPED}-saved"
+_RELATIVE = re.compile(r"""(?:^|[\s='"])(\.\.?(?:/[^\s'"]*)?)(?=$|[\s'"])""")
 
 
 def save_contracts(options: Options) -> None:
     file, folder = Path(options.write).expanduser().resolve(), _enter_folder(options)
-    source = _wrapping(options).as_python()
+    wrapping = _wrapping(options)
+    source = wrapping.as_python()
     try:
         # The command may have a password in it.
         with open(file, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as opened:
             opened.write(source)
     except OSError as error:
         raise SetupError(f"Can't write {file}: {error.strerror}. Name a new file.") from None
+    if (tie := folder / FOLDER / COMMAND_FILE).exists() and _kept(tie, "") == digest(wrapping.target):
+        _replace(tie.with_name(SAVED_FILE), digest(str(file)))
     say(f"Saved {file}. It has the server's command: take any secret out of that before you share it.")
     say(f"Serve it with: counterfoil mcp {shlex.join(['--worker', str(file), '--folder', str(folder)])}")
 
@@ -72,7 +77,7 @@ def with_own_worker(options: Options, review_url: str | None, serve: Serve) -> N
     with redirect_stdout(sys.stderr):
         if options.wrap is None:
             runtime = load_runtime(target)
-            (_home(folder) / COMMAND_FILE).write_text(REFINED)
+            _take_over(_home(folder), digest(str(Path(split(target)[0]).resolve())))
         else:
             _check_is_embedded()
             wrapping = _wrapping(options)
@@ -111,6 +116,11 @@ def with_own_worker(options: Options, review_url: str | None, serve: Serve) -> N
 def _enter_folder(options: Options) -> Path:
     """The server runs where its ledger is, so a relative path means the same to it at every start."""
     folder = Path(options.folder or ".").expanduser().resolve()
+    if options.folder and (relative := _RELATIVE.search(options.wrap or "")):
+        raise SetupError(
+            f"The server runs in --folder, so {relative[1]!r} would mean a place in there. "
+            f"Give its whole path, such as {Path(relative[1]).resolve()}."
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
@@ -139,6 +149,8 @@ def _wrapping(options: Options) -> Wrapping:
     if found.said_to_read:
         flag = f"--read {shlex.quote(','.join(found.said_to_read))}"
         say(f"It says that some only read. If you believe it, add: {flag}")
+    for name, why in found.problems.items():
+        say(f"Some calls of {clean(name, 100)} will be refused: {why}.")
     return found
 
 
@@ -150,24 +162,31 @@ def _check_is_embedded() -> None:
         )
 
 
-def _wrapped_runtime(wrapping: Wrapping, home: Path) -> Runtime:
-    # Only a hash, since a command may have a password in it.
-    ours = digest(wrapping.target)
-    if (theirs := _kept(home / COMMAND_FILE, ours)) == REFINED:
+def _tie(home: Path, ours: str) -> None:
+    """Another server would be sent the calls that wait for this one, and be given this one's receipts.
+
+    `ours` is the hash of a command, which may have a password in it, or of a file's path.
+    """
+    if _kept(home / COMMAND_FILE, ours) != ours:
         raise SetupError(
-            f"The ledger in {home} is used with contracts of your own. Serve those with --worker, or name "
-            f"another --folder. To go back to the safest contracts, delete {home / COMMAND_FILE}."
-        )
-    if theirs != ours:
-        # It would be sent the calls that wait for the other server, and be given that one's receipts.
-        raise SetupError(
-            f"The ledger in {home} is of another command. Give each server a folder of its own, with "
+            f"The ledger in {home} is of another command or file. Give each server a folder of its own, with "
             f"--folder. If this is the same server with the same data, delete {home / COMMAND_FILE}."
         )
+
+
+def _take_over(home: Path, file: str) -> None:
+    """The file that --write made of this folder's command takes that command's place."""
+    if (home / SAVED_FILE).exists() and _kept(home / SAVED_FILE, "") == file:
+        _replace(home / COMMAND_FILE, file)
+        (home / SAVED_FILE).unlink(missing_ok=True)
+    _tie(home, file)
+
+
+def _wrapped_runtime(wrapping: Wrapping, home: Path) -> Runtime:
+    _tie(home, digest(wrapping.target))
     tools, schemas = wrapping.with_retired(json.loads(_kept(home / TOOLS_FILE, "{}")))
     runtime = Runtime(tools)
-    with _turn(home):
-        _replace(home / TOOLS_FILE, json.dumps(schemas))
+    _replace(home / TOOLS_FILE, json.dumps(schemas))
     return runtime
 
 
@@ -178,8 +197,8 @@ async def _page(home: Path, servers: Servers) -> AsyncIterator[str]:
     ui_url = servers.embedded.ui_url if servers.embedded else None
     service = Service(reviewers=[reviewer], temporal_ui=ui_url, ledger=servers.ledger)
     service._token_file = str(home / TOKEN_FILE)
-    usual = _kept(home / PORT_FILE, str(free_port(SERVE_PORT)))
-    port = int(usual) if usual.isdecimal() and is_free(int(usual)) else 0
+    usual = SERVE_PORT + 1 + int(digest(str(home)), 16) % PORTS
+    port = usual if is_free(usual) else 0
     client = await connect("serve", temporal=servers.temporal)
     async with service.running(client, host=HOST, port=port) as site:
         say(f"The review page is at {site.url}. To sign in once: {site.login_link(reviewer.name)}")
@@ -188,18 +207,14 @@ async def _page(home: Path, servers: Servers) -> AsyncIterator[str]:
 
 def _kept(file: Path, first: str) -> str:
     """What the file says. If there is none yet, it gets `first`."""
-    with _turn(file.parent):
+    # An MCP client may start the same entry twice at once.
+    with FileLock(file.with_name("wrapping.lock")):
         if not file.exists():
             _replace(file, first)
         return file.read_text(encoding="utf-8-sig").strip()
 
 
 def _replace(file: Path, text: str) -> None:
-    (draft := file.with_name("wrapping.new")).touch(0o600)
+    (draft := file.with_name(f"{WRAPPED}.{os.getpid()}")).touch(0o600)
     draft.write_text(f"{text}\n", encoding="utf-8")
     draft.replace(file)
-
-
-def _turn(home: Path) -> FileLock:
-    """An MCP client may start the same entry twice at once."""
-    return FileLock(home / "wrapping.lock")

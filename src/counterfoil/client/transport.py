@@ -88,11 +88,13 @@ async def _naming_a_missing_codec() -> AsyncIterator[None]:
 
 
 def _guarded(method: Method[P, T]) -> Method[P, T]:
-    """It survives a fork, and says so if it lacks the workers' codec."""
+    """It survives a fork, and says so if it is closed or lacks the workers' codec."""
 
     @wraps(method)
     @_naming_a_missing_codec()
     async def call(self: "TemporalTransport", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if self.closed:
+            raise Unavailable(self.closed, not_taken=True)
         try:
             return await method(self, *args, **kwargs)
         except AssertionError as error:
@@ -110,6 +112,8 @@ class TemporalTransport(Attendant):
     def __init__(self, temporal: Client, queue: str) -> None:
         super().__init__(temporal, queue)
         self._activities_off_until = 0.0
+        self.closed: str | None = None
+        """Why it takes no more requests."""
 
     @property
     def _place(self) -> nearby.Place:

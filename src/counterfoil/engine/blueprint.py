@@ -1,11 +1,12 @@
 """All that a user gives `cf.Runtime`, checked: what an engine is made from."""
 
+import logging
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from counterfoil.authoring.catalog import Catalog
 from counterfoil.authoring.policy import Policy
-from counterfoil.authoring.policy_mistakes import check_policy
+from counterfoil.authoring.policy_mistakes import check_policy, doubts_about
 from counterfoil.authoring.tools import Tool
 from counterfoil.core.facts import Rules
 from counterfoil.engine.probe import Probe
@@ -56,6 +57,8 @@ class Blueprint:
         except SetupError:
             spare_traceback()
             raise
+        for doubt in doubts_about(policy, catalog):
+            logging.getLogger("counterfoil").warning("%s", doubt)
         self._rules = Rules(catalog, policy, pause, wait, notifies=notify is not None)
         self._deps = deps
         self._notify = notify

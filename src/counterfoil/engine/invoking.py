@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
@@ -28,6 +29,10 @@ from counterfoil.model.values import clean, masked, moment, seconds, secrets_in,
 MOST_FOUND = 64
 MOST_TRACEBACK_LINES = 200
 _MEANT = (Rejected, NotExecuted, Pending, PartlyExecuted, asyncio.CancelledError, GeneratorExit)
+_OUR_FOLDERS = tuple(
+    str(Path(__file__).parents[1] / each) for each in ("engine", "authoring", "testing", "telemetry")
+)
+_HINT = "If this means that the provider refused, and nothing happened, raise cf.Rejected, or see `rejects=`."
 # How long a cancelled coroutine has to leave before it is treated like a thread.
 CANCEL_SECONDS = 0.2
 
@@ -108,6 +113,8 @@ async def call_tool(engine: Engine, call: Call, timeout: float) -> Waited:
 async def wait_for(engine: Engine, call: Call | None, function: Callable[[], Any], timeout: float) -> Waited:
     threads: list[Future[Any]] = []
     proceed: Callable[[], Awaitable[Any]] = partial(_invoke, engine, function, threads)
+    if call and call.hook in ("send", "current") and (kinds := call.handler.options.get("rejects")):
+        proceed = partial(_rejecting, tuple(kinds), proceed)
     for probe in reversed(engine.probes) if call else ():
         assert call
         proceed = partial(probe.around, call, proceed)
@@ -214,6 +221,16 @@ def _ended(task: asyncio.Task[Ended]) -> Ended:
     return Ended(error=asyncio.CancelledError()) if task.cancelled() else task.result()
 
 
+async def _rejecting(kinds: tuple[type[Exception], ...], proceed: Callable[[], Awaitable[Any]]) -> Any:
+    """Never for a lookup: that it finds no such thing is no proof that a request was refused."""
+    try:
+        return await proceed()
+    except kinds as error:
+        if isinstance(error, _MEANT):
+            raise
+        raise Rejected(text_of(error)) from None
+
+
 async def _ending(call: Call | None, proceed: Callable[[], Awaitable[Any]]) -> Ended:
     try:
         return Ended(await proceed())
@@ -226,7 +243,12 @@ async def _ending(call: Call | None, proceed: Callable[[], Awaitable[Any]]) -> E
 def _log(call: Call, error: BaseException) -> None:
     """As text, since a handler that was given the exception itself would print its secrets."""
     secrets = [*call.secrets, *secrets_in(call.op.args)]
-    text = masked("".join(traceback.format_exception(error)), secrets)
+    found = traceback.TracebackException.from_exception(error)
+    while len(found.stack) > 1 and found.stack[0].filename.startswith(_OUR_FOLDERS):
+        del found.stack[0]
+    text = masked("".join(found.format()), secrets)
+    if call.hook in ("send", "current") and not isinstance(error, TimeoutError | ConnectionError):
+        text += _HINT
     lines = [safe(clean(line)) for line in text.rstrip().split("\n")[-MOST_TRACEBACK_LINES:]]
     name = call.handler.contract.name
     what = f"The tool {name}" if call.hook == "send" else f"The {call.hook} hook of {name}"

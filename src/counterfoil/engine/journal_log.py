@@ -13,8 +13,10 @@ _NOTABLE = {"UNKNOWN", "gate_opened", "case_opened", "case_raised", "stray_effec
 def log_entries(f: Facts, entries: Sequence[Entry]) -> None:
     for entry in entries:
         usual = logging.DEBUG if entry.op else logging.INFO
-        if _journal.isEnabledFor(level := logging.WARNING if entry.kind in _NOTABLE else usual):
-            op = f.ops.get(entry.op or "")
+        op = f.ops.get(entry.op or "")
+        # A log that has said UNKNOWN also says how that ended.
+        is_found = entry.kind == "CONFIRMED" and op is not None and op.outcome.method == "lookup"
+        if _journal.isEnabledFor(level := logging.WARNING if entry.kind in _NOTABLE or is_found else usual):
             fields = {"intent": f.tx.intent, "tenant": f.tx.tenant, "event": entry.kind}
             fields |= {"step": op.step, "tool": op.name, "operation": op.id} if op else {}
             extra = {f"counterfoil.{name}": value for name, value in fields.items() if value}

@@ -69,7 +69,7 @@ async def check_tools(
                 f"The identity of {handler.key} was {known[handler.key]} and is now "
                 f"{handler.contract.identity_spec}, so a repeat of an earlier request would look new. "
                 "Change it back, or stop the other workers and start one with "
-                f"--migrate-identity {handler.key}."
+                f"`counterfoil worker --migrate-identity {handler.key}`."
             )
         if used:
             moving.append(handler)

@@ -2,17 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from counterfoil.client.blocking import SyncClient, wait_for
 from counterfoil.client.client import Client, connect
+from counterfoil.client.transport import TemporalTransport
 from counterfoil.engine.blueprint import Blueprint
-from counterfoil.engine.engine import Engine, logger
+from counterfoil.engine.engine import logger
 from counterfoil.engine.upgrades import Migration
 from counterfoil.ledger import overview
+from counterfoil.ledger.ledger import Location
+from counterfoil.ledger.read_only import ReadOnlyLedger
 from counterfoil.model.errors import SetupError, Unavailable, spare_traceback
 from counterfoil.temporal import settings
 from counterfoil.temporal.servers import Servers, servers_for
@@ -45,13 +48,17 @@ class Local:
                 spare_traceback()
                 raise
             client = await connect(self._agent, self._tenant, temporal=servers.temporal, labels=self._labels)
-            self._stack = stack.pop_all()
+            self._stack, self._transport = stack.pop_all(), cast(TemporalTransport, client._sender.transport)
             return client
 
     async def __aexit__(self, *ending: Any) -> None:
         async with self._changing:
             stack, self._stack = self._stack, None
             if stack:
+                # Another folder's server may get the same port next.
+                self._transport.closed = (
+                    "Its `with runtime.local()` block has ended. Use the client inside one."
+                )
                 await stack.__aexit__(*ending)
 
     def __enter__(self) -> SyncClient:
@@ -78,17 +85,23 @@ async def in_this_process(
                 f"A worker with other tools is running in {folder}, and each would be given the other's "
                 "work. Stop it, or run this in a folder of its own."
             )
-        async with running(runtime, servers.temporal, queue, servers.ledger, migration) as engine:
+        async with (
+            AsyncExitStack() as afterwards,
+            running(runtime, servers.temporal, queue, servers.ledger, migration) as engine,
+        ):
+            if servers.embedded and servers.ledger:
+                afterwards.push_async_callback(_say_what_is_left, servers.ledger, folder)
             try:
                 yield servers
             finally:
-                if servers.embedded:
-                    await _say_what_is_left(engine, folder)
+                if engine.sends:
+                    calls = counted(len(engine.sends), "call")
+                    logger.warning("Counterfoil is waiting for %s to return. To stop now is safe.", calls)
 
 
-async def _say_what_is_left(engine: Engine, folder: Path) -> None:
-    with suppress(Unavailable):
-        if left := await engine.ledger.read(overview.active_count):
+async def _say_what_is_left(url: str, folder: Path) -> None:
+    with suppress(Unavailable), closing(ReadOnlyLedger.at(Location.of(url))) as ledger:
+        if left := await ledger.read(overview.active_count):
             logger.warning(
                 "Counterfoil leaves %s unfinished. Work goes on only while a worker runs in %s.",
                 counted(left, "transaction"),

@@ -4,12 +4,12 @@ import json
 import keyword
 import re
 from inspect import Parameter
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
+from jsonschema.exceptions import SchemaError, best_match
 from jsonschema.validators import validator_for
-from pydantic import AfterValidator, BaseModel, BeforeValidator, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, WithJsonSchema
 from referencing import Registry
 
 from counterfoil.model.values import Message, clean
@@ -17,9 +17,13 @@ from counterfoil.model.values import Message, clean
 # So that 500, 500.0 and "500" are one intention, as they are for any other tool.
 _TYPES: dict[str, Any] = {"string": str, "integer": int, "number": int | float, "boolean": bool}
 _DEEPEST_REFERENCE = 3
+# The default of an argument whose null is sent. As text, so that an approver can tell the two apart.
+LEFT_OUT = "(left out)"
 
 
-def parameters(schema: Message, hidden: set[str], reserved: set[str]) -> dict[str, Parameter]:
+def parameters(
+    schema: Message, hidden: set[str], reserved: set[str], *, sends_null: bool = False
+) -> dict[str, Parameter]:
     """By the server's name for each. None is given a name that is `reserved`."""
     validator = _validator(schema)
     found: dict[str, Parameter] = {}
@@ -27,13 +31,45 @@ def parameters(schema: Message, hidden: set[str], reserved: set[str]) -> dict[st
         if name not in hidden:
             part = part if isinstance(part, dict) else {}
             required = name in schema.get("required", ())
+            default = Parameter.empty if required else part.get("default")
+            annotation = _annotation(validator.evolve(schema=part), _inlined(part, schema, 0), required)
+            if (
+                sends_null
+                and not required
+                and "default" not in part
+                and _names_null(_inlined(part, schema, 0))
+            ):
+                default, annotation = LEFT_OUT, _or_left_out(annotation)
             found[name] = Parameter(
                 identifier(name, reserved | {each.name for each in found.values()}),
                 Parameter.KEYWORD_ONLY,
-                default=Parameter.empty if required else part.get("default"),
-                annotation=_annotation(validator.evolve(schema=part), _inlined(part, schema, 0), required),
+                default=default,
+                annotation=annotation,
             )
     return found
+
+
+def _names_null(shown: Message) -> bool:
+    choices = [shown, *shown.get("anyOf", ()), *shown.get("oneOf", ())]
+    return any("null" in str(each.get("type")) for each in choices if isinstance(each, dict))
+
+
+def _or_left_out(annotation: Any) -> Any:
+    return Annotated[
+        Literal["(left out)"] | annotation, Field(union_mode="left_to_right"), get_args(annotation)[-1]
+    ]
+
+
+def unsupported(schema: Message) -> str | None:
+    """Why some calls that the schema allows would be refused."""
+    try:
+        validator_for(schema, Draft202012Validator).check_schema(schema)
+    except SchemaError:
+        return "its schema isn't valid"
+    is_open = schema.get("additionalProperties") not in (None, False) or "patternProperties" in schema
+    if is_open or schema.keys() & {"anyOf", "oneOf", "allOf", "$ref"}:
+        return "only the arguments under its schema's `properties` can be given"
+    return None
 
 
 def takes_null(schema: Message, name: str) -> bool:

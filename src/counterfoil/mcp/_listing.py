@@ -105,6 +105,10 @@ def of_receipt(
         data["envelope"] = terms | {"step": receipt.step}
     # A client may refuse an argument that the tool doesn't list.
     text = paging.told(receipt, None if receipt.effect == "read_only" else RECEIPTS)
+    if receipt.replayed and receipt.confirmed_at and "another" in receipt.permitted:
+        text += f"\nThat was at {receipt.confirmed_at:%Y-%m-%d %H:%M:%S} UTC. Things may have changed since."
+    if gates:
+        lines.append("Once it is decided, the very same call gets its outcome, and does nothing new.")
     failed = receipt.current_state in GONE and not undoing
     return result("\n".join([text, *lines, f"Intent: {receipt.intent}"]), data, failed=failed)
 

@@ -33,6 +33,10 @@ class Waiting:
             return digest(intent, tool and tool.name, canonical(plain(meant, "request", limits.PLAN_BYTES)))
         return ""
 
+    def awaited(self, request: str) -> str | None:
+        """The operation whose outcome this request hasn't been told yet."""
+        return self._places[request][1] if request in self._places else None
+
     def note(self, request: str, receipt: Receipt) -> None:
         self._keep(request, (receipt.intent, receipt.operation_id), receipt.current_state not in AT_REST)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from counterfoil.authoring.tools import Tool, tool
 from counterfoil.engine.blueprint import PAUSE_ALLOWANCE
-from counterfoil.mcp._arguments import identifier, parameters
+from counterfoil.mcp._arguments import LEFT_OUT, identifier, parameters, unsupported
 from counterfoil.mcp._listing import built_in_tools
 from counterfoil.mcp._upstream import Upstream, usable_name
 from counterfoil.model.errors import Rejected, SetupError
@@ -31,6 +31,7 @@ Each write begins with the safest contract:
 - effect="irreversible": a person approves each call. One with a compensation is "compensatable".
 - identity=[...]: a call with the same values of these is the same call, and is done once.
 - repeatable=True: the agent may ask for one more, by citing the last receipt.
+- attempts=1: a call that did nothing has failed. Raise this if you add a lookup, to have it sent again.
 - No lookup: after an error or a lost answer, a person is asked what happened, once resolve_within has passed.
   To spare them, add a lookup, or name the errors that mean that nothing happened, in rejected=.
 """
@@ -73,11 +74,15 @@ class Wrapping:
             if name not in self.reads and each.annotations and each.annotations.read_only_hint
         ]
         """By the server's own hints, which decide nothing."""
+        self.problems = {
+            name: why for name, each in offered.items() if (why := unsupported(each.input_schema))
+        }
         self.drafts = [
             Draft(
                 name,
                 ({} if names[name] == usable_name(name) else {"name": names[name]})
-                | (_read() if name in self.reads else _write(each.input_schema)),
+                | (_read() if name in self.reads else _write(each.input_schema))
+                | ({"sends_null": True} if _has_nulls(each.input_schema) else {}),
             )
             for name, each in offered.items()
         ]
@@ -113,15 +118,22 @@ def _read() -> Message:
 
 
 def _write(schema: Message) -> Message:
-    """With no lookup and no `dedupes_for`, it is sent again only if a person says that it did nothing."""
+    """With no lookup and no `dedupes_for`, it is never sent again by itself."""
     arguments = [each.name for each in parameters(schema, set(), {ANOTHER}).values()]
     return {
         "effect": "irreversible",
         "identity": arguments,
         "repeatable": True,
+        "attempts": 1,
         "resolve_within": RESOLVE_WITHIN,
         "timeout": TIMEOUT,
     }
+
+
+def _has_nulls(schema: Message) -> bool:
+    return any(
+        each.default is LEFT_OUT for each in parameters(schema, set(), set(), sends_null=True).values()
+    )
 
 
 def _retired(name: str, schema: Message) -> Tool:

@@ -22,11 +22,13 @@ from counterfoil.model.errors import Refused, SetupError, Unavailable
 from counterfoil.model.habits import decoded
 from counterfoil.model.identifiers import checked_name
 from counterfoil.model.protocol.verbs import ListTransactions
-from counterfoil.model.reports import Report, ToolInfo
+from counterfoil.model.reports import Receipt, Report, ToolInfo
 from counterfoil.model.values import Duration, Message, clean
 
 LATEST = 20
 JOINED_KEPT = 1000
+# Of one call that keeps failing, in an hour.
+MOST_TRIES = 10
 INTENT_META = f"{listing.PREFIX}intent"
 
 
@@ -137,8 +139,15 @@ class _Handlers:
         if stopped := await self._waiting.stopped(request):
             return listing.of_receipt(stopped, None, self._review_url)
         tx = await self._transaction(intent, tool, args) if intent else None
-        receipt, envelope = await self._toolbox(intent, tx).call_with_envelope(tool, args)
+        awaited = self._waiting.awaited(request)
+        for tries in range(MOST_TRIES if self._default_scope and not tx else 1):
+            receipt, envelope = await self._toolbox(intent, tx, tries).call_with_envelope(tool, args)
+            if receipt.operation_id == awaited or not _may_ask_again(tool, receipt):
+                break
         self._waiting.note(request, receipt)
+        if awaited and awaited == (receipt.replays or receipt.operation_id) and tool.shape == "repeatable":
+            # It is the outcome that the model was waiting for, and it mustn't think that it needs one more.
+            receipt = receipt.model_copy(update={"replayed": False})
         return listing.of_receipt(receipt, envelope, self._review_url)
 
     async def _undo(self, args: Message, intent: str | None) -> types.CallToolResult:
@@ -227,8 +236,9 @@ class _Handlers:
                         return report
         return await tx.report()
 
-    def _toolbox(self, intent: str | None, tx: Transaction | None) -> Toolbox:
-        period = f"{datetime.now(UTC):%Y-%m-%dT%H}" if self._default_scope else ""
+    def _toolbox(self, intent: str | None, tx: Transaction | None, tries: int = 0) -> Toolbox:
+        """Each number of `tries` names the same call anew. The ledger still knows it by its business key."""
+        period = f"{datetime.now(UTC):%Y-%m-%dT%H}" + f"/{tries}" * bool(tries) if self._default_scope else ""
         scope = intent or self._scope
         return Toolbox(self._client, self._tools.values(), scope, tx, self._wait, period)
 
@@ -236,6 +246,12 @@ class _Handlers:
         self._tools = {
             each.name: each for each in await self._client.tools() if each.name not in self._built_in
         }
+
+
+def _may_ask_again(tool: ToolInfo, receipt: Receipt) -> bool:
+    """Whether a call that was approved has failed, and a new one could be sent only by a new approval."""
+    has_failed = receipt.current_state == "REJECTED" and bool(receipt.approvers) and not receipt.recalled_by
+    return has_failed and (tool.shape, tool.gate) == ("repeatable", "step")
 
 
 def _checked_url(given: str) -> str:

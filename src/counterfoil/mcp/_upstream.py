@@ -81,18 +81,21 @@ class Upstream:
         rejected: Pattern = None,
         not_executed: Pattern = None,
         description: str | None = None,
+        sends_null: bool = False,
         **contract: Any,
     ) -> Tool:
         """One of the server's tools, with the contract that the options of `cf.tool` describe.
 
         `fixed` arguments are yours to set, and hidden from agents. `key_arg` names one that gets `op.key`.
-        `rejected` and `not_executed` are as for `call`.
+        `rejected` and `not_executed` are as for `call`. With `sends_null`, an optional argument that may be
+        null is sent as null if it is given so.
         """
         found = self._find(upstream_name)
         hidden = {*(fixed or ()), *filter(None, [key_arg])}
         if unknown := hidden - found.input_schema.get("properties", {}).keys():
             raise SetupError(f"{upstream_name} has no argument {min(unknown)!r}. Correct fixed= or key_arg=.")
-        taken = parameters(found.input_schema, hidden, {ANOTHER} if contract.get("repeatable") else set())
+        reserved = {ANOTHER} if contract.get("repeatable") else set()
+        taken = parameters(found.input_schema, hidden, reserved, sends_null=sends_null)
         wrapped = Wrapped(found.input_schema, taken, fixed or {}, contract)
         rejected, not_executed = _compiled(rejected), _compiled(not_executed)
 

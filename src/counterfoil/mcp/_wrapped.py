@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
 
-from counterfoil.mcp._arguments import takes_null
+from counterfoil.mcp._arguments import LEFT_OUT, takes_null
 from counterfoil.model.errors import Rejected, SetupError
 from counterfoil.model.operation import Operation
 from counterfoil.model.values import Message
@@ -25,6 +25,8 @@ class Wrapped:
         """An optional argument that is None is left out, unless a setter's undo has to clear it."""
 
         def is_sent(name: str, each: Parameter) -> bool:
+            if each.default is LEFT_OUT:
+                return bool(given[each.name] != LEFT_OUT)
             if given[each.name] is not None or each.default is not None:
                 return True
             was_set = op.undoes and getattr(op.undoes.args, each.name, None) is not None

@@ -164,10 +164,14 @@ class Receipt(Frozen):
             lines.append(f"Before: {brief(self.before)}")
         if "another" in self.permitted:
             lines.append(how_to_cite(self.tool, self.operation_id, retrying=self.replayed))
-        if self.expected_resolution_by:
+        if self.expected_resolution_by and self.current_state not in (State.MANUAL_REVIEW, State.CLOSED):
             lines.append(f"Expected to be known by {self.expected_resolution_by:%Y-%m-%d %H:%M:%S} UTC.")
         lines.append(_next_actions(self))
         return "\n".join(lines)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """For notebooks."""
+        printer.text(str(self))
 
     def _meaning(self) -> str:
         if self.replaced_by and not self.replayed:

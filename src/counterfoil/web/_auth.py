@@ -32,8 +32,14 @@ class Session(NamedTuple):
 
 class Authenticator:
     def __init__(
-        self, agents: Sequence[Agent], reviewers: Sequence[Reviewer], proxy: SingleSignOn | None
+        self,
+        agents: Sequence[Agent],
+        reviewers: Sequence[Reviewer],
+        proxy: SingleSignOn | None,
+        site: str | None = None,
     ) -> None:
+        """`site` tells this service from others on its host, since a browser's cookies ignore the port."""
+        self.cookie_name = COOKIE if site is None else f"{COOKIE}_{_hash(site)[:8]}"
         everyone: list[Agent | Reviewer] = [*agents, *reviewers]
         # By hash, so that the time that a look-up takes says nothing about a token.
         self._by_token = {_hash(each.token): each for each in everyone if each.token}
@@ -75,7 +81,7 @@ class Authenticator:
     def session(self, request: Request) -> Session | None:
         if self._proxy and constant_time_equal(request.headers.get(PROXY_SECRET, ""), self._proxy.secret):
             return self._proxy_session(request, self._proxy)
-        claim, _, signature = request.cookies.get(COOKIE, "").rpartition(".")
+        claim, _, signature = request.cookies.get(self.cookie_name, "").rpartition(".")
         reviewer = self._reviewers.get(claim.partition(".")[0])
         if reviewer is None or not constant_time_equal(signature, self._sign(reviewer, "session", claim)):
             return None

@@ -111,7 +111,7 @@ class Service:
                     await direct.close()
 
     def _context(self, client: Client) -> Context:
-        auth = Authenticator(self.agents, self.reviewers, self.single_sign_on)
+        auth = Authenticator(self.agents, self.reviewers, self.single_sign_on, self._token_file)
         https = (self.url or "").startswith("https:")
         workflows_url, direct = self._workflows_url(client), self._direct(client)
         transport = cast(Transport, direct) if direct else client._sender.transport

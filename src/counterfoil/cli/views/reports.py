@@ -190,10 +190,15 @@ def _outcome(of: Receipt) -> str:
 
 
 def _operations(found: Sequence[Receipt]) -> Iterator[Piece]:
+    asked = {each.operation_id: each.args for each in found}
     for each in found:
         yield from ("", line(text(f"{each.step}: {each.tool}", "bold"), state(each.current_state)))
         yield fields(
-            ("arguments", exact(each.args)),
+            # A setter's undo writes other values than these.
+            (
+                "step's arguments" if each.undoes and asked.get(each.undoes) == each.args else "arguments",
+                exact(each.args),
+            ),
             ("identity", each.business_intent),
             ("key", each.key),
             ("labels", labels(each)),
@@ -233,7 +238,7 @@ def case(found: Case) -> Iterator[Piece]:
         ("arguments", exact(found.args)),
         ("key", found.key),
         *listed("evidence", map(_evidence, found.evidence)),
-        *listed("can be undone", map(gates.compensation, found.compensations)),
+        *listed("compensations", map(gates.compensation, found.compensations)),
         ("opened", when(found.opened_at)),
         ("due", when(found.deadline)),
         *listed("choices", meanings),

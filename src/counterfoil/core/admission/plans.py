@@ -27,7 +27,7 @@ def admit(f: Facts, drafts: Sequence[Draft], labels: dict[str, str] | None = Non
             # Any other is tried again at its turn.
             if refused.code != "busy" and len(f.steps[step]) == 1:
                 f.move(op, State.REJECTED, refused.message, Outcome(refusal=refused._at(step).refusal))
-    f.note("admitted", f"{len(f.steps)} steps, from {f.tx.agent}")
+    f.note("admitted", f"{len(f.steps)} step{'s' * (len(f.steps) != 1)}, from {f.tx.agent}")
     open_plan_gate(f)
 
 

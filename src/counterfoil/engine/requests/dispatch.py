@@ -129,7 +129,7 @@ def _fitted(answer: Any, *, may_pack: bool) -> Reply:
 async def _note(c: Context, verb: str, refused: Refused) -> None:
     if c.message.get("durable") and not c.about:
         # Its caller may have given up long ago, and there is no journal for it.
-        logger.warning("A %r was refused: %r", clean(verb, 64), refused.message)
+        logger.warning("The request %r was refused: %r", clean(verb, 64), refused.message)
     if c.about:
         given = c.message["input"] if isinstance(c.message.get("input"), dict) else {}
         by, note = given.get("by"), given.get("note")

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.responses import JSONResponse, RedirectResponse
 
 from counterfoil.model.errors import Refused
-from counterfoil.web._auth import COOKIE, SESSION_SECONDS, constant_time_equal
+from counterfoil.web._auth import SESSION_SECONDS, constant_time_equal
 from counterfoil.web._callers import Reviewer
 from counterfoil.web._context import context
 from counterfoil.web._pages.visit import POLL, Form, Here, render, same_origin_form, session_of
@@ -51,7 +51,7 @@ async def logout(request: Request) -> Response:
         if not await context(request).sign_outs.add(session):
             request.state.session = None
             response = render(request, "login", action="/login", is_ended_only_here=True)
-    response.delete_cookie(COOKIE)
+    response.delete_cookie(context(request).auth.cookie_name)
     return response
 
 
@@ -88,7 +88,11 @@ def _signed_in(request: Request, reviewer: Reviewer, response: Response) -> Resp
     shared = context(request)
     # Lax, not Strict, so that a link in a notification opens signed in.
     response.set_cookie(
-        COOKIE, shared.auth.cookie(reviewer), SESSION_SECONDS, secure=shared.https, httponly=True
+        shared.auth.cookie_name,
+        shared.auth.cookie(reviewer),
+        SESSION_SECONDS,
+        secure=shared.https,
+        httponly=True,
     )
     return response
 

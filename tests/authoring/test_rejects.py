@@ -3,9 +3,14 @@
 import pytest
 
 import counterfoil as cf
+from counterfoil.model.errors import InDoubt
 
 
 class NotFound(LookupError):
+    pass
+
+
+class TimedOut(NotFound, TimeoutError):
     pass
 
 
@@ -18,7 +23,12 @@ def raising(error):
 
 @pytest.mark.parametrize(
     ("error", "state"),
-    [(NotFound("x"), "REJECTED"), (KeyError("x"), "RECONCILING"), (cf.Pending(), "RECONCILING")],
+    [
+        (NotFound("x"), "REJECTED"),
+        (KeyError("x"), "RECONCILING"),
+        (cf.Pending(), "RECONCILING"),
+        (TimedOut(), "RECONCILING"),
+    ],
 )
 def test_only_a_listed_exception_means_that_nothing_happened(world, error, state, caplog):
     made = cf.tool(effect="irreversible", identity=["name"], rejects=[NotFound, cf.Pending])(raising(error))
@@ -49,7 +59,9 @@ def test_from_a_lookup_it_proves_nothing(world):
     assert (receipt.observed_status, receipt.attempts) == ("unknown", 1)
 
 
-@pytest.mark.parametrize("kinds", [[Exception], [OSError], [ConnectionResetError], NotFound, ["NotFound"]])
+@pytest.mark.parametrize(
+    "kinds", [[InDoubt], [Exception], [OSError], [ConnectionResetError], NotFound, ["NotFound"]]
+)
 def test_what_could_be_a_lost_answer_or_is_no_list_of_classes_is_refused(kinds):
     with pytest.raises(cf.SetupError, match="rejects="):
         cf.Runtime([cf.tool(effect="read_only", rejects=kinds)(raising(NotFound()))])

@@ -3,6 +3,7 @@
 import argparse
 import os
 import signal
+import subprocess
 
 import psutil
 import pytest
@@ -83,6 +84,17 @@ def test_reload_follows_edits_waits_out_a_mistake_and_starts_after_a_reset(tmp_p
         assert "Traceback" not in log.read_text()
     finally:
         worker.end()
+
+
+def test_a_reloaded_worker_ends_with_its_supervisor(tmp_path):
+    (tmp_path / "worker.py").write_text("import time\nprint('loading', flush=True)\ntime.sleep(600)")
+    with subprocess.Popen(
+        [*COUNTERFOIL, "worker", "--reload"], cwd=tmp_path, stdout=subprocess.PIPE
+    ) as parent:
+        assert parent.stdout.readline() == b"loading\n"
+        [child] = psutil.Process(parent.pid).children()
+        parent.kill()
+    eventually_sync(lambda: not running(child))
 
 
 def test_a_reloaded_worker_is_given_every_flag_or_it_is_refused():

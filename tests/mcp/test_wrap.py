@@ -127,7 +127,10 @@ async def test_each_tool_is_gated_sent_once_and_repeated_only_on_request(
         [first] = (await (await approved("tool_2fa_reset", {})).result(120)).receipts
         assert first.result == "I have ['SERVERS_OWN']"
         outcome, repeat = [(await mcp.call_tool("tool_2fa_reset", {})).content[0].text for _ in range(2)]
-        assert "): DONE" in outcome and "ALREADY DONE" in repeat and "That was at" in repeat
+        assert [("was waiting" in each, "That was at" in each) for each in (outcome, repeat)] == [
+            (True, True),
+            (False, True),
+        ]
         await (await approved("tool_2fa_reset", {"another": first.operation_id})).result(120)
         await (await approved("mail_send_", {"from_": "me", "another_": "x"})).result(120)
         await (await approved("mail_send", {"size": 2**53 + 1})).result(120)
@@ -146,6 +149,7 @@ async def test_each_tool_is_gated_sent_once_and_repeated_only_on_request(
         await lost.result(120)
         failed, again, waiting = [await mcp.call_tool("runtime", {"die": True}) for _ in range(3)]
         [gate] = (await client.inbox()).gates
+        assert "asks a person again" in failed.content[0].text and "earlier try" in again.content[0].text
         assert failed.is_error and {
             *again.structured_content["links"],
             *waiting.structured_content["links"],
@@ -212,6 +216,7 @@ def test_written_contracts_are_the_ones_that_are_served(tmp_path, capsys):
         (["--wrap", " "], "needs the command"),
         (["--wrap", shlex.join([sys.executable, str(AWKWARD)]), "--read", "Mail.Send"], "mean mail.send?"),
         (["--wrap", "server --root=./data", "--folder", "elsewhere"], "whole path"),
+        (["--wrap", "server ..", "--folder", "elsewhere"], "whole path"),
         (["--read", "a"], "Name it with --wrap"),
         (["--folder", "a"], "is for --wrap"),
     ],

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 import counterfoil as cf
-from counterfoil.engine.upgrades import check_tools
+from counterfoil.engine.upgrades import Migration, check_tools
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.temporal import worker
 from tests.production.shop import plan, shop, simple
@@ -86,7 +86,9 @@ async def test_a_changed_identity_needs_a_migration_and_then_knows_old_requests(
     with pytest.raises(cf.SetupError, match="--migrate-identity pay"):
         await deploy(deployment, changed)
 
-    async with worker.running(changed, deployment.temporal, deployment.queue, deployment.ledger, ["pay"]):
+    async with worker.running(
+        changed, deployment.temporal, deployment.queue, deployment.ledger, Migration(["pay"])
+    ):
         again = await client.call("pay", {"item": "old"}, intent=plan()["intent"], wait=120)
         assert (again.replayed, again.key) == (True, done.key)
         await client.call("pay", {"item": "old", "currency": "EUR"}, intent=plan()["intent"], wait=120)
@@ -116,7 +118,9 @@ async def test_a_migration_that_stops_half_way_keeps_every_worker_out_until_it_i
 
     async def migrate(function):
         changed = shop(provider, simple("pay", function=function, identity=["item", "currency"]))
-        async with worker.running(changed, deployment.temporal, deployment.queue, deployment.ledger, ["pay"]):
+        async with worker.running(
+            changed, deployment.temporal, deployment.queue, deployment.ledger, Migration(["pay"])
+        ):
             return await client.call("pay", {"item": "old"}, intent=plan()["intent"], wait=120)
 
     client = await deployment.serve(shop(provider))

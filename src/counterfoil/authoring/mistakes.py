@@ -8,6 +8,7 @@ from counterfoil.authoring.arguments import Signature
 from counterfoil.authoring.parameters import Parameters, signature_as_written
 from counterfoil.authoring.tools import MISSING, Tool
 from counterfoil.model.contract import Contract, EffectClass
+from counterfoil.model.errors import LOST_ANSWERS
 from counterfoil.model.plan import ANOTHER
 from counterfoil.model.values import seconds
 
@@ -62,7 +63,7 @@ def _in_rejects(kinds: object) -> Iterable[str]:
         yield "rejects= must be a list of exception classes, such as [NotFound]."
         return
     for kind in kinds:
-        if any(issubclass(kind, lost) or issubclass(lost, kind) for lost in (TimeoutError, ConnectionError)):
+        if any(issubclass(kind, lost) or issubclass(lost, kind) for lost in LOST_ANSWERS):
             yield f"rejects= has {kind.__name__}, which can be a lost answer. List only refusals."
 
 

@@ -4,26 +4,32 @@ The old one finishes its sends before the new one starts, just as in a restart b
 """
 
 import asyncio
+import os
+import signal
 import sys
+import threading
+import time
 from asyncio.subprocess import Process
 from contextlib import AsyncExitStack, suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
+import psutil
 from watchfiles import Change, PythonFilter, awatch
 
+from counterfoil.cli import main
 from counterfoil.cli.common import Options, say
 from counterfoil.devserver.embedded import FOLDER, embedded_server, find_server
 from counterfoil.devserver.ledger import FILE
-from counterfoil.devserver.processes import DETACHED, first_signal
+from counterfoil.devserver.processes import DETACHED, first_signal, running
 from counterfoil.hosting.loading import split
 from counterfoil.model.errors import SetupError
 from counterfoil.temporal import settings
 
 
 def keep_reloading(options: Options) -> None:
-    command = [sys.executable, "-P", "-m", "counterfoil", "worker", *lasting_flags(options)]
+    command = [sys.executable, "-P", "-m", __name__, str(os.getpid()), "worker", *lasting_flags(options)]
     if not (file := Path(split(options.runtime)[0])).is_file():
         raise SetupError(f"There is no file {file}. Name the one that makes your cf.Runtime.")
     asyncio.run(_supervise([*command, "--", options.runtime], {Path.cwd(), file.resolve().parent}))
@@ -91,3 +97,15 @@ def _forget_compiled(paths: list[Path]) -> None:
     for path in paths:
         with suppress(OSError):
             Path(cache_from_source(path)).unlink()
+
+
+def _stop_with(supervisor: psutil.Process) -> None:
+    """However that ends, or the worker would go on taking work with old code."""
+    while running(supervisor):
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_stop_with, args=[psutil.Process(int(sys.argv[1]))], daemon=True).start()
+    sys.exit(main(sys.argv[2:]))

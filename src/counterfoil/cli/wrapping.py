@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import os
-import re
 import shlex
 import signal
 import sys
@@ -27,7 +26,7 @@ from counterfoil.engine.upgrades import Migration
 from counterfoil.hosting.loading import load_runtime, split
 from counterfoil.hosting.local import in_this_process
 from counterfoil.hosting.runtime import Runtime
-from counterfoil.mcp._safest import Wrapping
+from counterfoil.mcp._safest import Wrapping, relative_path_in
 from counterfoil.model.errors import SetupError
 from counterfoil.model.values import clean, digest
 from counterfoil.telemetry.logs import format_logs
@@ -49,7 +48,6 @@ TOKEN_FILE = "reviewer.token"
 # Each folder has its own of these, so that an old link doesn't lead to another server's page.
 PORTS = 1000
 SAVED_FILE = f"{WRAPPED}-saved"
-_RELATIVE = re.compile(r"""(?:^|[\s='"])(\.\.?(?:/[^\s'"]*)?)(?=$|[\s'"])""")
 
 
 def save_contracts(options: Options) -> None:
@@ -116,10 +114,10 @@ def with_own_worker(options: Options, review_url: str | None, serve: Serve) -> N
 def _enter_folder(options: Options) -> Path:
     """The server runs where its ledger is, so a relative path means the same to it at every start."""
     folder = Path(options.folder or ".").expanduser().resolve()
-    if options.folder and (relative := _RELATIVE.search(options.wrap or "")):
+    if options.wrap is not None and folder != Path.cwd() and (relative := relative_path_in(options.wrap)):
         raise SetupError(
-            f"The server runs in --folder, so {relative[1]!r} would mean a place in there. "
-            f"Give its whole path, such as {Path(relative[1]).resolve()}."
+            f"The server runs in --folder, so {relative!r} would mean a place in there. "
+            f"Give its whole path, such as {Path(relative).resolve()}."
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -184,7 +182,11 @@ def _take_over(home: Path, file: str) -> None:
 
 def _wrapped_runtime(wrapping: Wrapping, home: Path) -> Runtime:
     _tie(home, digest(wrapping.target))
-    tools, schemas = wrapping.with_retired(json.loads(_kept(home / TOOLS_FILE, "{}")))
+    try:
+        earlier = json.loads(_kept(home / TOOLS_FILE, "{}"))
+    except ValueError:
+        raise SetupError(f"{home / TOOLS_FILE} is damaged. Delete it: it is made again.") from None
+    tools, schemas = wrapping.with_retired(earlier)
     runtime = Runtime(tools)
     _replace(home / TOOLS_FILE, json.dumps(schemas))
     return runtime

@@ -70,10 +70,10 @@ def amend(f: Facts, amended: Amended, by: str) -> None:
     )
     for other in f.unused_after(op):
         f.move(other, State.REJECTED, f"not needed, since {by} amended the step")
+    # First, since what it cites as `another` is of the key that it was asked with.
+    op = f.put(op, Amendment(by=by, versions=(*op.amendment.versions, was)))
     identity.rebind(f, op, amended.terms)
-    op = f.put(
-        op, Amendment(by=by, versions=(*op.amendment.versions, was)), Approval(gate=None, asked_again=False)
-    )
+    op = f.put(op, Approval(gate=None, asked_again=False))
     changes = {name: value for name, value in op.terms.shown.items() if name in amended.changed}
     f.note("amended", f"by {by}: {brief(changes)}", op)
     # The sums of a plan are of all its steps.

@@ -31,7 +31,7 @@ class Tools:
 
     async def call(self, name: str, args: object) -> str:
         """Make the model's call, and give the text for it to read. `args` is a dict, or a string of JSON."""
-        if (tool := self._bound.get(name)) is None:
+        if (tool := self._bound.get(str(name))) is None:
             remedy = f"Use one of: {', '.join([*self._bound][:40])}."
             return explained(Refused("unknown_tool", f"There is no tool {clean(name, 100)!r}.", remedy))
         return (await tool.call({} if args in (None, "") else decoded(args), None)).text

@@ -25,6 +25,8 @@ INSTRUCTIONS = (
     "call times out, it may have happened: never try it another way. Repeating the same call is safe, and "
     f"{RECEIPTS} says where things stand. Only a person can approve a step, and not from here."
 )
+MAY_ASK_AGAIN = "Once its cause is put right, the same call asks a person again, ten times an hour at most."
+WAS_AWAITED = "It was done for your earlier call, which was waiting when you last made it."
 _HELD = (
     "HELD. Its agent has been halted, so what is unsent stays so, approved or not. "
     "Stop, and don't try another way. Only a person can release it."
@@ -94,7 +96,7 @@ def undo_tool() -> types.Tool:
 
 
 def of_receipt(
-    receipt: Receipt, envelope: Envelope | None, review_url: str | None, *, undoing: bool = False
+    receipt: Receipt, envelope: Envelope | None, review_url: str | None, *notes: str, undoing: bool = False
 ) -> types.CallToolResult:
     gates = [receipt.gate] if receipt.gate and not receipt.halted_by else []
     lines, data = _links(review_url, gates, [receipt.case] if receipt.case else [])
@@ -108,9 +110,13 @@ def of_receipt(
     if receipt.replayed and receipt.confirmed_at and "another" in receipt.permitted:
         text += f"\nThat was at {receipt.confirmed_at:%Y-%m-%d %H:%M:%S} UTC. Things may have changed since."
     if gates:
-        lines.append("Once it is decided, the very same call gets its outcome, and does nothing new.")
+        lines.append("Once it is decided, the very same call gets its outcome. That sends nothing.")
     failed = receipt.current_state in GONE and not undoing
-    return result("\n".join([text, *lines, f"Intent: {receipt.intent}"]), data, failed=failed)
+    return result("\n".join([text, *notes, *lines, f"Intent: {receipt.intent}"]), data, failed=failed)
+
+
+def earlier_failure(receipt: Receipt) -> str:
+    return f"An earlier try of this call failed: {json.dumps(receipt.reason, ensure_ascii=False)}"
 
 
 def of_report(

@@ -13,7 +13,7 @@ from counterfoil.client.sender import plain
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused
 from counterfoil.model.reports import Receipt, Report, ToolInfo
-from counterfoil.model.states import AT_REST
+from counterfoil.model.states import AT_REST, State
 from counterfoil.model.values import Message, canonical, digest
 
 KEPT = 1000
@@ -43,11 +43,12 @@ class Waiting:
     def note_plan(self, request: str, report: Report) -> None:
         self._keep(request, (report.intent, ""), not report.ended)
 
-    async def stopped(self, request: str) -> Receipt | None:
+    async def stopped(self, request: str, *, or_failed: bool = False) -> Receipt | None:
+        """`or_failed` is for a caller that would ask again after a failure too."""
         with suppress(Refused):
             if place := self._places.get(request):
                 receipt = await paging.stored(self._client, *place)
-                if _is_stopped(receipt):
+                if _is_stopped(receipt) or (or_failed and receipt.current_state == State.REJECTED):
                     self.note(request, receipt)
                     return receipt
         return None

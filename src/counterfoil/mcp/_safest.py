@@ -156,6 +156,16 @@ def _names(offered: Collection[str]) -> dict[str, str]:
     return names
 
 
+def relative_path_in(command: str) -> str | None:
+    """A word that names a place by way of the working folder. One with no dot or slash may be a verb."""
+    target = _target(command)
+    for word in (each.rpartition("=")[2] for each in (target if isinstance(target, list) else ())):
+        is_here = {".", "/"} & {*word} and not os.path.isabs(word) and os.path.exists(word)
+        if is_here or word.startswith(("./", "../")):
+            return word
+    return None
+
+
 def _target(command: str) -> str | list[str]:
     if command.strip().startswith(("http://", "https://")):
         return command.strip()

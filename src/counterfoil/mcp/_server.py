@@ -136,19 +136,24 @@ class _Handlers:
         if cursor is not None:
             return listing.of_page(await self._toolbox(intent, None).page(tool, cursor))
         request = self._waiting.name_of(intent, tool, args)
-        if stopped := await self._waiting.stopped(request):
-            return listing.of_receipt(stopped, None, self._review_url)
-        tx = await self._transaction(intent, tool, args) if intent else None
-        awaited = self._waiting.awaited(request)
-        for tries in range(MOST_TRIES if self._default_scope and not tx else 1):
-            receipt, envelope = await self._toolbox(intent, tx, tries).call_with_envelope(tool, args)
-            if receipt.operation_id == awaited or not _may_ask_again(tool, receipt):
-                break
-        self._waiting.note(request, receipt)
-        if awaited and awaited == (receipt.replays or receipt.operation_id) and tool.shape == "repeatable":
-            # It is the outcome that the model was waiting for, and it mustn't think that it needs one more.
-            receipt = receipt.model_copy(update={"replayed": False})
-        return listing.of_receipt(receipt, envelope, self._review_url)
+        # A new try of such a call could be sent only by a new approval.
+        asks_again = self._default_scope and not intent and (tool.shape, tool.gate) == ("repeatable", "step")
+        awaited, notes = self._waiting.awaited(request), []
+        receipt, envelope = await self._waiting.stopped(request, or_failed=asks_again), None
+        if receipt is None:
+            tx = await self._transaction(intent, tool, args) if intent else None
+            for tries in range(MOST_TRIES):
+                receipt, envelope = await self._toolbox(intent, tx, tries).call_with_envelope(tool, args)
+                if not (asks_again and _failed_once_approved(receipt)) or receipt.operation_id == awaited:
+                    break
+                notes = [listing.earlier_failure(receipt)]
+            assert receipt
+            self._waiting.note(request, receipt)
+        if asks_again and _failed_once_approved(receipt):
+            notes = [listing.MAY_ASK_AGAIN]
+        elif receipt.replayed and awaited == (receipt.replays or receipt.operation_id):
+            notes = [listing.WAS_AWAITED]
+        return listing.of_receipt(receipt, envelope, self._review_url, *notes)
 
     async def _undo(self, args: Message, intent: str | None) -> types.CallToolResult:
         tx = await self._client.get(intent) if intent else None
@@ -248,10 +253,8 @@ class _Handlers:
         }
 
 
-def _may_ask_again(tool: ToolInfo, receipt: Receipt) -> bool:
-    """Whether a call that was approved has failed, and a new one could be sent only by a new approval."""
-    has_failed = receipt.current_state == "REJECTED" and bool(receipt.approvers) and not receipt.recalled_by
-    return has_failed and (tool.shape, tool.gate) == ("repeatable", "step")
+def _failed_once_approved(receipt: Receipt) -> bool:
+    return receipt.current_state == "REJECTED" and bool(receipt.approvers) and not receipt.recalled_by
 
 
 def _checked_url(given: str) -> str:

@@ -19,7 +19,7 @@ from counterfoil.authoring.mistakes import NAME
 from counterfoil.authoring.tools import Tool, tool
 from counterfoil.mcp._arguments import parameters
 from counterfoil.mcp._wrapped import Wrapped
-from counterfoil.model.errors import NotExecuted, Rejected, SetupError
+from counterfoil.model.errors import InDoubt, NotExecuted, Rejected, SetupError
 from counterfoil.model.operation import Operation
 from counterfoil.model.plan import ANOTHER
 from counterfoil.model.values import Duration, clean, digest
@@ -45,7 +45,7 @@ _SDK_MESSAGES = ("Invalid request parameters", "Elicitation mode ")
 Pattern = str | re.Pattern[str] | None
 
 
-class UpstreamError(Exception):
+class UpstreamError(InDoubt):
     """The call ended in an error. That doesn't say whether the tool took effect."""
 
 
@@ -94,6 +94,8 @@ class Upstream:
         hidden = {*(fixed or ()), *filter(None, [key_arg])}
         if unknown := hidden - found.input_schema.get("properties", {}).keys():
             raise SetupError(f"{upstream_name} has no argument {min(unknown)!r}. Correct fixed= or key_arg=.")
+        if sends_null and contract.get("sets") is not None:
+            raise SetupError(f"{upstream_name} is a setter, which can't have sends_null=. Remove that.")
         reserved = {ANOTHER} if contract.get("repeatable") else set()
         taken = parameters(found.input_schema, hidden, reserved, sends_null=sends_null)
         wrapped = Wrapped(found.input_schema, taken, fixed or {}, contract)

@@ -48,7 +48,7 @@ class Wrapped:
 
         def arguments(op: Operation) -> Message:
             given = {name: getattr(op.args, ours) for name, ours in names.items()}
-            return fixed | {name: value for name, value in given.items() if value is not None}
+            return fixed | {name: value for name, value in given.items() if value not in (None, LEFT_OUT)}
 
         return arguments
 

@@ -43,6 +43,14 @@ class PartlyExecuted(Exception):
         self.result = result
 
 
+class InDoubt(Exception):
+    """An error of ours that doesn't say whether the request took effect."""
+
+
+# These never mean that nothing happened, whatever a contract's `rejects` says.
+LOST_ANSWERS = (TimeoutError, ConnectionError, InDoubt)
+
+
 class Refusal(Frozen):
     """Why a request was refused, in words that a model can act on."""
 

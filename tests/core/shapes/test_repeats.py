@@ -348,7 +348,9 @@ def test_a_rerun_that_cites_the_original_of_a_replay_gets_its_receipt(desk, is_o
         citing(second)
 
 
-def test_one_more_can_follow_a_call_that_was_amended_to_another_key(world):
+@pytest.fixture
+def putting(world):
+    """A world, what it has written, and a model's call of `put("p")` in a scope."""
     written = []
 
     def put(path: str):
@@ -356,10 +358,11 @@ def test_one_more_can_follow_a_call_that_was_amended_to_another_key(world):
 
     w = world(cf.tool(effect="irreversible", identity=["path"], repeatable=True)(put))
     box = Toolbox(w.async_client, w.client.tools(), "chat", None, 20)
+    return w, written, lambda **more: w.wait(box.call(box.tools["put"], {"path": "p", **more}))
 
-    def call(**more):
-        return w.wait(box.call(box.tools["put"], {"path": "p", **more}))
 
+def test_one_more_can_follow_a_call_that_was_amended_to_another_key(putting):
+    w, written, call = putting
     w.client.approve(call().gate, by="dana", args={"path": "q"})
     amended = call()
     assert (written, "another" in amended.permitted) == (["q"], True)
@@ -368,3 +371,27 @@ def test_one_more_can_follow_a_call_that_was_amended_to_another_key(world):
     assert call(another=amended.operation_id).replayed
     assert w.client.call("put", {"path": "p"}, intent="other", another=amended.operation_id).replayed
     assert written == ["q", "p"]
+
+
+def test_citing_an_amended_call_leads_on_to_its_own_keys_last_and_that_has_one_successor(putting):
+    w, written, call = putting
+
+    def put(intent, **more):
+        if gate := w.client.call("put", {"path": "p"}, intent=intent, stop_at_gate=True, **more).gate:
+            w.client.approve(gate, by="dana")
+        return w.settle(intent).receipts[0]
+
+    w.client.approve(call().gate, by="dana", args={"path": "q"})
+    amended, other = call(), put("other")
+    replay = call(another=amended.operation_id)
+    assert replay.replays == other.operation_id
+    assert [put(name, another=replay.operation_id).replayed for name in "abc"] == [False, True, True]
+    assert written == ["q", "p", "p"]
+
+
+def test_one_more_can_itself_be_amended_to_another_key(putting):
+    w, written, call = putting
+    w.client.approve(call().gate, by="dana")
+    first = call().operation_id
+    w.client.approve(call(another=first).gate, by="dana", args={"path": "q"})
+    assert (call(another=first).amended_by, written) == ("dana", ["p", "q"])

@@ -41,10 +41,9 @@ def cites(f: Facts, op: Op, another: str | None) -> bool:
 
 
 def _cited(f: Facts, op: Op, another: str) -> Op | None:
-    """None if a person amended that one to another key. The request is then the next of its own key."""
+    """None if a person has amended either to another key. The request is then the next of its own key."""
     found = f.holder(another)
-    keys = (found.op.terms.identity, found.op.as_asked(final=True).identity) if found else ()
-    if found is None or op.terms.identity not in keys or found.op.role not in ("step", "fix"):
+    if found is None or not _keys(op) & _keys(found.op) or found.op.role not in ("step", "fix"):
         message = f"{another!r} is no operation of {op.terms.business}."
         in_plan = f"In a plan, two steps are two effects: leave {ANOTHER!r} out."
         raise Refused("invalid_args", message, in_plan if another in f.steps else _WITHOUT, field=ANOTHER)
@@ -56,7 +55,11 @@ def _cited(f: Facts, op: Op, another: str) -> Op | None:
         raise Refused(
             "invalid_args", f"{cited.id} never happened, so it can't be cited.", _WITHOUT, field=ANOTHER
         )
-    return cited if found.op.terms.identity == op.terms.identity else None
+    return cited if cited.terms.identity == op.terms.identity else None
+
+
+def _keys(op: Op) -> set[str]:
+    return set(filter(None, [op.terms.identity, op.as_asked(final=True).identity]))
 
 
 def successor(f: Facts, op: Op, cited: Op) -> Holder | None:
@@ -67,7 +70,8 @@ def successor(f: Facts, op: Op, cited: Op) -> Holder | None:
 
 def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
     """What a request that cites nothing is compared with."""
-    told = _answer(f, op.tool, op.terms, None)
+    # One that cites an operation of another key has had that answer already.
+    told = None if op.place.another else _answer(f, op.tool, op.terms, None)
     if told and told.op.id != op.id and generation(told.op) and not is_reserved(f, op, told.op):
         return told
     steps, unknown = [op, *_steps_beside(f, op, 1)], _steps_awaiting_terms(f, op)
@@ -97,7 +101,7 @@ def keep_answer(f: Facts, op: Op, answer: Op) -> None:
     if (
         scope_of(f.tx.intent)
         and (op.contract.shape, op.role) == ("repeatable", "step")
-        and not cited_by(f, op)
+        and not (op.place.another or cited_by(f, op))
     ):
         f.shared.keep_answer(_question(f, op.tool, op.terms, None), answer.id)
 

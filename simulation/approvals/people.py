@@ -98,13 +98,19 @@ class People(Resolvers):
         try:
             return await super()._ask(verb, message)
         except cf.Refused as refused:
-            if said := self._memory.recall(message.get("note", "")):
+            said = self._memory.recall(message.get("note", ""))
+            if said and not (refused.code == "not_found" and self._is_pruned(said.gate)):
                 said.was_refused = True
                 self._checks.require(
                     not said.is_taken, "refused amendment", f"{message} was refused, yet taken"
                 )
                 self._world.reached[_kind_of(said, refused)] += 1
             raise
+
+    def _is_pruned(self, gate: cf.Gate) -> bool:
+        """A request that Temporal runs again then finds no gate, whatever its first run did."""
+        erased = self._checks.mirror.tx_of(gate.id).erased
+        return bool(erased and erased.is_pruned)
 
 
 def _own_steps(gate: cf.Gate) -> list[tuple[str, Call]]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import counterfoil as cf
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Tx
-from counterfoil.model.states import GONE, State as S
+from counterfoil.model.states import GONE, UNSENT, State as S
 from simulation.incidents.memory import Recalled
 from simulation.shapes.checks import is_setter
 
@@ -58,7 +58,11 @@ class Undoing:
         ):
             ways = [each for each in self._mirror.ops_of(tx) if each.step == op.step]
             is_listed = any(self._memory.covering(each.id) for each in ways)
-            self._require(is_listed, "as previewed", f"{op.step} was withdrawn, and no preview listed it")
+            self._require(
+                is_listed or self._was_in_flight(tx, op),
+                "as previewed",
+                f"{op.step} was withdrawn, and no preview listed it",
+            )
 
     def turned_back(self, tx: Tx) -> None:
         """All of it will be undone, so that must be for a cause of its own."""
@@ -83,6 +87,14 @@ class Undoing:
         """The steps that took its result, by `$from` or by naming it. Agents put both in a step's memo."""
         steps = [each for each in self._mirror.ops.values() if each.role == "step" and op.outcome.reference]
         return [each for each in steps if each.terms.shown.get("memo") == op.outcome.reference]
+
+    def _was_in_flight(self, tx: Tx, op: Op) -> bool:
+        """At the preview of a recall that stopped its plan. It then did nothing, and isn't retried."""
+        recall = next((each for each in self._memory.recalls if tx.turn and each.id == tx.turn.request), None)
+        if recall is None or not op.attempts.count:
+            return False
+        then = recall.ops.get(op.id)
+        return then is None or then.state not in UNSENT or then.attempts.count < op.attempts.count
 
     def _has_other_cause(self, tx: Tx, old: Op, op: Op) -> bool:
         is_turned = tx.turn and (tx.turn.scope is None or op.step in tx.turn.scope)

@@ -1,6 +1,7 @@
 """The tools for a loop of the user's own."""
 
 import re
+from itertools import starmap
 
 import counterfoil as cf
 from counterfoil.frameworks.plain import tools, tools_sync
@@ -13,11 +14,12 @@ def test_a_model_retries_cites_and_errs_and_is_told_in_text():
         box = tools_sync(d.client, scope="chat", only=["refund"])
         [schema] = box.schemas
         assert (schema["name"], "another" in schema["parameters"]["properties"]) == ("refund", True)
-        cited = re.search(r'another="(\w+)"', box.call("refund", of(1000)))[1]
-        assert "ALREADY DONE" in box.call("refund", of(1000))
+        first = box.call("refund", of(1000))
+        cited = re.search(r'another="(\w+)"', first.text)[1]
+        assert cited == first.receipt.operation_id and box.call("refund", of(1000)).receipt.replayed
         box.call("refund", of(1000) | {"another": cited})
         wrong = [("credit", of(5)), ("refund", "{"), ("refund", None), ("refund", [1])]
-        assert [box.call(*each)[:7] for each in wrong] == ["REFUSED"] * 4
+        assert [(str(told)[:7], told.receipt) for told in starmap(box.call, wrong)] == [("REFUSED", None)] * 4
         assert d.backend.refunded == [1000, 1000]
 
 
@@ -30,4 +32,4 @@ def test_a_gate_pauses_nothing_and_a_call_can_be_taken_back(world):
         return await box.call("undo_step", {"step": "pay-1"}), await box.call("wire", {"ref": "2"})
 
     undone, waiting = w.wait(run(w.async_client))
-    assert ("UNDONE" in undone, "NOT SENT YET" in waiting, w.provider.live) == (True, True, [])
+    assert ("UNDONE" in undone.text, "NOT SENT YET" in waiting.text, w.provider.live) == (True, True, [])

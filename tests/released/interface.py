@@ -25,7 +25,7 @@ MODULES = [
 ]
 # Users are given these, and never make one.
 GIVEN = {"Client", "Recall", "SyncClient", "SyncRecall", "SyncTransaction", "Tool", "Transaction", "Site"}
-GIVEN |= {"SyncTools", "Tools"}
+GIVEN |= {"Answer", "SyncTools", "Tools"}
 PROBES = ("/healthz", "/readyz")
 
 

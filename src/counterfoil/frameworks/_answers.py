@@ -24,6 +24,7 @@ class Answer(NamedTuple):
     """For the host, if the run should stop at a gate."""
     as_given: bool = True
     """False if the call was made with other arguments than those that the framework has now."""
+    receipt: Receipt | None = None
 
 
 async def pause_at(client: Client, receipt: Receipt) -> Message | None:

@@ -151,7 +151,7 @@ class BoundTool:
         pause = await pause_at(self.box.client, receipt) if self.pauses else None
         if pause and refused:
             pause["decision_refused"] = reason(refused)
-        return Answer("\n".join([*lines, paging.told(receipt)]), pause, as_given)
+        return Answer("\n".join([*lines, paging.told(receipt)]), pause, as_given, receipt)
 
 
 class _UndoStep(BoundTool):
@@ -167,7 +167,8 @@ class _UndoStep(BoundTool):
 
     async def call(self, args: object, call_id: str | None, past: Past = _NO_PAST) -> Answer:
         try:
-            return Answer(paging.told(await self.box.undo(_checked(args))))
+            receipt = await self.box.undo(_checked(args))
+            return Answer(paging.told(receipt), receipt=receipt)
         except (Refused, Unavailable) as error:
             return Answer(explained(error))
 

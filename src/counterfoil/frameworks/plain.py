@@ -1,7 +1,8 @@
 """No framework: the tools for an agent loop of your own, whatever the model's API."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 from counterfoil.client.blocking import SyncClient, SyncTransaction
 from counterfoil.client.client import Client
@@ -10,11 +11,23 @@ from counterfoil.client.transaction import Transaction
 from counterfoil.frameworks._shared import Adapter, BoundTool
 from counterfoil.model.errors import Refused
 from counterfoil.model.habits import decoded
+from counterfoil.model.reports import Receipt
 from counterfoil.model.values import Duration, clean
 
-__all__ = ["SyncTools", "Tools", "tools", "tools_sync"]
+__all__ = ["Answer", "SyncTools", "Tools", "tools", "tools_sync"]
 
 _adapter: Adapter[BoundTool] = Adapter(lambda bound: bound)
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    """For the model."""
+    receipt: Receipt | None = None
+    """For your code. None after a refusal or an outage, and for a further page of a result."""
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class Tools:
@@ -29,12 +42,15 @@ class Tools:
             for name, each in self._bound.items()
         ]
 
-    async def call(self, name: str, args: object) -> str:
-        """Make the model's call, and give the text for it to read. `args` is a dict, or a string of JSON."""
+    async def call(self, name: str, args: object) -> Answer:
+        """Make the model's call. `args` is a dict, or a string of JSON."""
         if (tool := self._bound.get(str(name))) is None:
             remedy = f"Use one of: {', '.join([*self._bound][:40])}."
-            return explained(Refused("unknown_tool", f"There is no tool {clean(name, 100)!r}.", remedy))
-        return (await tool.call({} if args in (None, "") else decoded(args), None)).text
+            return Answer(
+                explained(Refused("unknown_tool", f"There is no tool {clean(name, 100)!r}.", remedy))
+            )
+        told = await tool.call({} if args in (None, "") else decoded(args), None)
+        return Answer(told.text, told.receipt)
 
 
 class SyncTools:
@@ -46,8 +62,8 @@ class SyncTools:
     def schemas(self) -> list[dict[str, Any]]:
         return self._inner.schemas
 
-    def call(self, name: str, args: object) -> str:
-        return str(self._wait(self._inner.call(name, args)))
+    def call(self, name: str, args: object) -> Answer:
+        return cast(Answer, self._wait(self._inner.call(name, args)))
 
 
 async def tools(

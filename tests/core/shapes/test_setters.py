@@ -518,3 +518,25 @@ def test_a_setter_of_the_same_group_that_sets_another_field_replaces_nothing(des
     assert d.set("pro", "it").replaced_by is None
     assert d.client.undo("it", by="dana").result(600).status == "compensated"
     assert (d.backend.plans["a"], held) == ("free", {"mail": "new"})
+
+
+@pytest.mark.parametrize("lags", [False, True])
+@pytest.mark.parametrize("notes", [("A", None), (None, "A")])
+def test_a_write_waits_for_the_last_only_while_that_does_not_show_whatever_each_leaves_out(
+    world, notes, lags
+):
+    stored = {"address": "0", "note": "old"}
+    shown = dict(stored) if lags else stored
+
+    @cf.tool(effect="compensatable", sets=[])
+    def move(address: str, note: str | None = None):
+        stored.update({"address": address} | ({"note": note} if note else {}))
+
+    @move.current(visible_within=60)
+    def now(note: str | None):
+        return {"address": shown["address"], "note": note and shown["note"]}
+
+    w = world(move)
+    for address, note in zip("12", notes, strict=True):
+        w.client.call(move, {"address": address, "note": note}, intent=address)
+    assert stored["address"] == ("1" if lags else "2")

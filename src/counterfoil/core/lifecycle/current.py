@@ -106,7 +106,7 @@ def is_up_to_date(f: Facts, op: Op, step: Op, reading: Reading) -> bool:
 
 
 def _await_earlier_write(f: Facts, op: Op, until: float) -> None:
-    op = defer(f, op, "the last write to its resource doesn't show yet", 0.1, SLOWEST_READ)
+    op = defer(f, op, "the last write to its resource may not show yet", 0.1, SLOWEST_READ)
     f.put(op, Attempts(not_before=min(op.attempts.not_before, until)))
 
 
@@ -184,7 +184,17 @@ def _has_shown(f: Facts, op: Op, reading: Reading, last: Op) -> bool:
     if before and reading.value.keys() - reading.hashes.keys() and shows_written(before, last):
         # It changed nothing but the version, so the value can't tell whether that is the new one.
         return False
-    return (shows_before if is_undone else shows_written)(reading, last)
+    shows = shows_before if is_undone else shows_written
+    return shows(reading, last) or _shows_its_change(reading, last, is_undone)
+
+
+def _shows_its_change(reading: Reading, last: Op, is_undone: bool) -> bool:
+    """By the values that both calls give. `current` may hide one that its own call leaves out as None."""
+    if (before := last.current.before) is None or reading.failure:
+        return False
+    given = reading.hashes.keys() - {*reading.nulls, *before.nulls}
+    part = reading.but(hashes={name: reading.hashes[name] for name in given})
+    return shows_before(part, last) == is_undone and shows_asked(part, last) != is_undone
 
 
 def _may_undo(f: Facts, undo: Op, reading: Reading) -> bool:

@@ -45,10 +45,13 @@ class Checks(Observer):
             self.mirror.take(stored)
             self._narrate(worker, stored)
             has_turned = bool(tx.turn and not (was and was.turn))
-            for said in self.memory.take(stored):
+            for said in (taken := self.memory.take(stored)):
                 self.undoing.decided(tx, said, has_turned)
             for op in (each for each in stored.ops if each.role == "step"):
-                self._stored(before[op.id], op)
+                if (old := before[op.id]) and len(op.amendment.versions) > len(old.amendment.versions):
+                    is_obeyed = any(each.step for each in taken)
+                    self.require(is_obeyed, "refused amendment", f"{op.step} was amended by no decision")
+                self._stored(old, op)
             if has_turned:
                 self.undoing.turned(tx)
             if tx.ended_at is not None and (was is None or was.ended_at != tx.ended_at):

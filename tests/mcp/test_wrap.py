@@ -178,7 +178,7 @@ async def test_a_server_that_drops_a_tool_or_an_argument_still_starts(
 
     monkeypatch.setenv("UPDATED", "1")
     tools, _ = Wrapping(command, []).with_retired(schemas)
-    migration = Migration([each.name for each in tools], True, True)
+    migration = Migration([each.name for each in tools], without_erased=True, without_unfit=True)
     async with worker.running(
         cf.Runtime(tools), deployment.temporal, deployment.queue, deployment.ledger, migration
     ):
@@ -214,7 +214,7 @@ def test_written_contracts_are_the_ones_that_are_served(tmp_path, capsys):
         (["--wrap", "no-such-program"], "Check its command"),
         (["--wrap", "it's"], "Check its quotes"),
         (["--wrap", " "], "needs the command"),
-        (["--wrap", shlex.join([sys.executable, str(AWKWARD)]), "--read", "Mail.Send"], "mean mail.send?"),
+        (["--wrap", shlex.join([sys.executable, str(AWKWARD)]), "--read", "Mail.Send"], "'mail.send'?"),
         (["--wrap", "server --root=./data", "--folder", "elsewhere"], "whole path"),
         (["--wrap", "server ..", "--folder", "elsewhere"], "whole path"),
         (["--read", "a"], "Name it with --wrap"),

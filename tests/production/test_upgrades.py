@@ -105,7 +105,7 @@ async def test_a_worker_that_missed_an_identity_migration_admits_nothing_of_that
     await client.call("pay", {"item": "old"}, intent=plan()["intent"], wait=120)
     changed = shop(provider, simple("pay", function=pay_in, identity=["item", "currency"]))
     with closing(Ledger.open(deployment.ledger)) as ledger:
-        await check_tools(changed._engine(ledger), ["pay"])
+        await check_tools(changed._engine(ledger), Migration(["pay"]))
     with pytest.raises(cf.Refused, match="identity"):
         await client.call("pay", {"item": "old"}, intent=plan()["intent"], wait=120)
     assert len(provider.records("pay")) == 1

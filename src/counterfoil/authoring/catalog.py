@@ -15,8 +15,8 @@ from counterfoil.authoring.results import ResultType
 from counterfoil.authoring.setters import restoring
 from counterfoil.authoring.tools import MISSING, Function, Tool
 from counterfoil.model.contract import Confirm, Contract, GateLevel, HandlerRole, Undo, part_key
-from counterfoil.model.errors import Refused, SetupError
-from counterfoil.model.plan import did_you_mean
+from counterfoil.model.errors import SetupError
+from counterfoil.model.plan import unknown_tool
 from counterfoil.model.values import clean
 
 _INHERITED = ("timeout", "attempts", "resolve_within", "escalate_to", "queue", "local", "concurrency")
@@ -106,9 +106,7 @@ class Catalog(dict[str, Handler]):
         if handler and not handler.options["retired"]:
             return handler
         names = [each.key for each in self.tools if not each.options["retired"]]
-        problem = f"The tool {name!r} is retired." if handler else f"There is no tool {clean(name, 100)!r}."
-        remedy = did_you_mean(name, names).strip() or f"Use one of: {', '.join(names[:40])}."
-        raise Refused("unknown_tool", problem, remedy, field="tool")
+        raise unknown_tool(name, names, "tool", retired=handler is not None)
 
     def _add(self, key: str, tool: Tool, kind: HandlerRole, parent: "_Parent | None") -> Handler | None:
         options = dict(tool._options)

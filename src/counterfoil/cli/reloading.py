@@ -19,13 +19,12 @@ import psutil
 from watchfiles import Change, PythonFilter, awatch
 
 from counterfoil.cli import main
-from counterfoil.cli.common import Options, say
-from counterfoil.devserver.embedded import FOLDER, embedded_server, find_server
+from counterfoil.cli.common import Options, dev_server, say
+from counterfoil.devserver.embedded import FOLDER, embedded_server
 from counterfoil.devserver.ledger import FILE
 from counterfoil.devserver.processes import DETACHED, first_signal, running
 from counterfoil.hosting.loading import split
 from counterfoil.model.errors import SetupError
-from counterfoil.temporal import settings
 
 
 def keep_reloading(options: Options) -> None:
@@ -80,7 +79,7 @@ async def _first_of(*events: "asyncio.Future[Any]") -> None:
 
 async def _hold_server(holding: AsyncExitStack) -> None:
     """Keep the dev server up between two workers, so that clients and pages keep their connections."""
-    server = None if settings.configured() else find_server(Path.cwd())
+    server = dev_server()
     if server and server.home == Path.cwd().resolve() / FOLDER:
         async with holding.pop_all():
             await holding.enter_async_context(embedded_server(server.home))

@@ -26,7 +26,7 @@ _WARNING = (
 
 def reset(options: Options) -> int | None:
     home = Path(options.folder).resolve() / embedded.FOLDER
-    if settings.configured() or settings.ledger_url():
+    if settings.names_own_server():
         raise SetupError(
             "Nothing was reset: TEMPORAL_ADDRESS or COUNTERFOIL_LEDGER names a server of your own, and this "
             f"never touches one. Unset them to reset {home}."

@@ -1,9 +1,6 @@
 """`counterfoil serve`: the review page, the HTTP API and webhooks."""
 
-import asyncio
 import logging
-import signal
-from contextlib import suppress
 from dataclasses import replace
 from secrets import token_urlsafe
 
@@ -11,6 +8,7 @@ from counterfoil._spelling import safe
 from counterfoil.cli.common import Options, dev_server, say, user_name, with_client
 from counterfoil.client.client import Client
 from counterfoil.devserver.ledger import ledger_url
+from counterfoil.devserver.processes import first_signal
 from counterfoil.hosting.loading import load
 from counterfoil.model.errors import SetupError
 from counterfoil.temporal import settings
@@ -26,10 +24,7 @@ def run(options: Options) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
 
     async def serve(client: Client) -> None:
-        stop = asyncio.Event()
-        for each in (signal.SIGINT, signal.SIGTERM):
-            with suppress(NotImplementedError):
-                asyncio.get_running_loop().add_signal_handler(each, stop.set)
+        stop = first_signal()
         temporal_ui = options.temporal_ui or service.temporal_ui
         ledger = settings.ledger_url(options.ledger or service.ledger)
         if server := dev_server():
@@ -37,7 +32,7 @@ def run(options: Options) -> None:
         complete = replace(service, url=options.url or service.url, temporal_ui=temporal_ui, ledger=ledger)
         async with complete.running(client, host=options.host, port=options.port) as site:
             _announce(options, complete, site)
-            await stop.wait()
+            await stop
 
     with_client(options, serve)
 

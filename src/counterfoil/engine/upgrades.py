@@ -42,11 +42,9 @@ class Migration(NamedTuple):
     """Those whose arguments the tool no longer takes."""
 
 
-async def check_tools(
-    engine: Engine, migrate: Collection[str] = (), without_erased: bool = False, without_unfit: bool = False
-) -> None:
-    catalog, ledger = engine.rules.catalog, engine.ledger
-    if unknown := [name for name in migrate if name not in catalog]:
+async def check_tools(engine: Engine, migration: Migration | None = None) -> None:
+    catalog, ledger, migration = engine.rules.catalog, engine.ledger, migration or Migration()
+    if unknown := [name for name in migration.tools if name not in catalog]:
         raise SetupError(f"--migrate-identity names {unknown[0]}, which is not one of this worker's tools.")
     if gone := [tool for tool in await ledger.read(operations.tools_in_use) if tool not in catalog]:
         raise ToolsDontFit(
@@ -56,7 +54,7 @@ async def check_tools(
     stored = await ledger.read(registry.identities)
     known = {tool: identity.removesuffix(UNDER_RULES) for tool, identity in stored.items()}
     changed = [each for each in catalog.tools if known.get(each.key) != each.contract.identity_spec]
-    moving, named = [], {catalog[name].contract.identity_name for name in migrate}
+    moving, named = [], {catalog[name].contract.identity_name for name in migration.tools}
     for handler in changed:
         used = handler.key in known and await ledger.read(partial(_has_been_used, handler.key), slow=True)
         if known.get(handler.key) == MIGRATING and handler.contract.identity_name not in named:
@@ -76,9 +74,9 @@ async def check_tools(
     # A group's operations take their order together.
     groups = {each.contract.identity_name for each in moving}
     moving = [each for each in catalog.tools if each.contract.identity_name in groups]
-    for handler in () if without_erased else moving:
+    for handler in () if migration.without_erased else moving:
         await _check_none_is_erased(engine, handler)
-    await _migrate(engine, moving, without_unfit)
+    await _migrate(engine, moving, migration.without_unfit)
 
     def remember(unit: Unit) -> None:
         for handler in [*changed, *moving]:

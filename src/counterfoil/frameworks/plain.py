@@ -9,10 +9,10 @@ from counterfoil.client.client import Client
 from counterfoil.client.toolbox import explained
 from counterfoil.client.transaction import Transaction
 from counterfoil.frameworks._shared import Adapter, BoundTool
-from counterfoil.model.errors import Refused
 from counterfoil.model.habits import decoded
+from counterfoil.model.plan import unknown_tool
 from counterfoil.model.reports import Receipt
-from counterfoil.model.values import Duration, clean
+from counterfoil.model.values import Duration
 
 __all__ = ["Answer", "SyncTools", "Tools", "tools", "tools_sync"]
 
@@ -45,10 +45,7 @@ class Tools:
     async def call(self, name: str, args: object) -> Answer:
         """Make the model's call. `args` is a dict, or a string of JSON."""
         if (tool := self._bound.get(str(name))) is None:
-            remedy = f"Use one of: {', '.join([*self._bound][:40])}."
-            return Answer(
-                explained(Refused("unknown_tool", f"There is no tool {clean(name, 100)!r}.", remedy))
-            )
+            return Answer(explained(unknown_tool(str(name), [*self._bound])))
         told = await tool.call({} if args in (None, "") else decoded(args), None)
         return Answer(told.text, told.receipt)
 

@@ -32,13 +32,9 @@ def parameters(
             part = part if isinstance(part, dict) else {}
             required = name in schema.get("required", ())
             default = Parameter.empty if required else part.get("default")
-            annotation = _annotation(validator.evolve(schema=part), _inlined(part, schema, 0), required)
-            if (
-                sends_null
-                and not required
-                and "default" not in part
-                and _names_null(_inlined(part, schema, 0))
-            ):
+            shown = _inlined(part, schema, 0)
+            annotation = _annotation(validator.evolve(schema=part), shown, required)
+            if sends_null and not required and "default" not in part and _names_null(shown):
                 default, annotation = LEFT_OUT, _or_left_out(annotation)
             found[name] = Parameter(
                 identifier(name, reserved | {each.name for each in found.values()}),
@@ -56,7 +52,7 @@ def _names_null(shown: Message) -> bool:
 
 def _or_left_out(annotation: Any) -> Any:
     return Annotated[
-        Literal["(left out)"] | annotation, Field(union_mode="left_to_right"), get_args(annotation)[-1]
+        Literal[LEFT_OUT] | annotation, Field(union_mode="left_to_right"), get_args(annotation)[-1]
     ]
 
 

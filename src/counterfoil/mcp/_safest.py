@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Collection, Mapping
-from difflib import get_close_matches
 from inspect import Signature
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from counterfoil.mcp._arguments import LEFT_OUT, identifier, parameters, unsuppo
 from counterfoil.mcp._listing import built_in_tools
 from counterfoil.mcp._upstream import Upstream, usable_name
 from counterfoil.model.errors import Rejected, SetupError
-from counterfoil.model.plan import ANOTHER
+from counterfoil.model.plan import ANOTHER, did_you_mean
 from counterfoil.model.values import Message, clean
 
 # What most MCP clients wait for a call.
@@ -65,8 +64,7 @@ class Wrapping:
         # A read may be named as the server has it, or as we show it.
         self.reads = {name for name, ours in names.items() if name in reads or ours in reads}
         for name in sorted({*reads} - {*names, *names.values()}):
-            close = get_close_matches(name.lower(), offered, 1)
-            remedy = f"Did you mean {close[0]}?" if close else f"It has: {clean(', '.join(offered), 1000)}."
+            remedy = did_you_mean(name, offered).strip() or f"It has: {clean(', '.join(offered), 1000)}."
             raise SetupError(f"--read names {name!r}, which the server doesn't have. {remedy}")
         self.said_to_read = [
             name

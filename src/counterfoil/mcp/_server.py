@@ -21,6 +21,7 @@ from counterfoil.mcp._polling import Waiting
 from counterfoil.model.errors import Refused, SetupError, Unavailable
 from counterfoil.model.habits import decoded
 from counterfoil.model.identifiers import checked_name
+from counterfoil.model.plan import unknown_tool
 from counterfoil.model.protocol.verbs import ListTransactions
 from counterfoil.model.reports import Receipt, Report, ToolInfo
 from counterfoil.model.values import Duration, Message, clean
@@ -130,8 +131,7 @@ class _Handlers:
         if name == UNDO and name not in self._tools:
             return await self._undo(args, intent)
         if (tool := self._tools.get(name)) is None:
-            remedy = f"Use one of: {', '.join([*self._tools, *self._built_in][:40])}."
-            raise Refused("unknown_tool", f"There is no tool {clean(name, 100)!r} for this agent.", remedy)
+            raise unknown_tool(name, [*self._tools, *self._built_in])
         args, cursor = paging.split(args)
         if cursor is not None:
             return listing.of_page(await self._toolbox(intent, None).page(tool, cursor))

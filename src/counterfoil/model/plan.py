@@ -3,7 +3,7 @@
 import difflib
 import heapq
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -302,3 +302,11 @@ def did_you_mean(name: str, ids: Iterable[str]) -> str:
     lowered = {each.lower(): each for each in ids}
     close = difflib.get_close_matches(name[:64].lower(), lowered, n=1)
     return f"Did you mean {lowered[close[0]]!r}? " if close else ""
+
+
+def unknown_tool(
+    name: str, tools: Sequence[str], field: str | None = None, *, retired: bool = False
+) -> Refused:
+    problem = f"The tool {name!r} is retired." if retired else f"There is no tool {clean(name, 100)!r}."
+    remedy = did_you_mean(name, tools).strip() or f"Use one of: {', '.join(tools[:40])}."
+    return Refused("unknown_tool", problem, remedy, field=field)

@@ -39,7 +39,7 @@ class RuntimePlugin(Plugin):
     ) -> None:
         self._runtime = runtime
         self._ledger = ledger
-        self._migration = migration or Migration()
+        self._migration = migration
         self.engine: Engine | None = None
 
     def name(self) -> str:
@@ -111,7 +111,7 @@ class RuntimePlugin(Plugin):
         engine.histories = TemporalHistories(client, sorted(queues))
         try:
             await check_keys(ledger)
-            await check_tools(engine, *self._migration)
+            await check_tools(engine, self._migration)
             engine.searchable = await search.are_registered(client)
             if main:
                 await pairing.pair(engine, client, queue)

@@ -37,6 +37,11 @@ def configured() -> dict[str, Any] | None:
     return options if options.get("target_host") else None
 
 
+def names_own_server() -> bool:
+    """Whether the user has a Temporal server or a ledger of their own, in place of the embedded one."""
+    return bool(configured() or ledger_url())
+
+
 async def connect(options: dict[str, Any]) -> Client:
     converter = data_converter()
     try:

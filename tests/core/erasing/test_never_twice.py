@@ -6,7 +6,7 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox
-from counterfoil.engine.upgrades import check_tools, hold_after_restore
+from counterfoil.engine.upgrades import Migration, check_tools, hold_after_restore
 from tests.support.backend import of, to
 from tests.support.erasing import ANN, dump, rows
 from tests.support.provider import LOST_RESPONSE
@@ -298,6 +298,6 @@ def test_an_identity_is_not_changed_unawares(world, forget):
     with pytest.raises(cf.SetupError, match="--migrate-identity"):
         w.wait(check_tools(w._cluster.engine))
     with pytest.raises(cf.SetupError, match="--without-erased"):
-        w.wait(check_tools(w._cluster.engine, ["charge"]))
-    w.wait(check_tools(w._cluster.engine, ["charge"], without_erased=True))
+        w.wait(check_tools(w._cluster.engine, Migration(["charge"])))
+    w.wait(check_tools(w._cluster.engine, Migration(["charge"], without_erased=True)))
     assert not w.client.call("charge", CHARGE, intent="again").replayed

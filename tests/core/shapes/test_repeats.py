@@ -6,7 +6,7 @@ import pytest
 
 import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox, explained
-from counterfoil.engine.upgrades import check_tools
+from counterfoil.engine.upgrades import Migration, check_tools
 from tests.support.backend import of, steps, to
 from tests.support.world import DAY, HOUR, refused, result_of
 
@@ -307,7 +307,7 @@ def test_tools_that_become_a_group_keep_the_order_of_their_effects_and_their_ans
     before = model(door(d, "ticket", scoped=True), [10, 20, 30])
     d.wait(check_tools(d._cluster.engine))
     d.replace_worker(*(d.backend.repeatable(name, identity_group="refund") for name in ("refund", "credit")))
-    d.wait(check_tools(d._cluster.engine, ["credit"]))
+    d.wait(check_tools(d._cluster.engine, Migration(["credit"])))
     assert model(door(d, "ticket", scoped=True), [10, 20, 30]) == before
     d.refund(1, "tuesday", "credit", another=before[-1])
     assert d.backend.refunded == [1, 10, 20, 30, 1]

@@ -19,6 +19,7 @@ from counterfoil.ledger.unit import Row, Unit
 from counterfoil.model import limits
 from counterfoil.model.contract import keys_within
 from counterfoil.model.errors import Refused
+from counterfoil.model.plan import unknown_tool
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.answers import AuditedHandler, AuditPage, AuditScope
 from counterfoil.model.records import Finding
@@ -46,8 +47,7 @@ async def scope(c: Context, r: verbs.ScopeAudit) -> AuditScope:
     catalog, ledger = c.engine.rules.catalog, c.engine.ledger
     tools = [each.key for each in catalog.tools]
     if (name := next((each for each in r.tools or () if each not in tools), None)) is not None:
-        remedy = f"Use one of: {', '.join(tools[:40])}."
-        raise Refused("unknown_tool", f"There is no tool {clean(name, 100)!r}.", remedy, field="tools")
+        raise unknown_tool(name, tools, "tools")
     wanted = {key for tool in r.tools or () for key in keys_within(tool)}
     since = max(await ledger.read(Unit.now) - r.period, 0.0)
     counts = await ledger.read(lambda unit: queries.sent_counts(unit, c.tenant, since), slow=True)

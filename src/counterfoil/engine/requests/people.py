@@ -15,6 +15,7 @@ from counterfoil.engine.requests.once import once
 from counterfoil.ledger import registry, transactions
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
+from counterfoil.model.plan import unknown_tool
 from counterfoil.model.protocol import verbs
 from counterfoil.model.protocol.request import checked_text
 from counterfoil.model.reports import Decided, Summary
@@ -77,8 +78,7 @@ async def pause(c: Context, r: verbs.Pause) -> None:
     if c.tenant is not None:
         raise Refused("not_allowed", "A tool is paused for every tenant.", "Connect without a tenant.")
     if r.tool not in names:
-        remedy = f"Use one of: {', '.join(names[:40])}."
-        raise Refused("unknown_tool", f"There is no tool {r.tool!r}.", remedy, field="tool")
+        raise unknown_tool(r.tool, names, "tool")
     resuming = isinstance(r, verbs.Resume)
     controls.check_control(
         c.engine.rules.policy, "resume" if resuming else "pause", r.input, tool=r.tool, by=r.by

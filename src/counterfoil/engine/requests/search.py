@@ -12,10 +12,10 @@ from counterfoil.engine.paging import NEVER, fitting, position
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger.search import candidates
 from counterfoil.ledger.unit import Unit
-from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import same_name
 from counterfoil.model.incident_reports import OperationPage
 from counterfoil.model.op_record import Op
+from counterfoil.model.plan import unknown_tool
 from counterfoil.model.protocol import verbs
 from counterfoil.views.receipts import receipt
 
@@ -46,8 +46,7 @@ async def searching(c: Context, r: verbs.Filtered[Any], *, to_recall: bool = Fal
     if is_gone and not await c.engine.ledger.read(
         lambda unit: has_any(unit, verbs.Find(tool=r.tool), c.tenant)
     ):
-        remedy = f"Use one of: {', '.join(tools[:40])}."
-        raise Refused("unknown_tool", f"There is no tool {r.tool!r}.", remedy, field="tool")
+        raise unknown_tool(str(r.tool), tools, "tool")
     return search
 
 

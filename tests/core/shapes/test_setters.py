@@ -540,3 +540,24 @@ def test_a_write_waits_for_the_last_only_while_that_does_not_show_whatever_each_
     for address, note in zip("12", notes, strict=True):
         w.client.call(move, {"address": address, "note": note}, intent=address)
     assert stored["address"] == ("1" if lags else "2")
+
+
+@pytest.mark.parametrize("at_first", ["old", None])
+@pytest.mark.parametrize("between", [(), (None,), (None, None), ("C", None), (None, "C")])
+def test_a_write_that_left_a_field_out_does_not_vouch_for_an_earlier_write_to_it(world, at_first, between):
+    stored, notes = {"address": "0"}, [(-30, at_first)]
+
+    @cf.tool(effect="compensatable", sets=[])
+    def move(address: str, note: str | None = None):
+        stored["address"] = address
+        notes.extend([(w._loop.time(), note)] if note else [])
+
+    @move.current(visible_within=60)
+    def now(note: str | None):
+        return stored | {"note": note and [each for at, each in notes if at + 30 <= w._loop.time()][-1]}
+
+    w = world(move)
+    for address, note in zip("1234", ["A", *between, "B"], strict=False):
+        w.client.call(move, {"address": address, "note": note}, intent=address, wait=300)
+    assert w.client.undo(address, by="dana").result(900).status == "compensated"
+    assert (stored["address"], notes[-1][1]) == (str(int(address) - 1), "C" if "C" in between else "A")

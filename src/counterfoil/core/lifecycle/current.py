@@ -184,6 +184,10 @@ def _has_shown(f: Facts, op: Op, reading: Reading, last: Op) -> bool:
     if before and reading.value.keys() - reading.hashes.keys() and shows_written(before, last):
         # It changed nothing but the version, so the value can't tell whether that is the new one.
         return False
+    hidden = {name for name in before.nulls if before.value.get(name) is None} if before else set()
+    if hidden - {*reading.nulls} and reading.at < last.current.steady_at:
+        # It left without seeing these, so that it shows says nothing of an earlier write to them.
+        return False
     shows = shows_before if is_undone else shows_written
     return shows(reading, last) or _shows_its_change(reading, last, is_undone)
 

@@ -1,6 +1,7 @@
 """A repeat is deliberate only if it cites the last receipt."""
 
 import re
+from itertools import product
 
 import pytest
 
@@ -395,3 +396,58 @@ def test_one_more_can_itself_be_amended_to_another_key(putting):
     first = call().operation_id
     w.client.approve(call(another=first).gate, by="dana", args={"path": "q"})
     assert (call(another=first).amended_by, written) == ("dana", ["p", "q"])
+
+
+@pytest.mark.parametrize("paths", ["".join(each) for each in product("pq", "pr", "ps", "pt")])
+def test_a_rerun_causes_nothing_new_whichever_calls_were_amended_to_another_key(putting, paths):
+    w, written, _ = putting
+
+    def put(period, amended=None, **more):
+        box = Toolbox(w.async_client, w.client.tools(), "chat", None, 20, period)
+        while (receipt := w.wait(box.call(box.tools["put"], {"path": "p", **more}))).gate:
+            w.client.approve(receipt.gate, by="dana", args=amended)
+        return receipt.operation_id
+
+    for period in ("first", "second"):
+        citing = {}
+        for path in paths:
+            citing = {"another": put(period, None if path == "p" else {"path": path}, **citing)}
+        assert written == [*paths]
+
+
+def test_citing_a_denied_call_asks_again_and_shows_the_denial(putting):
+    w, written, call = putting
+    w.client.deny(call().gate, by="dana", note="not now")
+    denied = call()
+    gate = call(another=denied.operation_id).gate
+    assert "not now" in str(w.client.inbox().gates[0].earlier_denials)
+    w.client.approve(gate, by="dana")
+    assert call(another=denied.operation_id).current_state == "COMMITTED"
+    assert (call().operation_id, written) == (denied.operation_id, ["p"])
+
+
+def test_a_rerun_gets_no_receipt_of_an_amended_call_that_is_still_unsent(putting):
+    w, written, call = putting
+    gate = call().gate
+    w.client.pause("put", by="dana")
+    w.client.approve(gate, by="dana", args={"path": "q"})
+    later = Toolbox(w.async_client, w.client.tools(), "chat", None, 20, "later")
+    with pytest.raises(cf.Refused, match="busy"):
+        w.wait(later.call(later.tools["put"], {"path": "p"}))
+    w.client.resume("put", by="dana")
+    assert (w.wait(later.call(later.tools["put"], {"path": "p"})).replayed, written) == (True, ["q"])
+
+
+def test_an_amended_call_answers_its_scope_only_for_identity_for(world):
+    def put(path: str): ...
+
+    w = world(cf.tool(effect="irreversible", identity=["path"], repeatable=True, identity_for=600)(put))
+
+    def call(period):
+        box = Toolbox(w.async_client, w.client.tools(), "chat", None, 20, period)
+        return w.wait(box.call(box.tools["put"], {"path": "p"}))
+
+    w.client.approve(call("first").gate, by="dana", args={"path": "q"})
+    assert call("first").amended_by == "dana" and call("soon").replayed
+    w.advance(700)
+    assert call("later").gate

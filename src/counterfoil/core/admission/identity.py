@@ -53,6 +53,8 @@ def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op |
     if shape == "repeatable" and op.role == "fix":
         # A person has asked for it.
         found = None
+    elif (found := repeats.moved(f, op)) and not has_lapsed(f, found.op, op.contract):
+        _check_free(f, op, found)
     elif cited:
         found = repeats.successor(f, op, cited)
     elif not holders or has_lapsed(f, holders[0].op, op.contract):
@@ -203,6 +205,7 @@ def rebind(f: Facts, op: Op, terms: Terms) -> None:
     if other := next((each for each in others if each.step != op.step and each.state not in AT_REST), None):
         message = f"{terms.business} is the step {other.step!r} already."
         raise Refused("conflict", message, "Amend that step, or send this one back.")
+    repeats.keep_moved(f, op)
     op = f.put(unbind(f, op), terms=terms)
     if not terms.final:
         # It is bound at its turn, but what is sure to be refused then is refused now.

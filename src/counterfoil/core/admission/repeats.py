@@ -31,17 +31,16 @@ def cited_by(f: Facts, op: Op) -> Op | None:
 
 
 def cites(f: Facts, op: Op, another: str | None) -> bool:
-    """Whether that is what it cites. To cite a replay is to cite the operation whose receipt it was given."""
+    return op.place.another == another or _meant(f, op.place.another) == _meant(f, another)
 
-    def meant(name: str) -> str:
-        return original(f, found.op).id if (found := f.holder(name)) else name
 
-    own = op.place.another
-    return own == another or (own is not None and another is not None and meant(own) == meant(another))
+def _meant(f: Facts, another: str | None) -> str | None:
+    """To cite a replay is to cite the operation whose receipt it was given."""
+    return original(f, found.op).id if (found := f.holder(another)) else another
 
 
 def _cited(f: Facts, op: Op, another: str) -> Op | None:
-    """None if a person has amended either to another key. The request is then the next of its own key."""
+    """None if amendments have left it nothing of its own key to follow. It then counts as citing nothing."""
     found = f.holder(another)
     if found is None or not _keys(op) & _keys(found.op) or found.op.role not in ("step", "fix"):
         message = f"{another!r} is no operation of {op.terms.business}."
@@ -55,7 +54,13 @@ def _cited(f: Facts, op: Op, another: str) -> Op | None:
         raise Refused(
             "invalid_args", f"{cited.id} never happened, so it can't be cited.", _WITHOUT, field=ANOTHER
         )
-    return cited if cited.terms.identity == op.terms.identity else None
+    while cited.terms.identity != op.terms.identity:
+        # One that was amended out of this series stands for what it cited there.
+        found = f.holder(cited.place.another) if op.terms.identity in _keys(cited) else None
+        if found is None:
+            return None
+        cited = original(f, found.op)
+    return cited
 
 
 def _keys(op: Op) -> set[str]:
@@ -69,9 +74,8 @@ def successor(f: Facts, op: Op, cited: Op) -> Holder | None:
 
 
 def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
-    """What a request that cites nothing is compared with."""
-    # One that cites an operation of another key has had that answer already.
-    told = None if op.place.another else _answer(f, op.tool, op.terms, None)
+    """What a request is compared with if it cites nothing, or an operation of another key."""
+    told = _answer(f, op.tool, op.terms, op.place.another)
     if told and told.op.id != op.id and generation(told.op) and not is_reserved(f, op, told.op):
         return told
     steps, unknown = [op, *_steps_beside(f, op, 1)], _steps_awaiting_terms(f, op)
@@ -98,12 +102,27 @@ def conflict(f: Facts, op: Op, earlier: Op, message: str, fields: str) -> Refuse
 
 def keep_answer(f: Facts, op: Op, answer: Op) -> None:
     """A scope may give the same question another intent, as when it is part of a plan with a setter."""
-    if (
-        scope_of(f.tx.intent)
-        and (op.contract.shape, op.role) == ("repeatable", "step")
-        and not (op.place.another or cited_by(f, op))
-    ):
-        f.shared.keep_answer(_question(f, op.tool, op.terms, None), answer.id)
+    if _asks_in_scope(f, op) and not cited_by(f, op):
+        f.shared.keep_answer(_question(f, op.tool, op.terms, op.place.another), answer.id)
+
+
+def keep_moved(f: Facts, op: Op) -> None:
+    """It is about to be amended to another key, after which its own series won't show it."""
+    if _asks_in_scope(f, op) and op.terms.final:
+        f.shared.keep_answer(_question(f, op.tool, op.terms, op.place.another), op.id)
+
+
+def moved(f: Facts, op: Op) -> Holder | None:
+    """The same request, earlier in its scope, if a person amended that to another key."""
+    told = _answer(f, op.tool, op.terms, op.place.another) if _asks_in_scope(f, op) else None
+    is_moved = told and told.op.amendment.asked and told.op.terms.identity != op.terms.identity
+    return told if told and is_moved and told.op.id != op.id else None
+
+
+def _asks_in_scope(f: Facts, op: Op) -> bool:
+    """A step that follows another of its plan asks no question of its own."""
+    is_repeatable = (op.contract.shape, op.role) == ("repeatable", "step")
+    return bool(is_repeatable and scope_of(f.tx.intent)) and not any(_steps_beside(f, op, -1))
 
 
 def retrace(f: Facts, tool: str, terms: Terms, another: str | None) -> None:
@@ -128,7 +147,7 @@ def _question(f: Facts, tool: str, terms: Terms, another: str | None) -> str:
     # As it will be once it is erased, and so the same before and after.
     within = erased_intent(workflow_id(f.tx.tenant, scope_of(f.tx.intent) or f.tx.intent))
     asked = {name: each for name, each in terms.material.items() if name not in terms.defaulted}
-    return digest(within, tool, asked, another)
+    return digest(within, tool, asked, _meant(f, another))
 
 
 def _steps_beside(f: Facts, op: Op, direction: Literal[-1, 1]) -> Iterator[Op]:

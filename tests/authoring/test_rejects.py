@@ -1,5 +1,6 @@
 """`rejects=`, and what is said to someone who lacks it, or has a standing approval that can't apply."""
 
+import httpx
 import pytest
 
 import counterfoil as cf
@@ -10,8 +11,10 @@ class NotFound(LookupError):
     pass
 
 
-class TimedOut(NotFound, TimeoutError):
-    pass
+def after(earlier, how):
+    error = NotFound("nobody")
+    setattr(error, how, earlier)
+    return error
 
 
 def raising(error):
@@ -27,7 +30,9 @@ def raising(error):
         (NotFound("x"), "REJECTED"),
         (KeyError("x"), "RECONCILING"),
         (cf.Pending(), "RECONCILING"),
-        (TimedOut(), "RECONCILING"),
+        (after(TimeoutError(), "__cause__"), "RECONCILING"),
+        (after(httpx.RemoteProtocolError("no answer"), "__context__"), "RECONCILING"),
+        (after(KeyError(), "__cause__"), "REJECTED"),
     ],
 )
 def test_only_a_listed_exception_means_that_nothing_happened(world, error, state, caplog):
@@ -60,7 +65,17 @@ def test_from_a_lookup_it_proves_nothing(world):
 
 
 @pytest.mark.parametrize(
-    "kinds", [[InDoubt], [Exception], [OSError], [ConnectionResetError], NotFound, ["NotFound"]]
+    "kinds",
+    [
+        [InDoubt],
+        [Exception],
+        [OSError],
+        [ConnectionResetError],
+        [httpx.HTTPError],
+        [httpx.ReadError],
+        NotFound,
+        ["NotFound"],
+    ],
 )
 def test_what_could_be_a_lost_answer_or_is_no_list_of_classes_is_refused(kinds):
     with pytest.raises(cf.SetupError, match="rejects="):
@@ -72,3 +87,11 @@ def test_a_standing_approval_that_can_never_apply_is_pointed_out(gate, caplog):
     made = cf.tool(effect="irreversible", identity=["name"], gate=gate, residue="read")(raising(NotFound()))
     cf.Runtime([made], policy=cf.Policy(standing=[cf.Standing(by="dana", tools=[made])]))
     assert ('gate="plan"' in caplog.text) == (gate is None)
+
+
+def test_an_error_of_ours_is_logged_without_a_traceback(world, caplog):
+    made = cf.tool(effect="idempotent", identity=["name"], residue=None, dedupes_for=60)(
+        raising(InDoubt("no match"))
+    )
+    world(made).client.call(made, {"name": "a"}, intent="it", wait=0.1)
+    assert "no match" in caplog.text and "Traceback" not in caplog.text

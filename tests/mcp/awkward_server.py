@@ -26,7 +26,11 @@ async def list_tools(context, params):
     hints = types.ToolAnnotations(read_only_hint=True)
     return types.ListToolsResult(
         tools=[
-            types.Tool(name=name, input_schema={"type": "object", "properties": given}, annotations=hints)
+            types.Tool(
+                name=name,
+                input_schema={"type": "object", "properties": given or None, "required": None},
+                annotations=hints,
+            )
             for name, given in TOOLS.items()
         ]
     )

@@ -18,6 +18,7 @@ import psutil
 import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
+from pydantic import TypeAdapter
 
 import counterfoil as cf
 from counterfoil.cli import main
@@ -26,7 +27,7 @@ from counterfoil.devserver.processes import process_tree, running
 from counterfoil.engine.upgrades import Migration
 from counterfoil.hosting.loading import load_runtime
 from counterfoil.mcp import server
-from counterfoil.mcp._arguments import unsupported
+from counterfoil.mcp._arguments import parameters, unsupported
 from counterfoil.mcp._safest import Wrapping
 from counterfoil.temporal import worker
 from tests.docs.pages import page
@@ -248,6 +249,14 @@ def test_only_the_file_that_was_saved_from_a_folders_command_takes_its_place(tmp
 )
 def test_a_schema_that_allows_more_than_we_take_is_noticed(schema, is_whole):
     assert (unsupported(schema) is None) == is_whole
+
+
+def test_a_fault_deep_in_an_argument_is_placed():
+    lists = {"type": "array", "items": {"properties": {"tags": {"items": {"type": "string"}}}}}
+    schema = {"properties": {"notes": lists, "odd": {"oneOf": None, "anyOf": None}}}
+    notes = TypeAdapter(parameters(schema, set(), set(), sends_null=True)["notes"].annotation)
+    with pytest.raises(ValueError, match=r"its \[0\].tags\[1\] must have type"):
+        notes.validate_python([{"tags": ["a", 5]}])
 
 
 def test_a_command_without_its_quotes_is_told_so(capsys):

@@ -52,6 +52,7 @@ def nested(depth):
         (step("book", id="b", otherwise=[step("book")] * 9), "invalid_plan", "otherwise", "at most 8"),
         (step("book", id="b") | {"gate": None}, "invalid_plan", "gate", "is not a field of a plan"),
         (step("book", id="b", memo="x" * limits.ARGS_BYTES), "limit", "args", "larger than"),
+        (step("book", id="b", memo="世" * 11_000), "limit", "args", "outside ASCII takes 6"),
         (step("charge", id="b", cents=5), "conflict", "cents", "cents=100"),
     ],
 )

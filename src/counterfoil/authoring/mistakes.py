@@ -8,7 +8,7 @@ from counterfoil.authoring.arguments import Signature
 from counterfoil.authoring.parameters import Parameters, signature_as_written
 from counterfoil.authoring.tools import MISSING, Tool
 from counterfoil.model.contract import Contract, EffectClass
-from counterfoil.model.errors import LOST_ANSWERS
+from counterfoil.model.errors import is_lost_answer
 from counterfoil.model.plan import ANOTHER
 from counterfoil.model.values import seconds
 
@@ -63,8 +63,12 @@ def _in_rejects(kinds: object) -> Iterable[str]:
         yield "rejects= must be a list of exception classes, such as [NotFound]."
         return
     for kind in kinds:
-        if any(issubclass(kind, lost) or issubclass(lost, kind) for lost in LOST_ANSWERS):
+        if _covers_lost_answer(kind):
             yield f"rejects= has {kind.__name__}, which can be a lost answer. List only refusals."
+
+
+def _covers_lost_answer(kind: type[Exception]) -> bool:
+    return is_lost_answer(kind) or any(map(_covers_lost_answer, kind.__subclasses__()))
 
 
 def in_hooks(tool: Tool, kind: str) -> Iterable[str]:

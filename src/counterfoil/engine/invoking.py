@@ -20,7 +20,15 @@ from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.probe import Call
 from counterfoil.model import limits
-from counterfoil.model.errors import LOST_ANSWERS, NotExecuted, PartlyExecuted, Pending, Refused, Rejected
+from counterfoil.model.errors import (
+    InDoubt,
+    NotExecuted,
+    PartlyExecuted,
+    Pending,
+    Refused,
+    Rejected,
+    follows_lost_answer,
+)
 from counterfoil.model.op_record import Op
 from counterfoil.model.operation import Loose, Operation
 from counterfoil.model.records import Effect, Finding, Reading, Verdict
@@ -226,7 +234,7 @@ async def _rejecting(kinds: tuple[type[Exception], ...], proceed: Callable[[], A
     try:
         return await proceed()
     except kinds as error:
-        if isinstance(error, _MEANT + LOST_ANSWERS):
+        if isinstance(error, _MEANT) or follows_lost_answer(error):
             raise
         raise Rejected(text_of(error)) from None
 
@@ -246,12 +254,10 @@ def _log(call: Call, error: BaseException) -> None:
     found = traceback.TracebackException.from_exception(error)
     while len(found.stack) > 1 and found.stack[0].filename.startswith(_OUR_FOLDERS):
         del found.stack[0]
-    text = masked("".join(found.format()), secrets)
-    if (
-        call.handler.role == "tool"
-        and call.hook in ("send", "current")
-        and not isinstance(error, LOST_ANSWERS)
-    ):
+    # An error of ours passes on a provider's words, and its frames would say nothing more.
+    parts = found.format_exception_only() if isinstance(error, InDoubt) else found.format()
+    text = masked("".join(parts), secrets)
+    if call.handler.role == "tool" and call.hook in ("send", "current") and not follows_lost_answer(error):
         text += _HINT
     lines = [safe(clean(line)) for line in text.rstrip().split("\n")[-MOST_TRACEBACK_LINES:]]
     name = call.handler.contract.name

@@ -46,7 +46,7 @@ def parameters(
 
 
 def _names_null(shown: Message) -> bool:
-    choices = [shown, *shown.get("anyOf", ()), *shown.get("oneOf", ())]
+    choices = [shown, *(shown.get("anyOf") or ()), *(shown.get("oneOf") or ())]
     return any("null" in str(each.get("type")) for each in choices if isinstance(each, dict))
 
 
@@ -81,8 +81,9 @@ def _annotation(validator: Any, shown: Message, required: bool) -> Any:
     def check(value: Any) -> Any:
         if (required or value is not None) and (error := best_match(validator.iter_errors(value))):
             # Not the error's own message, which quotes the value.
+            where = f"its {clean(error.json_path[1:], 100)}" if error.absolute_path else "it"
             raise ValueError(
-                f"it must have {error.validator} {clean(json.dumps(error.validator_value), 200)}"
+                f"{where} must have {error.validator} {clean(json.dumps(error.validator_value), 200)}"
             )
         return value
 
@@ -90,7 +91,7 @@ def _annotation(validator: Any, shown: Message, required: bool) -> Any:
         # Pydantic would read true as the number 1.
         return check(value) if isinstance(value, bool) else value
 
-    kinds = {str(each.get("type")) for each in shown.get("anyOf", [shown]) if isinstance(each, dict)}
+    kinds = {str(each.get("type")) for each in shown.get("anyOf") or [shown] if isinstance(each, dict)}
     kinds.discard("null")
     kind = _TYPES[only] | None if len(kinds) == 1 and (only := kinds.pop()) in _TYPES else Any
     return Annotated[kind, BeforeValidator(as_given), AfterValidator(check), WithJsonSchema(shown)]

@@ -138,7 +138,7 @@ def _retired(name: str, schema: Message) -> Tool:
     def send(**_: object) -> None:
         raise Rejected("the MCP server no longer has this tool")
 
-    vars(send)["__signature__"] = Signature([*parameters(schema, set(), {ANOTHER}).values()])
+    vars(send)["__signature__"] = Signature([*parameters(schema, set(), {ANOTHER}, sends_null=True).values()])
     return tool(name=name, retired=True, **_write(schema))(send)
 
 

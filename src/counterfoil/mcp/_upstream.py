@@ -212,7 +212,7 @@ class Upstream:
                 cursor = None
                 for _ in range(MOST_PAGES):
                     page = await client.list_tools(cursor=cursor)
-                    found |= {each.name: each for each in page.tools}
+                    found |= {each.name: _without_nulls(each) for each in page.tools}
                     if not (cursor := page.next_cursor):
                         break
             return found
@@ -225,6 +225,12 @@ class Upstream:
                 raise SetupError(
                     f"The MCP server didn't list its tools ({_cause(error)}). Check its command or URL."
                 ) from None
+
+
+def _without_nulls(tool: types.Tool) -> types.Tool:
+    """Some languages write an empty `required` or `properties` as null."""
+    schema = {word: part for word, part in tool.input_schema.items() if part is not None}
+    return tool.model_copy(update={"input_schema": schema})
 
 
 class _Connection:

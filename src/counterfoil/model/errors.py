@@ -1,5 +1,6 @@
 """What a tool raises to say what happened, and what Counterfoil raises to say no."""
 
+import re
 import sys
 from datetime import timedelta
 from functools import cache
@@ -47,8 +48,21 @@ class InDoubt(Exception):
     """An error of ours that doesn't say whether the request took effect."""
 
 
-# These never mean that nothing happened, whatever a contract's `rejects` says.
-LOST_ANSWERS = (TimeoutError, ConnectionError, InDoubt)
+# By name, since most HTTP clients and providers' SDKs derive theirs from none of Python's.
+_LOST_ANSWER = re.compile(r"(Timeout|Timeout(Error|Exception)|(Connection|Transport)Error|InDoubt)$")
+
+
+def is_lost_answer(kind: type[BaseException]) -> bool:
+    """Such an error never means that nothing happened, whatever a contract's `rejects` says."""
+    return any(_LOST_ANSWER.search(each.__name__) for each in kind.__mro__)
+
+
+def follows_lost_answer(error: BaseException) -> bool:
+    """Whether it is one, or was raised from one, or while one was being handled."""
+    chain = [error]
+    for each in chain:
+        chain += [one for one in (each.__cause__, each.__context__) if one is not None and one not in chain]
+    return any(is_lost_answer(type(each)) for each in chain)
 
 
 class Refusal(Frozen):

@@ -16,11 +16,12 @@ from counterfoil.model.values import Frozen, Message, clean
 BRIEF_STEPS = 20
 DiscrepancyKind = Literal["duplicate", "late_effect", "missing", "contradicted", "unadmitted"]
 
+_UNKNOWN = "UNKNOWN. It may or may not have happened. That will be looked up, or a person will be asked."
 _MEANING = {
     State.PREPARED: "NOT SENT YET. It will be sent without another call.",
     State.DISPATCHED: "IN FLIGHT. It may or may not have happened.",
-    State.UNKNOWN: "UNKNOWN. It may or may not have happened, and that is being found out.",
-    State.RECONCILING: "UNKNOWN. It may or may not have happened, and that is being found out.",
+    State.UNKNOWN: _UNKNOWN,
+    State.RECONCILING: _UNKNOWN,
     State.NOT_EXECUTED: "NOT DONE YET. It will be tried again without another call.",
     State.CONFIRMED: "DONE, and being checked.",
     State.COMMITTING: "DONE, and being checked.",

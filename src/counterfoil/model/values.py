@@ -138,7 +138,9 @@ def flaw(value: Any, most_bytes: int) -> Flaw | None:
             if count + len(below) > most_bytes:
                 return TooBig.over(most_bytes)
         if not below:
-            return TooBig.over(most_bytes) if size(value) > most_bytes else None
+            if size(value) <= most_bytes:
+                return None
+            return TooBig(f"{TooBig.over(most_bytes)} as JSON, where a character outside ASCII takes 6 or 12")
         level, count = below, count + len(below)
     return TooBig(_TOO_DEEP)
 

@@ -173,6 +173,8 @@ def why_never(f: Facts, op: Op) -> str | None:
     if op.stop.recall:
         return f"not sent again, since {op.stop.recalled_by} has recalled it"
     if op.attempts.count >= f.contract(op).attempts:
+        if op.attempts.count == 1:
+            return f"its one attempt did nothing: {op.outcome.reason}"
         return f"{op.attempts.count} attempts did nothing. The last: {op.outcome.reason}"
     if (
         op.role == "confirm"

@@ -451,3 +451,35 @@ def test_an_amended_call_answers_its_scope_only_for_identity_for(world):
     assert call("first").amended_by == "dana" and call("soon").replayed
     w.advance(700)
     assert call("later").gate
+
+
+@pytest.mark.parametrize("paths", ["".join(each) for each in product("pq", "pr", "ps")])
+def test_a_plans_amended_steps_keep_their_places_for_one_more_and_for_a_rerun(putting, paths):
+    w, written, call = putting
+
+    def submit(names, another):
+        box = Toolbox(w.async_client, w.client.tools(), "chat", None, 20)
+        steps = [{"id": name, "tool": "put", "args": {"path": "p"}} for name in names]
+        intent = w.wait(box.submit({"steps": [steps[0] | {"another": another}, *steps[1:]]})).intent
+        for name, path in zip(names, paths, strict=True):
+            w.advance(1)
+            for gate in w.report(intent).gates:
+                amended = {} if path == "p" else {"args": {"path": path}, "step": name}
+                w.client.approve(gate.id, by="dana", **amended)
+        return w.settle(intent).receipts
+
+    w.client.approve(call().gate, by="dana")
+    first = call().operation_id
+    receipts = submit("abc", first)
+    w.client.approve(call(another=receipts[-1].operation_id).gate, by="dana")
+    w.advance(1)
+    assert written == ["p", *paths, "p"]
+    assert [each.args["path"] for each in submit("xyz", first)] == [*paths]
+    assert written == ["p", *paths, "p"]
+
+
+def test_an_approver_can_choose_a_key_that_the_agent_once_asked_for_in_vain(putting):
+    w, written, call = putting
+    w.client.approve(call(path="q").gate, by="dana", args={"path": "t"})
+    w.client.approve(call().gate, by="dana", args={"path": "q"})
+    assert (call().args, call(path="q").args, written) == ({"path": "q"}, {"path": "t"}, ["t", "q"])

@@ -7,6 +7,7 @@ therefore told to cite the same operations as before, and causes nothing new.
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Literal
 
 from counterfoil.core.admission.series import generation, is_reserved, mismatch, next_after, original
@@ -27,7 +28,13 @@ def cited_by(f: Facts, op: Op) -> Op | None:
     """The operation that it is to follow: the step before it in its plan, or else the one that it cites."""
     cited = None if op.place.another is None else _cited(f, op, op.place.another)
     before = next(_steps_beside(f, op, -1), None)
-    return original(f, before) if before else cited
+    return _in_its_series(f, op, before) if before else cited
+
+
+def _citation(f: Facts, op: Op) -> str | None:
+    """A step that follows another of its plan asks what a call that cites that one would."""
+    before = next(_steps_beside(f, op, -1), None)
+    return before.id if before else op.place.another
 
 
 def cites(f: Facts, op: Op, another: str | None) -> bool:
@@ -40,7 +47,6 @@ def _meant(f: Facts, another: str | None) -> str | None:
 
 
 def _cited(f: Facts, op: Op, another: str) -> Op | None:
-    """None if amendments have left it nothing of its own key to follow. It then counts as citing nothing."""
     found = f.holder(another)
     if found is None or not _keys(op) & _keys(found.op) or found.op.role not in ("step", "fix"):
         message = f"{another!r} is no operation of {op.terms.business}."
@@ -54,13 +60,22 @@ def _cited(f: Facts, op: Op, another: str) -> Op | None:
         raise Refused(
             "invalid_args", f"{cited.id} never happened, so it can't be cited.", _WITHOUT, field=ANOTHER
         )
-    while cited.terms.identity != op.terms.identity:
-        # One that was amended out of this series stands for what it cited there.
-        found = f.holder(cited.place.another) if op.terms.identity in _keys(cited) else None
-        if found is None:
+    return _in_its_series(f, op, cited)
+
+
+def _in_its_series(f: Facts, op: Op, cited: Op) -> Op | None:
+    """One that was amended to another key stands for what it followed. None is as if it cited nothing."""
+    while (cited := original(f, cited)).terms.identity != op.terms.identity:
+        was_ours = op.terms.identity in _keys(cited)
+        if not (found := f.holder(f.shared.answer_to(_followed_by(cited))) if was_ours else None):
             return None
-        cited = original(f, found.op)
+        cited = found.op
     return cited
+
+
+def _followed_by(op: Op) -> str:
+    """A stored format."""
+    return digest("followed by", op.id)
 
 
 def _keys(op: Op) -> set[str]:
@@ -75,7 +90,7 @@ def successor(f: Facts, op: Op, cited: Op) -> Holder | None:
 
 def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
     """What a request is compared with if it cites nothing, or an operation of another key."""
-    told = _answer(f, op.tool, op.terms, op.place.another)
+    told = _answer(f, op.tool, op.terms, _citation(f, op))
     if told and told.op.id != op.id and generation(told.op) and not is_reserved(f, op, told.op):
         return told
     steps, unknown = [op, *_steps_beside(f, op, 1)], _steps_awaiting_terms(f, op)
@@ -96,33 +111,40 @@ def conflict(f: Facts, op: Op, earlier: Op, message: str, fields: str) -> Refuse
         remedy = "Don't reword it. Ask again once that one's outcome is known."
         return Refused("busy", f"{message} That one is {earlier.state}.", remedy)
     refused = _done_already(op.name, earlier, message, fields)
-    refused._question = _question(f, op.tool, op.terms, op.place.another)
+    refused._question = _question(f, op.tool, op.terms, _citation(f, op))
     return refused
 
 
 def keep_answer(f: Facts, op: Op, answer: Op) -> None:
     """A scope may give the same question another intent, as when it is part of a plan with a setter."""
     if _asks_in_scope(f, op) and not cited_by(f, op):
-        f.shared.keep_answer(_question(f, op.tool, op.terms, op.place.another), answer.id)
+        f.shared.keep_answer(_question(f, op.tool, op.terms, _citation(f, op)), answer.id)
 
 
 def keep_moved(f: Facts, op: Op) -> None:
     """It is about to be amended to another key, after which its own series won't show it."""
-    if _asks_in_scope(f, op) and op.terms.final:
-        f.shared.keep_answer(_question(f, op.tool, op.terms, op.place.another), op.id)
+    asked = op.as_asked(final=True)
+    if (op.contract.shape, op.role) != ("repeatable", "step") or not asked.final:
+        return
+    earlier = map(f.current, takewhile(op.step.__ne__, f.steps) if f.tx.plan_hash is not None else ())
+    before = [each.id for each in earlier if asked.identity in _keys(each) and each.state not in GONE]
+    if followed := before[-1] if before else op.place.another:
+        f.shared.keep_answer(_followed_by(op), followed)
+    if scope_of(f.tx.intent):
+        f.shared.keep_answer(_question(f, op.tool, asked, followed), op.id)
 
 
 def moved(f: Facts, op: Op) -> Holder | None:
     """The same request, earlier in its scope, if a person amended that to another key."""
-    told = _answer(f, op.tool, op.terms, op.place.another) if _asks_in_scope(f, op) else None
+    told = _answer(f, op.tool, op.terms, _citation(f, op)) if _asks_in_scope(f, op) else None
     is_moved = told and told.op.amendment.asked and told.op.terms.identity != op.terms.identity
     return told if told and is_moved and told.op.id != op.id else None
 
 
 def _asks_in_scope(f: Facts, op: Op) -> bool:
-    """A step that follows another of its plan asks no question of its own."""
+    """An approver's arguments are no question of the agent's."""
     is_repeatable = (op.contract.shape, op.role) == ("repeatable", "step")
-    return bool(is_repeatable and scope_of(f.tx.intent)) and not any(_steps_beside(f, op, -1))
+    return bool(is_repeatable and scope_of(f.tx.intent)) and not op.amendment.versions
 
 
 def retrace(f: Facts, tool: str, terms: Terms, another: str | None) -> None:

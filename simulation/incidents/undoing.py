@@ -76,7 +76,12 @@ class Undoing:
         has_lapsed = any(each.lapses_at for each in ops) and "lapse" in tx.turn.reason
         is_asked = tx.workflow in self._memory.stopped or tx.turn.by or tx.denials or cases
         has_cause = is_over or has_lapsed or is_asked or (has_failed and "ecalled" not in tx.turn.reason)
-        self._require(has_cause, "as previewed", f"a recall has turned all of {tx.intent} back")
+        # Its agent made a call after the recall, was refused, and committed without accepting that.
+        refused = (each.step for each in ops if each.outcome.refusal and not each.stop.recall)
+        is_unaccepted = tx.sealed and any(tx.turn.reason.startswith(f"Step {each!r}") for each in refused)
+        self._require(
+            has_cause or is_unaccepted, "as previewed", f"a recall has turned all of {tx.intent} back"
+        )
 
     def audit(self) -> None:
         for op in self._mirror.ops.values():

@@ -5,6 +5,7 @@ import pytest
 import counterfoil as cf
 from counterfoil.core.lifecycle import reconcile
 from counterfoil.model.protocol.verbs import Pause
+from tests.support.backend import Desk
 
 
 def plan(intent, *calls):
@@ -139,3 +140,15 @@ def test_narrowing_a_transactions_tools_stops_a_resend_under_its_key(cf_harness)
     tx = harness.client.begin("it", tools=["post"])
     harness.advance(600)
     assert (tx.report().receipts[0].current_state, live) == ("REJECTED", [])
+
+
+def test_the_reading_that_checks_an_undo_may_come_again_after_an_erasure(monkeypatch):
+    applied, seen = reconcile.apply_restored, []
+    monkeypatch.setattr(reconcile, "apply_restored", lambda *args: seen.append(args) or applied(*args))
+    with Desk() as d:
+        d.set("pro", "it", account="ann@example.com")
+        assert d.client.undo("it", by="dana").result(600).status == "compensated"
+        assert d.client.erase("ann@example.com", by="dana").transactions == 1
+        [(was, undo, reading)], engine = seen, d._cluster.engine
+        d.wait(engine.record(engine.by_id(was.tx.id), lambda f: applied(f, f.ops[undo.id], reading)))
+        assert d.report().status == "compensated"

@@ -10,6 +10,7 @@ import counterfoil as cf
 from counterfoil.ledger.shared import Shared
 from counterfoil.model import limits, signing
 from counterfoil.views.export import verified
+from tests.support.backend import of
 from tests.support.provider import LOST_REQUEST, LOST_RESPONSE, Slow
 from tests.support.world import DAY, DECLINED, HOUR, hold, plan, refused, result_of, step, tool, usd
 
@@ -340,6 +341,19 @@ def test_a_cancelled_recall_finishes_what_it_began_and_leaves_the_rest_as_it_was
     assert standing(w) == ["a", "b", "slow"]
 
 
+def test_a_cancel_lets_go_of_a_step_that_its_agent_has_begun_to_take_back(w):
+    w.provider.next("credit", Slow(5))
+    w.client.pause("undo_credit", by="dana")
+    (tx := w.client.begin("open")).call("credit", {"ref": "a"}, wait=0)
+    w.advance(1)
+    handle = w.client.recall(w.client.preview_recall(tool="credit"), by="dana")
+    w.advance(60)
+    assert tx.report().receipts[0].recalled_by == "dana"
+    tx.undo("credit-1", wait=0)
+    handle.cancel(by="fay")
+    assert (refs(handle.result(60).pending), tx.report().receipts[0].recalled_by) == (["a"], None)
+
+
 def test_a_paused_compensation_is_not_begun(w):
     credit(w, "a")
     w.client.pause("undo_credit", by="dana")
@@ -555,6 +569,13 @@ def test_repeats_that_only_their_order_tells_apart_are_undone_in_turn(desk):
         last = d.refund(cents, f"{cents}", another=last).operation_id
     assert len(recall(d, tool="refund", since=15).undone) == 2
     assert d.backend.refunded == [100]
+
+
+def test_two_such_repeats_of_one_open_transaction_are_both_undone(desk):
+    d = desk()
+    tx = d.client.begin("open")
+    tx.call("refund", of(200), another=tx.call("refund", of(100)).operation_id)
+    assert (len(recall(d, tool="refund").undone), d.backend.refunded) == (2, [])
 
 
 def test_undo_of_only_one_step_leaves_those_after_it_and_names_any_that_took_its_result(w):

@@ -96,7 +96,8 @@ def hold_for_undo(f: Facts, ops: Iterable[Op]) -> None:
         for each in f.shared.holders(identity or "", f.tx.id):
             if each.op.state not in AT_REST or each.tx.ended_at is None:
                 raise _held(*each)
-        f.shared.take_lock(identity or "", f.tx.id)
+        if f.shared.lock_holder(identity or "") is None:
+            f.shared.take_lock(identity or "", f.tx.id)
         f.update(has_locks=True)
 
 

@@ -216,6 +216,12 @@ def apply_postcondition(f: Facts, op: Op, finding: Finding) -> Op:
     return outcomes.hook_failed(f, op, f"its postcondition couldn't be checked: {finding.reason}")
 
 
+def apply_restored(f: Facts, undo: Op, reading: Reading) -> Op:
+    """The postcondition of a setter's undo. A reading that comes late may find the write erased."""
+    is_due = undo.state is S.COMMITTING
+    return apply_postcondition(f, undo, current.restored(f, undo, reading)) if is_due else undo
+
+
 def _apply_effects(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
     # The effect that it already has as its own goes first, so that the others count as surplus.
     own = op.outcome.reference

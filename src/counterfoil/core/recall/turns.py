@@ -134,7 +134,7 @@ def wait_while_busy(f: Facts, recall: RecallRecord, item: Item, busy: Refused) -
 def let_go(f: Facts, recall: RecallRecord, item: Item) -> Item:
     """Take the recall's mark off an operation that it will not undo after all."""
     op = f.ops[item.op]
-    if op.stop.recall == recall.id and op.state not in (*GONE, S.COMPENSATING):
+    if op.stop.recall == recall.id and op.state not in GONE:
         f.put(op, NOT_RECALLED)
         f.note("recall_dropped", f"{recall.id} leaves it as it is", op)
     return item

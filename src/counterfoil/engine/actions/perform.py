@@ -5,7 +5,6 @@ from functools import partial
 
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import reconcile
-from counterfoil.core.lifecycle.current import restored
 from counterfoil.core.lifecycle.outcomes import hook_failed, refuse
 from counterfoil.core.lifecycle.preparation import (
     apply_reading,
@@ -102,7 +101,7 @@ async def _verify(engine: Engine, action: Action) -> Work | None:
             engine,
             action,
             lambda op: op.state is State.COMMITTING,
-            lambda f, op, reading: reconcile.apply_postcondition(f, f.ops[op.id], restored(f, op, reading)),
+            lambda f, op, reading: reconcile.apply_restored(f, f.ops[op.id], reading),
         )
 
     def due(f: Facts) -> Call | None:

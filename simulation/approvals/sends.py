@@ -35,7 +35,9 @@ class Sends:
             self._asked_again.add(op.id)
 
     def sent_back(self, op: Op) -> None:
-        self._questioned[self.wanted(op)] = op.id
+        # One that still waits for a `$from` is no whole request, so no later one repeats it.
+        if op.terms.final:
+            self._questioned[self.wanted(op)] = op.id
 
     def wanted(self, op: Op) -> Call:
         """The one version that may be sent."""

@@ -52,8 +52,8 @@ class Forecasts:
                 watch.begun.add(op.parent or "")
                 has_cause = op.parent in watch.listed or ops[op.parent or ""].stop.recall
                 self._checks.require(has_cause, "P8", f"a choice undid {op.step} unannounced")
-        if is_first and (tx.forward or tx.ended_at is not None):
-            # What a later failure undoes is not the choice's doing.
+        if (is_first and tx.forward) or tx.ended_at is not None:
+            # What a later failure undoes, or proof that comes after the end, is not the choice's doing.
             self._watches.pop(tx.id, None)
 
     def _forecast_of(self, entry: Entry) -> Forecast | None:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from counterfoil.model.op_record import Op
 from counterfoil.model.records import Entry
 from counterfoil.model.review_reports import Forecast
 from counterfoil.model.states import GONE
@@ -47,6 +48,9 @@ class Forecasts:
                 waiting = (ops[each] for each in watch.listed - watch.begun if not ops[each].stop.recall)
                 left = [op.step for op in waiting if op.state not in GONE]
                 self._checks.require(not left, "P8", f"a choice was to undo {left}, and didn't")
+        if any(map(self._is_newly_refused, stored.ops)):
+            # The plan did go on, as forecast, and a step was refused at its turn.
+            self._watches.pop(tx.id, None)
         for op in (each for each in stored.ops if each.role == "undo" and each.id not in self._mirror.ops):
             if watch := self._watches.get(tx.id):
                 watch.begun.add(op.parent or "")
@@ -55,6 +59,10 @@ class Forecasts:
         if (is_first and tx.forward) or tx.ended_at is not None:
             # What a later failure undoes, or proof that comes after the end, is not the choice's doing.
             self._watches.pop(tx.id, None)
+
+    def _is_newly_refused(self, op: Op) -> bool:
+        was = self._mirror.ops.get(op.id)
+        return bool(op.role == "step" and op.outcome.refusal and was and not was.outcome.refusal)
 
     def _forecast_of(self, entry: Entry) -> Forecast | None:
         is_decision = entry.kind in ("case_closed", "attached")

@@ -8,6 +8,7 @@ import sys
 
 from temporalio.api.enums.v1 import EventType
 from temporalio.client import Client
+from temporalio.service import RPCError
 
 import counterfoil as cf
 from counterfoil.model.protocol import names
@@ -88,9 +89,13 @@ class Fleet:
         return is_kept and holder.startswith(f"{self.old.pid}@")
 
     async def wake(self, *txs):
-        """So that none waits for its timer."""
+        """So that none waits for its timer. That may have fired already, and the workflow have ended."""
         for tx in txs:
-            await self.deployment.temporal.get_workflow_handle(tx.intent).signal(names.WAKE)
+            try:
+                await self.deployment.temporal.get_workflow_handle(tx.intent).signal(names.WAKE)
+            except RPCError as error:
+                if "already completed" not in error.message:
+                    raise
 
     async def until_it_is_started_afresh(self, recall):
         """Does a new worker's part in that, so that no new worker need be there to take its task by luck."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from counterfoil.model.op_record import Op
 from counterfoil.model.records import Entry
 from counterfoil.model.review_reports import Forecast
-from counterfoil.model.states import GONE
+from counterfoil.model.states import GONE, State
 from simulation.mirror import Stored
 
 if TYPE_CHECKING:
@@ -48,6 +48,9 @@ class Forecasts:
                 waiting = (ops[each] for each in watch.listed - watch.begun if not ops[each].stop.recall)
                 left = [op.step for op in waiting if op.state not in GONE]
                 self._checks.require(not left, "P8", f"a choice was to undo {left}, and didn't")
+        if not is_first and any(map(self._is_reopened, stored.ops)):
+            # Proof has come for what a person had closed.
+            self._watches.pop(tx.id, None)
         if any(map(self._is_newly_refused, stored.ops)):
             # The plan did go on, as forecast, and a step was refused at its turn.
             self._watches.pop(tx.id, None)
@@ -59,6 +62,10 @@ class Forecasts:
         if (is_first and tx.forward) or tx.ended_at is not None:
             # What a later failure undoes, or proof that comes after the end, is not the choice's doing.
             self._watches.pop(tx.id, None)
+
+    def _is_reopened(self, op: Op) -> bool:
+        was = self._mirror.ops.get(op.id)
+        return bool(was and was.state is State.CLOSED and op.state is not State.CLOSED)
 
     def _is_newly_refused(self, op: Op) -> bool:
         was = self._mirror.ops.get(op.id)

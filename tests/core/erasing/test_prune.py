@@ -3,6 +3,7 @@
 import asyncio
 import json
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 
@@ -99,6 +100,23 @@ def test_each_days_postings_and_each_decider_stay(world):
     before = [rows(w, each) for each in queries]
     assert [*map(len, before)] == [8, 4, 4]
     assert w.client.prune(before=0, by="dana").transactions == 3
+    assert [rows(w, each) for each in queries] == before
+
+
+def test_no_time_in_a_view_moves_to_another_millisecond(world):
+    """A stub's times are whole microseconds. SQLite rounds up to a millisecond from 484.375 of them."""
+    w = world(tool("charge"))
+    for milliseconds in range(20):
+        at = int(w.now.timestamp()) + milliseconds / 1e3 + 484.44e-6
+        with mock.patch.object(w._cluster.ledger.database, "_clock", return_value=at):
+            bill(w, f"{milliseconds}")
+        w.advance(1)
+    queries = (
+        "SELECT id, requested_at, confirmed_at FROM counterfoil_v1_operations ORDER BY 1",
+        "SELECT id, created_at, ended_at FROM counterfoil_v1_transactions ORDER BY 1",
+    )
+    before = [rows(w, each) for each in queries]
+    assert w.client.prune(before=0, by="dana").transactions == 20
     assert [rows(w, each) for each in queries] == before
 
 

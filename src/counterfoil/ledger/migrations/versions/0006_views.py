@@ -45,7 +45,11 @@ class Sqlite:
         return f"{text} GLOB '*[{characters}]*'"
 
     def time(self, seconds: str) -> str:
-        return f"strftime('%Y-%m-%d %H:%M:%f', {seconds}, 'unixepoch')"
+        # To the microsecond first, as a stub has it, or pruning could move a time by a millisecond.
+        # Unlike round(seconds, 6), this is exact in every version of SQLite.
+        whole = f"CAST({seconds} AS INTEGER)"
+        rounded = f"{whole} + round(({seconds} - {whole}) * 1e6) / 1e6"
+        return f"strftime('%Y-%m-%d %H:%M:%f', {rounded}, 'unixepoch')"
 
     def hex(self, prefix: str, raw: str) -> str:
         return f"'{prefix}' || nullif(lower(hex({raw})), '')"

@@ -227,15 +227,19 @@ def test_a_wrong_wrapping_says_what_to_do_and_leaves_nothing(flags, said, tmp_pa
     assert said in capsys.readouterr().err and [*tmp_path.iterdir()] == []
 
 
-def test_only_the_file_that_was_saved_from_a_folders_command_takes_its_place(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("order", [1, -1])
+def test_only_the_file_that_was_saved_from_a_folders_command_takes_its_place(
+    order, tmp_path, monkeypatch, capsys
+):
     monkeypatch.setattr("counterfoil.cli.wrapping.asyncio", SimpleNamespace(run=lambda work: work.close()))
     for name in ("format_logs", "forward_core_logs", "logging"):
         monkeypatch.setattr(f"counterfoil.cli.wrapping.{name}", Mock())
     wrap = ["mcp", "--wrap", shlex.join([sys.executable, str(AWKWARD), "unused"])]
     (tmp_path / "stranger.py").write_text("import counterfoil as cf\nruntime = cf.Runtime([])")
-    assert (main(wrap), main([*wrap, "--write", "own.py"])) == (0, 0)
-    assert [main(["mcp", "--worker", file]) for file in ("stranger.py", "own.py")] == [2, 0]
-    assert main(wrap) == 2 and capsys.readouterr().err.count("is of another command") == 2
+    other = ["mcp", "--wrap", shlex.join([sys.executable, str(AWKWARD), "other"]), "--write", "other.py"]
+    assert [*map(main, [wrap, [*wrap, "--write", "own.py"]][::order]), main(other)] == [0, 0, 0]
+    assert [main(["mcp", "--worker", file]) for file in ("stranger.py", "other.py", "own.py")] == [2, 2, 0]
+    assert main(wrap) == 2 and capsys.readouterr().err.count("is of another command") == 3
 
 
 @pytest.mark.parametrize(

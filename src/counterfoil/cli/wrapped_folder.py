@@ -15,7 +15,6 @@ from counterfoil.model.errors import SetupError
 from counterfoil.model.values import digest
 
 COMMAND_FILE = f"{WRAPPED}-command"
-SAVED_FILE = f"{WRAPPED}-saved"
 TOOLS_FILE = f"{WRAPPED}-tools.json"
 TOKEN_FILE = "reviewer.token"
 
@@ -61,16 +60,19 @@ def _tie(home: Path, ours: str) -> None:
 
 
 def note_saved(home: Path, wrapping: Wrapping, saved: Path) -> None:
-    if (home / COMMAND_FILE).exists() and _kept(home / COMMAND_FILE, "") == digest(wrapping.target):
-        _replace(home / SAVED_FILE, digest(str(saved)))
+    _saved_mark(home, digest(wrapping.target), digest(str(saved))).touch(0o600)
+
+
+def _saved_mark(home: Path, command: str, file: str) -> Path:
+    return home / f"{WRAPPED}-saved-{digest(command, file)}"
 
 
 def take_over(home: Path, saved: Path) -> None:
     """The file that --write made of this folder's command takes that command's place."""
     file = digest(str(saved))
-    if (home / SAVED_FILE).exists() and _kept(home / SAVED_FILE, "") == file:
+    if (mark := _saved_mark(home, _kept(home / COMMAND_FILE, file), file)).exists():
         _replace(home / COMMAND_FILE, file)
-        (home / SAVED_FILE).unlink(missing_ok=True)
+        mark.unlink(missing_ok=True)
     _tie(home, file)
 
 

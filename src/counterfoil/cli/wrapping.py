@@ -52,7 +52,7 @@ def save_contracts(options: Options) -> None:
             opened.write(source)
     except OSError as error:
         raise SetupError(f"Can't write {file}: {error.strerror}. Name a new file.") from None
-    wrapped_folder.note_saved(folder / FOLDER, wrapping, file)
+    wrapped_folder.note_saved(wrapped_folder.prepared(folder), wrapping, file)
     say(f"Saved {file}. It has the server's command: take any secret out of that before you share it.")
     say(f"Serve it with: counterfoil mcp {shlex.join(['--worker', str(file), '--folder', str(folder)])}")
 

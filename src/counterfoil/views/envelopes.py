@@ -9,6 +9,7 @@ from counterfoil.authoring.drafts import Draft
 from counterfoil.authoring.quorums import seats_of
 from counterfoil.core.admission import identity
 from counterfoil.core.admission.plans import add_operations, bind_step
+from counterfoil.core.admission.repeats import has_no_place_yet
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.preparation import set_final_terms
 from counterfoil.core.review.approvals import quorum_of
@@ -48,13 +49,16 @@ def preview(f: Facts, drafts: Sequence[Draft], trials: Mapping[tuple[str, int], 
         except Refused as refused:
             refusals[f.current(step).id] = refused._at(step)
     open_plan_gate(f)
+    placeless = {op.step for op in f.ops.values() if has_no_place_yet(f, op)}
     for op in list(f.ops.values()):
         trial = trials.get((op.step, op.place.alternate), Trial())
-        if trial.terms and not op.terms.final:
-            try:
+        try:
+            if trial.terms and not op.terms.final:
                 identity.bind(f, set_final_terms(f, op, trial.terms))
-            except Refused as refused:
-                refusals[op.id] = refused._at(op.step)
+            elif op.step in placeless and not op.place.alternate:
+                bind_step(f, op.step)
+        except Refused as refused:
+            refusals[op.id] = refused._at(op.step)
         f.put(op, terms=f.ops[op.id].terms.hiding(trial.secrets))
 
     used: dict[str, Decimal] = {}

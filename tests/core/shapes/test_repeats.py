@@ -9,7 +9,7 @@ import counterfoil as cf
 from counterfoil.client.toolbox import Toolbox, explained
 from counterfoil.engine.upgrades import Migration, check_tools
 from tests.support.backend import of, steps, to
-from tests.support.world import DAY, HOUR, refused, result_of
+from tests.support.world import DAY, HOUR, refused, result_of, step, tool
 
 
 def test_a_citation_makes_one_more_and_an_operation_has_one_successor(desk):
@@ -169,6 +169,18 @@ def test_steps_whose_key_comes_from_a_result_are_still_two_effects(desk):
     later = of(5, result_of("s0.cents"))
     assert d.run(steps("refund", of(7, "1"), later, of(5), later, after=[])).status == "committed"
     assert d.backend.refunded == [7, 5, 5, 5]
+
+
+def test_steps_behind_one_that_waits_for_a_result_follow_it_and_a_dry_run_says_so(desk):
+    d = desk(lambda backend: [backend.repeatable(), tool("quote", "read_only")])
+    written = steps("refund", of(result_of("quote.cents")), of(5), of(7))
+    written["steps"][0]["another"] = d.refund(7, "first").operation_id
+    written["steps"].insert(0, step("quote"))
+    for intent, forecast in (("it", "send"), ("again", "replay")):
+        envelopes = d.client.dry_run(written | {"intent": intent}).envelopes
+        assert [each.forecast for each in envelopes[1:]] == [forecast] * 3
+        assert d.run(written, intent=intent).status == "committed"
+        assert d.backend.refunded == [7, 100, 5, 7]
 
 
 def grouped(**options):

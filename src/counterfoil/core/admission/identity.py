@@ -53,7 +53,7 @@ def first_receipt(f: Facts, op: Op, holders: list[Holder] | None = None) -> Op |
     if shape == "repeatable" and op.role == "fix":
         # A person has asked for it.
         found = None
-    elif (found := repeats.moved(f, op)) and not has_lapsed(f, found.op, op.contract):
+    elif (found := repeats.answered(f, op)) and not has_lapsed(f, found.op, op.contract):
         _check_free(f, op, found)
     elif cited:
         found = repeats.successor(f, op, cited)

@@ -6,8 +6,8 @@ therefore told to cite the same operations as before, and causes nothing new.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
-from itertools import takewhile
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Literal
 
 from counterfoil.core.admission.series import generation, is_reserved, mismatch, next_after, original
@@ -27,14 +27,28 @@ _WITHOUT = f"Make the call without {ANOTHER!r} to get the last receipt."
 def cited_by(f: Facts, op: Op) -> Op | None:
     """The operation that it is to follow: the step before it in its plan, or else the one that it cites."""
     cited = None if op.place.another is None else _cited(f, op, op.place.another)
-    before = next(_steps_beside(f, op, -1), None)
+    before = _step_before(f, op, _keys)
     return _in_its_series(f, op, before) if before else cited
 
 
 def _citation(f: Facts, op: Op) -> str | None:
-    """A step that follows another of its plan asks what a call that cites that one would."""
-    before = next(_steps_beside(f, op, -1), None)
+    """A step that follows another of its plan asks what a call that cites that one would.
+
+    No amendment changes this, so the same plan under another intent asks the same.
+    """
+    before = _step_before(f, op, _key_as_asked)
     return before.id if before else op.place.another
+
+
+def has_no_place_yet(f: Facts, op: Op) -> bool:
+    """Whether its key has effects already, and an earlier step of its plan may turn out to have that key.
+
+    Only that step's `$from` will show whether this one repeats one of those effects, or is one more.
+    """
+    if op.contract.shape != "repeatable" or op.terms.identity is None:
+        return False
+    is_behind = any(f.place_of(each) < f.place_of(op) for each in _steps_awaiting_terms(f, op))
+    return is_behind and bool(f.shared.newest(op.terms.identity, 1, f.tx.id))
 
 
 def cites(f: Facts, op: Op, another: str | None) -> bool:
@@ -79,7 +93,11 @@ def _followed_by(op: Op) -> str:
 
 
 def _keys(op: Op) -> set[str]:
-    return set(filter(None, [op.terms.identity, op.as_asked(final=True).identity]))
+    return set(filter(None, [op.terms.identity])) | _key_as_asked(op)
+
+
+def _key_as_asked(op: Op) -> set[str]:
+    return set(filter(None, [op.as_asked(final=True).identity]))
 
 
 def successor(f: Facts, op: Op, cited: Op) -> Holder | None:
@@ -90,10 +108,10 @@ def successor(f: Facts, op: Op, cited: Op) -> Holder | None:
 
 def last_receipt(f: Facts, op: Op, newest: Holder) -> Holder:
     """What a request is compared with if it cites nothing, or an operation of another key."""
-    told = _answer(f, op.tool, op.terms, _citation(f, op))
-    if told and told.op.id != op.id and generation(told.op) and not is_reserved(f, op, told.op):
+    if told := _told(f, op):
         return told
-    steps, unknown = [op, *_steps_beside(f, op, 1)], _steps_awaiting_terms(f, op)
+    steps = [op, *_steps_beside(f, op, 1)]
+    unknown = [each for each in _steps_awaiting_terms(f, op) if f.place_of(each) > f.place_of(op)]
     if len(steps) + len(unknown) > 1:
         # The same steps under another intent mustn't be taken for one repeat and the rest new.
         last = f.shared.newest(op.terms.identity or "", len(steps) + len(unknown), f.tx.id)[::-1]
@@ -116,8 +134,11 @@ def conflict(f: Facts, op: Op, earlier: Op, message: str, fields: str) -> Refuse
 
 
 def keep_answer(f: Facts, op: Op, answer: Op) -> None:
-    """A scope may give the same question another intent, as when it is part of a plan with a setter."""
-    if _asks_in_scope(f, op) and not cited_by(f, op):
+    """A scope may give the same question another intent, as when it is part of a plan with a setter.
+
+    A citation leads to its answer without this, but a step of a plan may yet be amended out of the series.
+    """
+    if _asks_in_scope(f, op) and (_step_before(f, op, _keys) or not cited_by(f, op)):
         f.shared.keep_answer(_question(f, op.tool, op.terms, _citation(f, op)), answer.id)
 
 
@@ -126,19 +147,30 @@ def keep_moved(f: Facts, op: Op) -> None:
     asked = op.as_asked(final=True)
     if (op.contract.shape, op.role) != ("repeatable", "step") or not asked.final:
         return
-    earlier = map(f.current, takewhile(op.step.__ne__, f.steps) if f.tx.plan_hash is not None else ())
-    before = [each.id for each in earlier if asked.identity in _keys(each) and each.state not in GONE]
-    if followed := before[-1] if before else op.place.another:
+    op = op.but(terms=asked)
+    before = _step_before(f, op, _keys)
+    if followed := before.id if before else op.place.another:
         f.shared.keep_answer(_followed_by(op), followed)
     if scope_of(f.tx.intent):
-        f.shared.keep_answer(_question(f, op.tool, asked, followed), op.id)
+        f.shared.keep_answer(_question(f, op.tool, asked, _citation(f, op)), op.id)
 
 
-def moved(f: Facts, op: Op) -> Holder | None:
-    """The same request, earlier in its scope, if a person amended that to another key."""
-    told = _answer(f, op.tool, op.terms, _citation(f, op)) if _asks_in_scope(f, op) else None
-    is_moved = told and told.op.amendment.asked and told.op.terms.identity != op.terms.identity
-    return told if told and is_moved and told.op.id != op.id else None
+def answered(f: Facts, op: Op) -> Holder | None:
+    """The same request, earlier in its scope, if an amendment may have left no way to it in the series."""
+    told = _told(f, op) if _asks_in_scope(f, op) else None
+    return told if told and (_has_moved(told.op, op) or _citation(f, op)) else None
+
+
+def _told(f: Facts, op: Op) -> Holder | None:
+    told = _answer(f, op.tool, op.terms, _citation(f, op))
+    if not told or told.op.id == op.id:
+        return None
+    is_in_place = generation(told.op) and not is_reserved(f, op, told.op)
+    return told if is_in_place or _has_moved(told.op, op) else None
+
+
+def _has_moved(earlier: Op, op: Op) -> bool:
+    return earlier.amendment.asked is not None and earlier.terms.identity != op.terms.identity
 
 
 def _asks_in_scope(f: Facts, op: Op) -> bool:
@@ -172,25 +204,36 @@ def _question(f: Facts, tool: str, terms: Terms, another: str | None) -> str:
     return digest(within, tool, asked, _meant(f, another))
 
 
+def _step_before(f: Facts, op: Op, keys: Callable[[Op], set[str]]) -> Op | None:
+    """In a plan, the nearest earlier step that has its identity among those keys."""
+    amended = map(f.ops.__getitem__, f.amended if f.tx.plan_hash is not None and op.role == "step" else ())
+    earlier = (
+        each for each in amended if f.place_of(each) < f.place_of(op) and _is_another_step(f, op, each)
+    )
+    found = [each for each in earlier if op.terms.identity in keys(each)]
+    found += islice((each for each in _steps_beside(f, op, -1) if op.terms.identity in keys(each)), 1)
+    return max(found, key=f.place_of, default=None)
+
+
+def _is_another_step(f: Facts, op: Op, other: Op) -> bool:
+    return other.step != op.step and other.state not in GONE and other is f.current(other.step)
+
+
 def _steps_beside(f: Facts, op: Op, direction: Literal[-1, 1]) -> Iterator[Op]:
     """In a plan, the steps before or after it that have its identity, the nearest first."""
     steps = f.series[op.terms.identity].steps if f.tx.plan_hash is not None and op.role == "step" else []
     at = bisect_left(steps, (f.place_of(op), ""))
     for place in range(at, len(steps)) if direction == 1 else reversed(range(at)):
         each = f.ops[steps[place][1]]
-        if each.step != op.step and each.state not in GONE and each is f.current(each.step):
+        if _is_another_step(f, op, each):
             yield each
 
 
-def _steps_awaiting_terms(f: Facts, op: Op) -> list[Op]:
-    """In a plan, the later steps that may turn out to have its identity, once they have their `$from`."""
+def _steps_awaiting_terms(f: Facts, op: Op) -> Iterator[Op]:
+    """In a plan, the other steps that may turn out to have its identity, once they have their `$from`."""
     steps = map(f.ops.__getitem__, f.provisional if f.tx.plan_hash is not None and op.role == "step" else ())
-    return [
-        each
-        for each in steps
-        if each.contract.identity_name == op.contract.identity_name and f.place_of(each) > f.place_of(op)
-        if each.state not in GONE and each is f.current(each.step)
-    ]
+    alike = (each for each in steps if each.contract.identity_name == op.contract.identity_name)
+    return (each for each in alike if _is_another_step(f, op, each))
 
 
 def _are_like(f: Facts, earlier: list[Op], steps: list[Op]) -> bool:

@@ -13,11 +13,14 @@ if TYPE_CHECKING:
 
 # Something new has happened, which no forecast could know of.
 _NEWS = ("case_opened", "case_closed", "evidence", "stray_effect", "undo", "superseded")
+_WARNING = "If it turns out to have gone wrong"
 
 
 class Watch(NamedTuple):
     listed: set[str]
     begun: set[str]
+    warned: bool
+    """Whether its person read that a step under way may yet be undone."""
 
 
 class Forecasts:
@@ -36,7 +39,8 @@ class Forecasts:
         ops = self._mirror.ops | {op.id: op for op in stored.ops}
         for entry in stored.entries:
             if forecast := self._forecast_of(entry):
-                self._watches[tx.id] = Watch({each.undoes for each in forecast.undoes}, set())
+                warned = any(each.startswith(_WARNING) for each in forecast.then)
+                self._watches[tx.id] = Watch({each.undoes for each in forecast.undoes}, set(), warned)
                 self._checks.world.reached["choice as forecast"] += bool(forecast.undoes)
                 is_first = True
             elif (watch := self._watches.get(tx.id)) is None:
@@ -48,20 +52,23 @@ class Forecasts:
                 waiting = (ops[each] for each in watch.listed - watch.begun if not ops[each].stop.recall)
                 left = [op.step for op in waiting if op.state not in GONE]
                 self._checks.require(not left, "P8", f"a choice was to undo {left}, and didn't")
-        if not is_first and any(map(self._is_reopened, stored.ops)):
-            # Proof has come for what a person had closed.
-            self._watches.pop(tx.id, None)
-        if any(map(self._is_newly_refused, stored.ops)):
-            # The plan did go on, as forecast, and a step was refused at its turn.
-            self._watches.pop(tx.id, None)
+        if (watch := self._watches.pop(tx.id, None)) is None or self._is_overtaken(stored, is_first):
+            return
         for op in (each for each in stored.ops if each.role == "undo" and each.id not in self._mirror.ops):
-            if watch := self._watches.get(tx.id):
-                watch.begun.add(op.parent or "")
-                has_cause = op.parent in watch.listed or ops[op.parent or ""].stop.recall
-                self._checks.require(has_cause, "P8", f"a choice undid {op.step} unannounced")
-        if (is_first and tx.forward) or tx.ended_at is not None:
-            # What a later failure undoes, or proof that comes after the end, is not the choice's doing.
-            self._watches.pop(tx.id, None)
+            undone = ops[op.parent or ""]
+            watch.begun.add(undone.id)
+            has_cause = (
+                undone.id in watch.listed or undone.stop.recall or (watch.warned and undone.outcome.failed)
+            )
+            self._checks.require(has_cause, "P8", f"a choice undid {op.step} unannounced")
+        # What a later failure undoes, or proof that comes after the end, is not the choice's doing.
+        if not (is_first and tx.forward) and tx.ended_at is None:
+            self._watches[tx.id] = watch
+
+    def _is_overtaken(self, stored: Stored, is_first: bool) -> bool:
+        """By proof for what a person had closed, or by a step that went on and was refused at its turn."""
+        is_reopened = not is_first and any(map(self._is_reopened, stored.ops))
+        return is_reopened or any(map(self._is_newly_refused, stored.ops))
 
     def _is_reopened(self, op: Op) -> bool:
         was = self._mirror.ops.get(op.id)

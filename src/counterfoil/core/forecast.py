@@ -28,6 +28,8 @@ class Foreseen(NamedTuple):
     """The case's own step again, or what takes its place, or its confirm."""
     confirms: list[Op]
     """The other holds, which are confirmed if the transaction goes on to its end."""
+    may_undo: list[Op]
+    """Steps under way that nothing else will undo. Each undoes itself if it turns out to have gone wrong."""
     id: str
 
 
@@ -55,7 +57,8 @@ def foresee(f: Facts, case: CaseRecord, change: Callable[[Facts], object]) -> Fo
     sent = [op.tool for op in sends] + [op.id for op in confirms]
     name = digest(case.id, undone, sent, after.tx.forward, length=24)
     obstacles = [*{obstacle[1]: None for _, _, obstacle in due if obstacle}]
-    return Foreseen(after, undoes, obstacles, sends, confirms, f"choice_{name}")
+    may_undo = _left_under_way(after, {op.id for op, surplus, _ in due if not surplus})
+    return Foreseen(after, undoes, obstacles, sends, confirms, may_undo, f"choice_{name}")
 
 
 def _copy(f: Facts) -> Facts:
@@ -106,6 +109,11 @@ def _to_be_undone(f: Facts, case: CaseRecord) -> list[tuple[Op, Effect | None]]:
         steps = (f.current(each) for each in reversed(f.steps) if each in scope)
         found += [(op, None) for op in steps if op.undo and _will_stand(op)]
     return found
+
+
+def _left_under_way(f: Facts, due: set[str]) -> list[Op]:
+    under_way = (op for op in f.live_ops() if op.role == "step" and op.is_unsettled and op.id not in due)
+    return [op for op in under_way if op.undo and not (f.tx.forward or why_a_case_opens(f, op))]
 
 
 def _will_stand(op: Op) -> bool:

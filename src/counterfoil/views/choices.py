@@ -90,6 +90,10 @@ def _sentences(f: Facts, case: CaseRecord, foreseen: Foreseen) -> Iterator[str]:
         yield f"{counted(dropped, 'unsent step')} will never be sent."
     if after.tx.halted_by and not f.tx.halted_by:
         yield "The transaction is closed. It begins no further step, and no further undo."
+    for each in foreseen.may_undo[:MOST_SENTENCES]:
+        yield f"If it turns out to have gone wrong, this is still undone: {headline_of(after, each)}."
+    if more := len(foreseen.may_undo[MOST_SENTENCES:]):
+        yield f"The same goes for {counted(more, 'more step')}."
     if case.id in after.open_cases:
         yield "The case stays open, since this doesn't prove what happened."
     elif any(each not in f.cases for each in after.open_cases):

@@ -236,3 +236,29 @@ def test_what_a_later_step_takes_by_way_of_a_replay_is_needed_too(world, first):
     w.run(plan(first, step("fax", id="twin"), step("last", link=result_of("twin.id"))))
     assert w.case().needs == ["id"]
     assert w.resolve("executed", result={"id": "fax-1"}).status == "committed"
+
+
+@pytest.mark.parametrize("retried_first", [True, False])
+def test_a_closed_transaction_is_said_to_undo_a_step_that_turns_out_wrong(world, retried_first):
+    outage, a, b = [ConnectionError()], tool("a"), tool("b")
+
+    def check(op):
+        if outage:
+            raise outage[0]
+        raise cf.Rejected("the wrong room")
+
+    a.postcondition(check)
+    b.postcondition(check)
+    w = world(a, b)
+    w.run(plan("a", step("b", after=[])))
+    w.advance(7 * 86_400)
+    cases = {each.step: each for each in w.report().cases}
+    order = [("b", "retry"), ("a", "accept")]
+    for name, chosen in order if retried_first else reversed(order):
+        forecast = choice(w, cases[name], chosen).forecast
+        resolve(w, cases[name], chosen, forecast.id)
+    assert not forecast.undoes
+    assert "If it turns out to have gone wrong, this is still undone: B: cents 100, ref 1." in forecast.then
+    outage.clear()
+    assert w.settle("it").status == "closed"
+    assert w.provider.live == ["a-1"]

@@ -237,6 +237,9 @@ def test_only_the_file_that_was_saved_from_a_folders_command_takes_its_place(
     wrap = ["mcp", "--wrap", shlex.join([sys.executable, str(AWKWARD), "unused"])]
     (tmp_path / "stranger.py").write_text("import counterfoil as cf\nruntime = cf.Runtime([])")
     other = ["mcp", "--wrap", shlex.join([sys.executable, str(AWKWARD), "other"]), "--write", "other.py"]
+    # It was this command's file once.
+    assert main([*wrap, "--write", "other.py"]) == 0
+    (tmp_path / "other.py").unlink()
     assert [*map(main, [wrap, [*wrap, "--write", "own.py"]][::order]), main(other)] == [0, 0, 0]
     assert [main(["mcp", "--worker", file]) for file in ("stranger.py", "other.py", "own.py")] == [2, 2, 0]
     assert main(wrap) == 2 and capsys.readouterr().err.count("is of another command") == 3

@@ -60,19 +60,20 @@ def _tie(home: Path, ours: str) -> None:
 
 
 def note_saved(home: Path, wrapping: Wrapping, saved: Path) -> None:
-    _saved_mark(home, digest(wrapping.target), digest(str(saved))).touch(0o600)
+    _replace(_saved_mark(home, digest(str(saved))), digest(wrapping.target))
 
 
-def _saved_mark(home: Path, command: str, file: str) -> Path:
-    return home / f"{WRAPPED}-saved-{digest(command, file)}"
+def _saved_mark(home: Path, file: str) -> Path:
+    """It says which command the file was last written from."""
+    return home / f"{WRAPPED}-saved-{file}"
 
 
 def take_over(home: Path, saved: Path) -> None:
     """The file that --write made of this folder's command takes that command's place."""
     file = digest(str(saved))
-    if (mark := _saved_mark(home, _kept(home / COMMAND_FILE, file), file)).exists():
+    command, mark = _kept(home / COMMAND_FILE, file), _saved_mark(home, file)
+    if mark.exists() and mark.read_text(encoding="utf-8-sig").strip() == command:
         _replace(home / COMMAND_FILE, file)
-        mark.unlink(missing_ok=True)
     _tie(home, file)
 
 

@@ -195,7 +195,13 @@ def bind(f: Facts, op: Op) -> Op:
 def rebind(f: Facts, op: Op, terms: Terms) -> None:
     """Give an unsent operation other terms. It takes all that they need, or raises."""
     guard(f, [op.terms, terms])
-    if op.binding.bound_at is not None and terms.identity == op.terms.identity:
+    repeats.check_amendable(f, op, terms)
+    has_same_key = terms.identity == op.terms.identity
+    if has_same_key and op.binding.bound_at is None and op.contract.shape == "repeatable":
+        # It gets its place at its turn.
+        budgets.check(f, f.put(op, terms=terms), ())
+        return
+    if has_same_key and op.binding.bound_at is not None:
         # It keeps its place in its series, and its key, which no provider has seen.
         op = f.put(op, Binding(bound_at=None), terms=terms)
         budgets.check(f, op, ())
@@ -214,6 +220,14 @@ def rebind(f: Facts, op: Op, terms: Terms) -> None:
     elif bind(f, op).binding.replays:
         message = f"{terms.business} has been done already, so the amended step would send nothing."
         raise Refused("conflict", message, "Send the step back instead.")
+
+
+def has_become_a_repeat(f: Facts, op: Op) -> bool:
+    """With the step before it failed, it may ask what an earlier run did, which a person then amended."""
+    told = repeats.answered(f, op) if f.tx.plan_hash is not None and op.binding.generation else None
+    if told is None or has_lapsed(f, told.op, op.contract):
+        return False
+    return told.op.terms.identity != op.terms.identity
 
 
 def skip_to(f: Facts, op: Op) -> None:

@@ -6,7 +6,7 @@ from counterfoil.authoring.drafts import Draft
 from counterfoil.authoring.terms import differences
 from counterfoil.core.admission import identity
 from counterfoil.core.admission.halts import require_free
-from counterfoil.core.admission.repeats import cites, has_no_place_yet
+from counterfoil.core.admission.repeats import cited_by, cites, has_no_place_yet
 from counterfoil.core.facts import Facts
 from counterfoil.core.review.gates import open_plan_gate
 from counterfoil.model.errors import Refused
@@ -47,7 +47,9 @@ def add_operations(f: Facts, drafts: Sequence[Draft], labels: dict[str, str] | N
 def bind_step(f: Facts, step: str) -> None:
     """Alternates are bound at their turn, unless one shows that the step has been done already."""
     alternates = f.alternates(step)
-    if any(has_no_place_yet(f, each) for each in alternates):
+    if placeless := [each for each in alternates if has_no_place_yet(f, each)]:
+        # What it cites can be refused now.
+        cited_by(f, placeless[0])
         return
     problem: Refused | None = None
     for op in alternates if len(alternates) > 1 else ():

@@ -10,7 +10,14 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Literal
 
-from counterfoil.core.admission.series import generation, is_reserved, mismatch, next_after, original
+from counterfoil.core.admission.series import (
+    generation,
+    is_reserved,
+    may_share_series,
+    mismatch,
+    next_after,
+    original,
+)
 from counterfoil.core.facts import Facts, Holder
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import erased_intent, scope_of, workflow_id
@@ -26,9 +33,26 @@ _WITHOUT = f"Make the call without {ANOTHER!r} to get the last receipt."
 
 def cited_by(f: Facts, op: Op) -> Op | None:
     """The operation that it is to follow: the step before it in its plan, or else the one that it cites."""
-    cited = None if op.place.another is None else _cited(f, op, op.place.another)
     before = _step_before(f, op, _keys)
+    another = op.place.another if before else _another(f, op)
+    cited = None if another is None else _cited(f, op, another)
     return _in_its_series(f, op, before) if before else cited
+
+
+def _another(f: Facts, op: Op) -> str | None:
+    """Only a plan's first step of a key needs to cite, so one that fails hands its citation on."""
+    if op.place.another is not None or f.tx.plan_hash is None or op.role != "step":
+        return op.place.another
+    failed = (f.ops[each] for each in f.cited_in_vain)
+    earlier = [each for each in failed if f.place_of(each) < f.place_of(op) and _had_its_turn(f, each)]
+    for each in sorted(earlier, key=f.place_of, reverse=True):
+        if (found := f.holder(each.place.another)) and op.terms.identity in _keys(found.op):
+            return each.place.another
+    return None
+
+
+def _had_its_turn(f: Facts, op: Op) -> bool:
+    return op.place.alternate <= f.current(op.step).place.alternate
 
 
 def _citation(f: Facts, op: Op) -> str | None:
@@ -37,7 +61,7 @@ def _citation(f: Facts, op: Op) -> str | None:
     No amendment changes this, so the same plan under another intent asks the same.
     """
     before = _step_before(f, op, _key_as_asked)
-    return before.id if before else op.place.another
+    return before.id if before else _another(f, op)
 
 
 def has_no_place_yet(f: Facts, op: Op) -> bool:
@@ -47,8 +71,11 @@ def has_no_place_yet(f: Facts, op: Op) -> bool:
     """
     if op.contract.shape != "repeatable" or op.terms.identity is None:
         return False
-    is_behind = any(f.place_of(each) < f.place_of(op) for each in _steps_awaiting_terms(f, op))
-    return is_behind and bool(f.shared.newest(op.terms.identity, 1, f.tx.id))
+    return _is_behind_a_result(f, op) and bool(f.shared.newest(op.terms.identity, 1, f.tx.id))
+
+
+def _is_behind_a_result(f: Facts, op: Op) -> bool:
+    return any(f.place_of(each) < f.place_of(op) for each in _steps_awaiting_terms(f, op))
 
 
 def cites(f: Facts, op: Op, another: str | None) -> bool:
@@ -142,14 +169,39 @@ def keep_answer(f: Facts, op: Op, answer: Op) -> None:
         f.shared.keep_answer(_question(f, op.tool, op.terms, _citation(f, op)), answer.id)
 
 
+def keep_place(f: Facts, op: Op) -> None:
+    """As it is first sent. If a step before it has failed since it was bound, a rerun will ask otherwise."""
+    if (op.contract.shape, op.role) != ("repeatable", "step") or not scope_of(f.tx.intent):
+        return
+    if f.tx.plan_hash is not None and (asked := op.as_asked(final=True)).final:
+        citation = _citation(f, op.but(terms=asked))
+        if not _answer(f, op.tool, asked, citation):
+            f.shared.keep_answer(_question(f, op.tool, asked, citation), op.id)
+
+
+def check_amendable(f: Facts, op: Op, terms: Terms) -> None:
+    """A rerun finds an amended step by what was asked and what that followed, so both must be known."""
+    if (op.contract.shape, op.role) != ("repeatable", "step"):
+        return
+    is_placed = op.binding.bound_at is not None and not _is_behind_a_result(f, op)
+    if not op.terms.final:
+        problem = "waits for another step's result, so it can't be amended yet"
+    elif terms.identity != op.terms.identity and not is_placed:
+        problem = "may follow one that waits for a result, so what it acts on can't be changed yet"
+    else:
+        return
+    remedy = "Approve it as it is, or send it back."
+    raise Refused("prohibited", f"The step {op.step!r} {problem}.", remedy, field="step")
+
+
 def keep_moved(f: Facts, op: Op) -> None:
     """It is about to be amended to another key, after which its own series won't show it."""
-    asked = op.as_asked(final=True)
-    if (op.contract.shape, op.role) != ("repeatable", "step") or not asked.final:
+    if (op.contract.shape, op.role) != ("repeatable", "step"):
         return
+    asked = op.as_asked(final=True)
     op = op.but(terms=asked)
     before = _step_before(f, op, _keys)
-    if followed := before.id if before else op.place.another:
+    if followed := before.id if before else _another(f, op):
         f.shared.keep_answer(_followed_by(op), followed)
     if scope_of(f.tx.intent):
         f.shared.keep_answer(_question(f, op.tool, asked, _citation(f, op)), op.id)
@@ -232,8 +284,7 @@ def _steps_beside(f: Facts, op: Op, direction: Literal[-1, 1]) -> Iterator[Op]:
 def _steps_awaiting_terms(f: Facts, op: Op) -> Iterator[Op]:
     """In a plan, the other steps that may turn out to have its identity, once they have their `$from`."""
     steps = map(f.ops.__getitem__, f.provisional if f.tx.plan_hash is not None and op.role == "step" else ())
-    alike = (each for each in steps if each.contract.identity_name == op.contract.identity_name)
-    return (each for each in alike if _is_another_step(f, op, each))
+    return (each for each in steps if may_share_series(op, each) and _is_another_step(f, op, each))
 
 
 def _are_like(f: Facts, earlier: list[Op], steps: list[Op]) -> bool:

@@ -1,5 +1,6 @@
 """Claiming an attempt, putting it off, and recording its answer."""
 
+from counterfoil.core.admission import repeats
 from counterfoil.core.agenda import backoff
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.outcomes import add_surplus, apply_effect, did_not_happen, happened, is_known
@@ -13,6 +14,8 @@ LONGEST_RETRY_AFTER = 7 * 86400.0
 def claim(f: Facts, op: Op, token: str) -> Op:
     """The caller has just seen `decide` ask for this send, in the same database transaction."""
     old, count = op.attempts, op.attempts.count + 1
+    if count == 1:
+        repeats.keep_place(f, op)
     new = Attempts(
         count=count,
         token=token,

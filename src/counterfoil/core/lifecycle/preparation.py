@@ -23,6 +23,8 @@ def prepare(f: Facts, op: Op, agenda: Agenda) -> bool:
     if not op.terms.final:
         _ask_for_terms(f, op, agenda)
     elif _is_still_to_do(f, op, agenda):
+        if identity.has_become_a_repeat(f, op):
+            op = identity.unbind(f, op)
         if op.binding.bound_at is not None and not op.binding.replays:
             return True
         _bind_or_replay(f, op, agenda)

@@ -35,6 +35,7 @@ class Write:
     late: str | None = None
     """The argument that it takes by `$from`."""
     amended: dict = field(default_factory=dict)
+    has_alternate: bool = False
 
 
 def steps_of(writes, citing, ref="1"):
@@ -45,6 +46,7 @@ def steps_of(writes, citing, ref="1"):
     for name, write in zip(given, writes, strict=True):
         args = given[name] | ({write.late: result_of(f"make.link.{name}.{write.late}")} if write.late else {})
         more = {"another": citing.pop(write.path, None), "optional": write.text == BAD}
+        more["otherwise"] = [{"tool": "put", "args": given[name]}] * write.has_alternate
         steps.append({"id": name, "tool": "put", "args": args, **more})
     return steps
 
@@ -65,17 +67,35 @@ def test_a_step_that_fails_hands_its_citation_to_the_next_of_its_key(w, written,
     assert [each["text"] for each in written] == ["1", "2"]
 
 
-BEHIND_A_RESULT = [Write("q", "late", "text"), Write("p", "mine")]
+def test_a_step_of_another_key_isnt_handed_the_citation(w, written, first):
+    w.start(plan(*steps_of([Write("q", BAD), Write("p", "first")], {"q": first["p"]})))
+    assert (w.settle("it").status, written) == ("committed", [])
+
+
+@pytest.mark.parametrize("cites", [True, False])
+def test_the_same_plan_adds_nothing_though_its_failing_step_has_alternates(w, written, first, cites):
+    path = "p" if cites else "q"
+    steps = steps_of([Write(path, BAD, has_alternate=True), Write(path, "1"), Write(path, "2")], first)
+    for intent in ("it", "again"):
+        w.start(plan(*steps, intent=intent))
+        while w.settle(intent).gates:
+            w.approve(intent)
+        assert w.report(intent).status == "committed"
+        assert [each["text"] for each in written] == ["1", "2"]
+
+
+BEHIND_A_RESULT = [Write("q", "late", "text"), Write("p", "mine"), Write("r", "new")]
 
 
 def test_only_what_leaves_each_place_known_can_be_amended(w, written, first):
     w.start(plan(*steps_of(BEHIND_A_RESULT, first)))
-    with refused("prohibited", "waits for another step's result"):
-        w.approve(step="put0", args={"path": "r"})
+    for step, args in (("put0", {"path": "s"}), ("put1", {"text": "first"})):
+        with refused("prohibited", "only at its turn"):
+            w.approve(step=step, args=args)
     with refused("prohibited", "what it acts on can't be changed yet"):
-        w.approve(step="put1", args={"path": "r"})
-    assert w.approve(step="put1", args={"text": "amended"}).status == "committed"
-    assert written == [{"path": "q", "text": "late"}, {"path": "p", "text": "amended"}]
+        w.approve(step="put2", args={"path": "s"})
+    assert w.approve(step="put2", args={"text": "amended"}).status == "committed"
+    assert [each["text"] for each in written] == ["late", "mine", "amended"]
 
 
 def test_what_a_step_behind_a_result_cites_is_checked_before_any_effect(w, first):
@@ -93,6 +113,8 @@ def drawn(seed):
         made = [Write(draw.choice(paths), draw.choice(texts), late) for late in lates]
         if (one := draw.choice(made)).text != BAD:
             one.amended = draw.choice([{}, {"path": next(others)}, {"text": "amended"}])
+        else:
+            one.has_alternate = True
         return made
 
     return [writes() for _ in range(3)]
@@ -122,7 +144,8 @@ def run_agent(w, run, plans):
             decide(w, report.gates[0], to_amend)
             to_amend = []
         assert report.status == "committed", str(report)
-        for write, receipt in zip(writes, report.receipts[1:], strict=True):
+        receipts = {each.step: each for each in report.receipts[1:]}
+        for write, receipt in zip(writes, receipts.values(), strict=True):
             if write.text != BAD:
                 last[write.path] = receipt.operation_id
                 told.append(receipt.replays or receipt.operation_id)

@@ -196,12 +196,7 @@ def rebind(f: Facts, op: Op, terms: Terms) -> None:
     """Give an unsent operation other terms. It takes all that they need, or raises."""
     guard(f, [op.terms, terms])
     repeats.check_amendable(f, op, terms)
-    has_same_key = terms.identity == op.terms.identity
-    if has_same_key and op.binding.bound_at is None and op.contract.shape == "repeatable":
-        # It gets its place at its turn.
-        budgets.check(f, f.put(op, terms=terms), ())
-        return
-    if has_same_key and op.binding.bound_at is not None:
+    if op.binding.bound_at is not None and terms.identity == op.terms.identity:
         # It keeps its place in its series, and its key, which no provider has seen.
         op = f.put(op, Binding(bound_at=None), terms=terms)
         budgets.check(f, op, ())
@@ -223,11 +218,13 @@ def rebind(f: Facts, op: Op, terms: Terms) -> None:
 
 
 def has_become_a_repeat(f: Facts, op: Op) -> bool:
-    """With the step before it failed, it may ask what an earlier run did, which a person then amended."""
-    told = repeats.answered(f, op) if f.tx.plan_hash is not None and op.binding.generation else None
-    if told is None or has_lapsed(f, told.op, op.contract):
+    """It was bound as one more effect after a step that has failed since, and is no longer new."""
+    if not op.binding.generation or op.amendment.versions or not repeats.is_behind_a_failure(f, op):
         return False
-    return told.op.terms.identity != op.terms.identity
+    try:
+        return first_receipt(f, op) is not None
+    except Refused:
+        return True
 
 
 def skip_to(f: Facts, op: Op) -> None:

@@ -41,18 +41,28 @@ def cited_by(f: Facts, op: Op) -> Op | None:
 
 def _another(f: Facts, op: Op) -> str | None:
     """Only a plan's first step of a key needs to cite, so one that fails hands its citation on."""
-    if op.place.another is not None or f.tx.plan_hash is None or op.role != "step":
+    if op.place.another is not None:
         return op.place.another
-    failed = (f.ops[each] for each in f.cited_in_vain)
-    earlier = [each for each in failed if f.place_of(each) < f.place_of(op) and _had_its_turn(f, each)]
-    for each in sorted(earlier, key=f.place_of, reverse=True):
+    citing = (each for each in _failed_before(f, op) if each.place.another is not None)
+    for each in sorted(citing, key=f.place_of, reverse=True):
         if (found := f.holder(each.place.another)) and op.terms.identity in _keys(found.op):
             return each.place.another
     return None
 
 
-def _had_its_turn(f: Facts, op: Op) -> bool:
-    return op.place.alternate <= f.current(op.step).place.alternate
+def is_behind_a_failure(f: Facts, op: Op) -> bool:
+    """Then it may follow another effect than it did when it was bound."""
+    return any(_failed_before(f, op))
+
+
+def _failed_before(f: Facts, op: Op) -> Iterator[Op]:
+    """In a plan, the earlier steps that failed, and were asked for with its key or never had one."""
+    is_repeat = f.tx.plan_hash is not None and (op.contract.shape, op.role) == ("repeatable", "step")
+    for each in map(f.ops.__getitem__, f.failed_repeats if is_repeat else ()):
+        had_its_turn = each.place.alternate <= f.current(each.step).place.alternate
+        is_alike = each.as_asked(final=True).identity in (None, op.terms.identity)
+        if had_its_turn and is_alike and f.place_of(each) < f.place_of(op):
+            yield each
 
 
 def _citation(f: Facts, op: Op) -> str | None:
@@ -171,22 +181,19 @@ def keep_answer(f: Facts, op: Op, answer: Op) -> None:
 
 def keep_place(f: Facts, op: Op) -> None:
     """As it is first sent. If a step before it has failed since it was bound, a rerun will ask otherwise."""
-    if (op.contract.shape, op.role) != ("repeatable", "step") or not scope_of(f.tx.intent):
-        return
-    if f.tx.plan_hash is not None and (asked := op.as_asked(final=True)).final:
-        citation = _citation(f, op.but(terms=asked))
-        if not _answer(f, op.tool, asked, citation):
-            f.shared.keep_answer(_question(f, op.tool, asked, citation), op.id)
+    if f.failed_repeats and scope_of(f.tx.intent):
+        asked = op.but(terms=op.as_asked(final=True))
+        if is_behind_a_failure(f, asked):
+            f.shared.keep_answer(_question(f, op.tool, asked.terms, _citation(f, asked)), op.id)
 
 
 def check_amendable(f: Facts, op: Op, terms: Terms) -> None:
     """A rerun finds an amended step by what was asked and what that followed, so both must be known."""
     if (op.contract.shape, op.role) != ("repeatable", "step"):
         return
-    is_placed = op.binding.bound_at is not None and not _is_behind_a_result(f, op)
-    if not op.terms.final:
-        problem = "waits for another step's result, so it can't be amended yet"
-    elif terms.identity != op.terms.identity and not is_placed:
+    if op.binding.bound_at is None:
+        problem = "is checked against earlier effects only at its turn, so it can't be amended yet"
+    elif terms.identity != op.terms.identity and _is_behind_a_result(f, op):
         problem = "may follow one that waits for a result, so what it acts on can't be changed yet"
     else:
         return

@@ -125,8 +125,8 @@ class Facts:
         self.requests: dict[str, str] = {}
         self.provisional: dict[str, None] = {}
         self.amended: dict[str, None] = {}
-        self.failed_repeats: dict[str, None] = {}
-        """The steps of repeatable tools that did nothing, or have been undone."""
+        self.failed_repeats: dict[str | None, dict[str, None]] = defaultdict(dict)
+        """The steps of repeatable tools that did nothing or have been undone, by their identity as asked."""
         self.by_rulebook: dict[str, dict[str, None]] = defaultdict(dict)
         """The steps that have never been sent, by the rules under which their terms were worked out."""
         self.tallied: Counter[str] = Counter()
@@ -350,7 +350,8 @@ class Facts:
         _mark(self.live, op.id, op.live)
         if op.role == "step":
             _mark(self.amended, op.id, op.amendment.by is not None)
-            _mark(self.failed_repeats, op.id, op.state in GONE and op.contract.shape == "repeatable")
+            if op.contract.shape == "repeatable":
+                _mark(self.failed_repeats[op.as_asked(final=True).identity], op.id, op.state in GONE)
             _mark(self.holds, op.id, op.is_hold)
             _mark(self.awaiting_recall, op.id, op.state is State.COMMITTED and bool(op.stop.recall))
             _mark(self.past_undoing, op.id, op.is_final)

@@ -84,6 +84,12 @@ def test_the_same_plan_adds_nothing_though_its_failing_step_has_alternates(w, wr
         assert [each["text"] for each in written] == ["1", "2"]
 
 
+def test_a_step_still_follows_an_effect_whose_replay_is_skipped(w, written, first):
+    make, bad, replay, last = steps_of([Write("q", BAD), Write("p", "first"), Write("p", "next")], {})
+    w.start(plan(make, bad, replay | {"optional": True, "after": [bad["id"]]}, last | {"after": ["make"]}))
+    assert (w.approve().status, written) == ("committed", [{"path": "p", "text": "next"}])
+
+
 BEHIND_A_RESULT = [Write("q", "late", "text"), Write("p", "mine"), Write("r", "new")]
 
 

@@ -219,7 +219,7 @@ def rebind(f: Facts, op: Op, terms: Terms) -> None:
 
 def has_become_a_repeat(f: Facts, op: Op) -> bool:
     """It was bound as one more effect after a step that has failed since, and is no longer new."""
-    if not op.binding.generation or op.amendment.versions or not repeats.is_behind_a_failure(f, op):
+    if not op.binding.generation or op.amendment.versions or not repeats.has_lost_its_place(f, op):
         return False
     try:
         return first_receipt(f, op) is not None

@@ -7,7 +7,7 @@ therefore told to cite the same operations as before, and causes nothing new.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Literal
 
 from counterfoil.core.admission.series import (
@@ -50,18 +50,18 @@ def _another(f: Facts, op: Op) -> str | None:
     return None
 
 
-def is_behind_a_failure(f: Facts, op: Op) -> bool:
-    """Then it may follow another effect than it did when it was bound."""
-    return any(_failed_before(f, op))
+def has_lost_its_place(f: Facts, op: Op) -> bool:
+    """Whether an effect that it was to follow has failed. The effect of a skipped replay still stands."""
+    return any(not each.binding.replays for each in _failed_before(f, op))
 
 
 def _failed_before(f: Facts, op: Op) -> Iterator[Op]:
     """In a plan, the earlier steps that failed, and were asked for with its key or never had one."""
-    is_repeat = f.tx.plan_hash is not None and (op.contract.shape, op.role) == ("repeatable", "step")
-    for each in map(f.ops.__getitem__, f.failed_repeats if is_repeat else ()):
+    if f.tx.plan_hash is None or (op.contract.shape, op.role) != ("repeatable", "step"):
+        return
+    for each in map(f.ops.__getitem__, chain(f.failed_repeats[op.terms.identity], f.failed_repeats[None])):
         had_its_turn = each.place.alternate <= f.current(each.step).place.alternate
-        is_alike = each.as_asked(final=True).identity in (None, op.terms.identity)
-        if had_its_turn and is_alike and f.place_of(each) < f.place_of(op):
+        if had_its_turn and f.place_of(each) < f.place_of(op):
             yield each
 
 
@@ -183,7 +183,7 @@ def keep_place(f: Facts, op: Op) -> None:
     """As it is first sent. If a step before it has failed since it was bound, a rerun will ask otherwise."""
     if f.failed_repeats and scope_of(f.tx.intent):
         asked = op.but(terms=op.as_asked(final=True))
-        if is_behind_a_failure(f, asked):
+        if any(_failed_before(f, asked)):
             f.shared.keep_answer(_question(f, op.tool, asked.terms, _citation(f, asked)), op.id)
 
 

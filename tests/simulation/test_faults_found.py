@@ -1,10 +1,13 @@
 """Each fault that a seed has shown, as the shortest story that shows it. Seeds change with the code."""
 
+from unittest.mock import Mock
+
 import pytest
 
 import counterfoil as cf
 from counterfoil.core.lifecycle import reconcile
-from counterfoil.model.protocol.verbs import Pause
+from counterfoil.engine.requests import amendments
+from counterfoil.model.protocol.verbs import Approve, Pause
 from tests.support.backend import Desk
 
 
@@ -152,3 +155,40 @@ def test_the_reading_that_checks_an_undo_may_come_again_after_an_erasure(monkeyp
         [(was, undo, reading)], engine = seen, d._cluster.engine
         d.wait(engine.record(engine.by_id(was.tx.id), lambda f: applied(f, f.ops[undo.id], reading)))
         assert d.report().status == "compensated"
+
+
+@pytest.fixture
+def amending(cf_harness):
+    """A harness, what its provider holds, and a message that amends a call to an item which is held."""
+    live = []
+    gated = cf.Policy(rules=[cf.Rule(name="all", tools=["reserve"], role="buyer")])
+    harness = cf_harness(cf.Runtime([undoable("reserve", live)], policy=gated))
+    harness.client.begin("holder").call("reserve", {"item": "b"}, wait=1)
+    gate = harness.client.begin("it").call("reserve", {"item": "a"}, wait=1).gate
+    request = Approve(input={"gate": gate, "by": "dana", "args": {"item": "b"}})
+    return harness, live, harness.async_client._sender.message(request)
+
+
+def test_a_decision_that_was_refused_isnt_taken_when_it_is_delivered_again(amending):
+    harness, live, message = amending
+    deliver = harness.async_client._sender.transport.ask
+    assert harness.wait(deliver(message))["refusal"]["code"] == "busy"
+    harness.client.cancel("holder")
+    harness.advance(60)
+    assert "refused when it first came" in harness.wait(deliver(message))["refusal"]["message"]
+    harness.advance(60)
+    assert live == []
+    assert "answer" in harness.wait(deliver(message | {"id": "anew"}))
+    harness.advance(60)
+    assert len(live) == 1
+
+
+def test_a_decision_that_was_taken_isnt_refused_when_it_is_delivered_again(amending, monkeypatch):
+    harness, _, message = amending
+    deliver = harness.async_client._sender.transport.ask
+    harness.client.cancel("holder")
+    harness.advance(60)
+    assert "answer" in harness.wait(deliver(message))
+    monkeypatch.setattr(amendments, "work_out", Mock(side_effect=cf.Refused("busy", "Held.", "Wait.")))
+    assert "The request was stored" in harness.wait(deliver(message))["unavailable"]
+    assert all(each.kind != "ignored" for each in harness.client.get("it").journal())

@@ -1,14 +1,16 @@
 """What a handler has besides its request: the engine, who is asking, and the changes made so far."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Change, Engine, Find
+from counterfoil.ledger import registry
 from counterfoil.ledger.unit import Unit
+from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import checked_name, workflow_id
 from counterfoil.model.protocol.request import Request
-from counterfoil.model.values import Message
+from counterfoil.model.values import Message, digest
 
 T = TypeVar("T")
 Answering = Callable[["Context", Any], Awaitable[T]]
@@ -40,6 +42,8 @@ class Context:
         """From then on it can't be refused, since a refusal says that nothing changed."""
         self.about: Find | None = engine.by_workflow(self.within) if self.within and self.is_signal else None
         """The transaction whose journal notes it, if it is refused."""
+        self.ending: str | None = None
+        """How the first of its attempts to end did, once `ending_as` has found that out."""
 
     @property
     def id(self) -> str:
@@ -60,6 +64,32 @@ class Context:
 
     def load(self, unit: Unit, intent: str) -> Facts | None:
         return self.engine.load(unit, "workflow", workflow_id(self.tenant, intent))
+
+    def ending_as(self, ending: Literal["taken", "refused"], find: Find) -> Find:
+        """Temporal may still run an attempt after another has been answered, so the first to end decides."""
+
+        def find_and_end(unit: Unit) -> Facts:
+            f = find(unit)
+            name = f"ending:{digest(f.tx.id, self.message.get('id'))}"
+            if (first := registry.setting(unit, name)) is None:
+                registry.set_setting(unit, name, ending)
+            self.ending = first or ending
+            return f
+
+        return find_and_end
+
+    async def decide(self, find: Find, work: Callable[[Facts], T]) -> T:
+        """`change`, for a person's decision, which is never taken once they may have heard it refused."""
+
+        def unless_refused(f: Facts) -> T:
+            # First, since a refusal of its own says more.
+            value = work(f)
+            if self.ending == "refused":
+                message = "It was refused when it first came, for a reason that has passed."
+                raise Refused("conflict", message, "Look at it again, and decide then.")
+            return value
+
+        return await self.change(self.ending_as("taken", find), unless_refused)
 
     async def change(self, find: Find, work: Callable[[Facts], T]) -> T:
         change = await self.engine.change(find, work)

@@ -52,7 +52,7 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
         left_open = {} if gate.decision else {"gate": gate.id, "needs": needs_of(f, gate)}
         return left_open | {"halted_by": halted_by(f, gate)}
 
-    left_open = await c.change(c.about, work)
+    left_open = await c.decide(c.about, work)
     return (await c.engine.read(c.about, decided)).model_copy(update=left_open)
 
 
@@ -61,7 +61,7 @@ async def undo(c: Context, r: verbs.Undo) -> Decided:
     c.about = c.transaction(r.intent)
     step, only = checked_text("step", r.input.get("step") or ""), bool(r.input.get("only"))
     readings = await before_undoing(c.engine, c.about, step or None, only) if r.input.get("preview") else {}
-    await c.change(c.about, lambda f: begin_undo(f, r, c.id, readings))
+    await c.decide(c.about, lambda f: begin_undo(f, r, c.id, readings))
     return await c.engine.read(c.about, decided)
 
 

@@ -10,7 +10,7 @@ from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import checked_name, workflow_id
 from counterfoil.model.protocol.request import Request
-from counterfoil.model.values import Message, digest
+from counterfoil.model.values import Message
 
 T = TypeVar("T")
 Answering = Callable[["Context", Any], Awaitable[T]]
@@ -70,10 +70,7 @@ class Context:
 
         def find_and_end(unit: Unit) -> Facts:
             f = find(unit)
-            name = f"ending:{digest(f.tx.id, self.message.get('id'))}"
-            if (first := registry.setting(unit, name)) is None:
-                registry.set_setting(unit, name, ending)
-            self.ending = first or ending
+            self.ending = registry.first_ending(unit, f.tx.id, self.message.get("id"), ending)
             return f
 
         return find_and_end

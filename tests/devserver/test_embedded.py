@@ -115,7 +115,12 @@ async def test_it_serves_workflows_and_the_web_ui_from_a_private_folder(home):
         assert server.ui_url == f"http://127.0.0.1:{embedded.UI_PORT}"
         await start_workflow(server.address)
         async with httpx.AsyncClient(base_url=server.ui_url, trust_env=False, timeout=60) as browser:
-            assert (await browser.get("/api/v1/namespaces/default/workflows/kept")).status_code == 200
+
+            async def shows_the_workflow():
+                return (await browser.get("/api/v1/namespaces/default/workflows/kept")).status_code == 200
+
+            # The UI dials the server before that listens, and answers 503 until it redials a second later.
+            await eventually(shows_the_workflow)
             assert not (await browser.get("/api/v1/settings")).json().get("NotifyOnNewVersion")
         [process] = servers(home)
         assert {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}

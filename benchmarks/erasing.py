@@ -25,7 +25,7 @@ from unittest.mock import patch
 import psutil
 
 import counterfoil as cf
-from counterfoil.ledger import rotation, search, totals
+from counterfoil.ledger import requests, rotation, search, totals
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.model.keyring import VARIABLE
 from tests.ledger.bank import answer, request, run
@@ -133,8 +133,8 @@ async def preview_erase(engine, text):
 
 
 async def stored_bytes(engine, url):
-    """By table and by index, once the worker has caught up and the free room has been given back."""
-    for chore in (search.index, totals.fold):
+    """By table and by index, a month on, once the worker has caught up and free room is given back."""
+    for chore in (search.index, totals.fold, partial(requests.remove_old, now=time.time() + 30 * 86400)):
         while await engine.ledger.write(chore):
             pass
     with closing(connect(url)) as db:

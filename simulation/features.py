@@ -29,5 +29,5 @@ FEATURES = (
     *("plan gate", "step gate", "standing approval", "signal", "notified", "case raised", "lock taken"),
     *("second look", "closed case taken up", "tool paused", "two tenants"),
     *("scope", "call waited", "commit despite", "undo as previewed", "doubled by the provider"),
-    *("choice as forecast", "evidence attached"),
+    *("choice as forecast", "evidence attached", "refused again"),
 )

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from counterfoil.ledger.unit import Unit
+from counterfoil.model.protocol.request import VERBS
+from counterfoil.model.protocol.wire import BINDING
 from counterfoil.model.records import Awaited, Tx
 from counterfoil.model.values import Message
 from simulation.mirror import Mirror, Stored
@@ -20,6 +22,7 @@ class Observer(ABC):
         self.world, self.providers, self.mirror = world, providers, mirror or Mirror()
         self.on_awaited: Callable[[Tx, Awaited], None]
         self._units = 0
+        self._was_taken: dict[str, bool] = {}
 
     @abstractmethod
     def committed(self, worker: str, stores: list[Stored]) -> None:
@@ -39,6 +42,15 @@ class Observer(ABC):
     def shown(self, word: Message) -> None:
         waits = word.get("done") or word["actions"] or "wake" in word
         self.require(waits, "P4", "an unfinished transaction has nothing to do and no deadline")
+
+    def replied(self, request: Message, reply: Message) -> None:
+        """An attempt of a request has ended. Its caller may hear any of them."""
+        kind = VERBS.get(request["verb"].removesuffix(BINDING))
+        if kind and not kind.only_reads() and ("answer" in reply or "refusal" in reply):
+            is_taken = "answer" in reply
+            agrees = self._was_taken.setdefault(request["id"], is_taken) == is_taken
+            self.require(agrees, "refusal", f"a request to {kind.verb} was both refused and taken")
+            self.world.reached["refused again"] += "when it first came" in str(reply.get("refusal"))
 
     def _narrate(self, worker: str, stored: Stored) -> None:
         reached = self.world.reached

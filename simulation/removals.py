@@ -13,6 +13,7 @@ from counterfoil.core.lifecycle import attempts, direction, open_transactions, o
 from counterfoil.core.review import cases
 from counterfoil.engine.actions import perform, send  # noqa: F401
 from counterfoil.engine.requests import dispatch  # noqa: F401 (patches reach only what is loaded)
+from counterfoil.ledger import requests
 from counterfoil.model.op_record import Doubt, Op
 from counterfoil.model.records import Finding, Tx
 from counterfoil.model.states import State
@@ -142,6 +143,11 @@ def _forecast() -> Patches:
     return {forecast._follow_through: lambda f: None}
 
 
+def _final_refusal() -> Patches:
+    """17. Each attempt of a request ends as it finds things, however an earlier one ended."""
+    return {requests.end: lambda *_: lambda: True}
+
+
 _ONCE = {
     "claims": _claims,
     "proof": _proof,
@@ -159,6 +165,7 @@ _ONCE = {
     "preview": _preview,
     "surplus": _surplus,
     "forecast": _forecast,
+    "final-refusal": _final_refusal,
 }
 _BY_WORLD = {
     "once": _ONCE,

@@ -11,6 +11,7 @@ from counterfoil.engine.actions.perform import perform
 from counterfoil.engine.driver import ADVANCE
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.probe import Call, Probe
+from counterfoil.engine.requests.dispatch import ask
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.unit import Database, Unit
 from counterfoil.model.keyring import Keyring
@@ -205,6 +206,8 @@ class Temporal(Cluster):
 
         def ended(_: object) -> None:
             del worker.activities[task]
+            if work is ask and not (task.cancelled() or task.exception()):
+                self.checks.replied(message, task.result())
             self.sweep_soon()
             if not stop.done():
                 stop.set_result(None)

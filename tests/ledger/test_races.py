@@ -54,12 +54,28 @@ def test_one_identity_asked_for_under_many_intents_is_paid_once(race, book):
     assert [each["invoice"] for each in records(book, "pay")] == [f"I{n}" for n in ROUNDS]
 
 
+def test_attempts_of_one_request_are_all_taken_or_all_refused(race, book):
+    for n in range(4 * len(ROUNDS)):
+        good = submit(f"r{n}", invoice=f"I{n}")
+        # As a worker would refuse it that lacks its tool.
+        bad = good | {"plan": {"intent": f"r{n}", "steps": [{"id": "a", "tool": "unheard_of"}]}}
+        replies = race(*[("ask", (good, bad)[(n + place) % 2]) for place in range(PROCESSES)])
+        [found] = race(("ask", request("summary", intent=f"r{n}")))
+        told = {kind for reply in replies for kind in ("answer", "refusal") if kind in reply}
+        assert told == found.keys() & {"answer", "refusal"}
+
+
 def test_one_intent_submitted_by_every_process_is_one_transaction(race):
     for n in ROUNDS:
         asks = [("ask", submit(f"t{n}")) for _ in range(PROCESSES)]
-        assert codes(race(*asks)).keys() <= {"ok", "busy"}
-        # A workflow asks again while it is told `busy`.
-        replies = race(*asks)
+        first = race(*asks)
+        assert codes(first).keys() <= {"ok", "busy"}
+        # A refusal is final, so whoever is told `busy` makes a new request.
+        anew = [
+            ("ask", submit(f"t{n}")) if "refusal" in reply else ask
+            for ask, reply in zip(asks, first, strict=True)
+        ]
+        replies = race(*anew)
         assert len({reply["next"]["tx"] for reply in replies}) == 1
         assert sorted(reply["answer"]["repeated"] for reply in replies) == [False, True, True, True]
 

@@ -39,6 +39,7 @@ NOTICED_BY = {
     "preview": "P8",
     "surplus": "P8",
     "forecast": "P8",
+    "final-refusal": "refusal",
 }
 # Seeds to search from, where a search from 0 is long.
 FIRST = {

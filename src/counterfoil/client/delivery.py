@@ -39,7 +39,7 @@ class Delivery:
 
     @property
     def only_reads(self) -> bool:
-        return self._shown_in is None and not self.durable
+        return self._kind.only_reads()
 
     @property
     def may_be_activity(self) -> bool:

@@ -114,7 +114,11 @@ class Engine:
         return await self.ledger.write(lambda unit: self.change_in(unit, find(unit), work, needs_next))
 
     def change_in(
-        self, unit: Unit, f: Facts, work: Callable[[Facts], T], needs_next: Callable[[T], bool]
+        self,
+        unit: Unit,
+        f: Facts,
+        work: Callable[[Facts], T],
+        needs_next: Callable[[T], bool] = lambda _: True,
     ) -> Change[T]:
         """`change`, in a unit that stores something else with it."""
         was_active = f.stored_tx is not None and f.tx.active

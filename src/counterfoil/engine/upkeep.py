@@ -1,6 +1,7 @@
-"""The ledger's half of a sweep: early evidence, totals, old previews, erasures, and second looks."""
+"""The ledger's half of a sweep: early evidence, totals, old records, erasures, and second looks."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 
 from counterfoil.core.agenda import Todo
@@ -8,16 +9,16 @@ from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.erasing import stages
 from counterfoil.engine.instructions import action_for
 from counterfoil.engine.requests.evidence import match_evidence
-from counterfoil.ledger import evidence, operations, recalls, totals
+from counterfoil.ledger import evidence, operations, recalls, requests, totals
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Unavailable
 from counterfoil.model.protocol.wire import Action
 
 RECHECKS_PER_SWEEP = 200
-FOLDS_PER_SWEEP = 200
+BATCHES_PER_SWEEP = 200
 PREVIEWS_PER_SWEEP = 20
 # SQLite has one writer, and runs it on the event loop, so others need a turn.
-SECONDS_BETWEEN_FOLDS = 0.01
+SECONDS_BETWEEN_BATCHES = 0.01
 # Evidence is matched when it comes, or when its reference does. The sweep covers a crash or a race
 # between the two, so it needn't read what has matched nothing for weeks.
 REMATCH_SECONDS = 30 * 86400.0
@@ -26,7 +27,8 @@ REMATCH_SECONDS = 30 * 86400.0
 async def sweep(engine: Engine) -> list[Action]:
     """Returns the second looks, as actions."""
     await _rematch(engine)
-    await _fold_totals(engine)
+    await _in_batches(engine, totals.fold)
+    await _in_batches(engine, partial(requests.remove_old, now=engine.clock()))
     for _ in range(PREVIEWS_PER_SWEEP):
         if not await engine.ledger.write(recalls.remove_expired):
             break
@@ -41,11 +43,12 @@ async def sweep(engine: Engine) -> list[Action]:
     ]
 
 
-async def _fold_totals(engine: Engine) -> None:
-    for _ in range(FOLDS_PER_SWEEP):
-        if not await engine.ledger.write(totals.fold):
+async def _in_batches(engine: Engine, batch: Callable[[Unit], bool]) -> None:
+    """`batch` says whether there may be more."""
+    for _ in range(BATCHES_PER_SWEEP):
+        if not await engine.ledger.write(batch):
             return
-        await asyncio.sleep(SECONDS_BETWEEN_FOLDS)
+        await asyncio.sleep(SECONDS_BETWEEN_BATCHES)
 
 
 async def _rematch(engine: Engine) -> None:

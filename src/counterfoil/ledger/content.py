@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, func, select, tuple_
 
 from counterfoil.core.erasing.removal import JOURNALED_AS
 from counterfoil.core.facts import Facts
-from counterfoil.ledger import evidence, postings, registry, search, stubs, tables
+from counterfoil.ledger import evidence, postings, search, stubs, tables
 from counterfoil.ledger.sealing import opened
 from counterfoil.ledger.unit import Statement, Unit, for_tenant
 from counterfoil.model.mentions import texts_of
@@ -141,7 +141,6 @@ def replace_with_stubs(unit: Unit, pruned: Sequence[Facts]) -> None:
                 evidence.empty(unit, piece, f.ops[piece.op or ""].binding.key)
         for statement in _REMOVE:
             unit.run(statement, tx=f.tx.id)
-        registry.forget_endings(unit, f.tx.id)
         stubs.add(unit, f)
         f.is_stub = True
     postings.add_up(unit, pruned)

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Text, and_, bindparam, exists, func, or_, select, tuple_
 
-from counterfoil.ledger import tables
+from counterfoil.core.lifecycle.reconcile import subject_of
+from counterfoil.ledger import operations, tables
 from counterfoil.ledger.sealing import opened, sealed
 from counterfoil.ledger.unit import Row, Statement, Unit, for_tenant, insert_into, update_by_id
 from counterfoil.model.identifiers import OUR_KEY
@@ -92,6 +93,12 @@ def file(unit: Unit, piece: Piece) -> Piece | None:
         return earlier
     unit.run(_FILE, **piece._asdict(), body=_body(unit, piece.finding))
     return None
+
+
+def subject(unit: Unit, piece: Piece) -> tuple[str, str] | None:
+    """The transaction and the operation that it is about, if there is exactly one."""
+    carriers = operations.carrying(unit, piece.key, piece.reference, piece.tenant)
+    return subject_of(carriers, piece.finding.outcome == "reversed")
 
 
 def match(unit: Unit, piece: Piece, op: Op) -> bool:

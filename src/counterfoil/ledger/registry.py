@@ -8,7 +8,6 @@ from sqlalchemy import Table, bindparam, exists, select, text
 from counterfoil.ledger import tables
 from counterfoil.ledger.unit import Statement, Unit
 from counterfoil.model import limits
-from counterfoil.model.values import digest
 
 QUEUE = "task_queue"
 SWEPT = "swept_at"
@@ -37,7 +36,6 @@ EVER_RESTORED = exists().where(_s.c.name == RESTORED)
 _PAUSED = Statement(select(_t.c.name, _t.c.paused_by).where(_t.c.paused_by.is_not(None)))
 _SETTING = Statement(select(_s.c.value).where(_s.c.name == bindparam("name")))
 _HALTS_ASKED_FOR = Statement(select(_s).where(_s.c.name.like("request:%"), _s.c.value.like('{"agent":%')))
-_FORGET = Statement(_s.delete().where(_s.c.name.between(bindparam("low"), bindparam("high"))))
 _SET_IDENTITY, _SET_PAUSED, _SET_SETTING = _set(_t, "identity"), _set(_t, "paused_by"), _set(_s, "value")
 
 
@@ -69,19 +67,6 @@ def setting_later(unit: Unit, name: str) -> Callable[[], str | None]:
 
 def set_setting(unit: Unit, name: str, value: str) -> None:
     unit.run(_SET_SETTING, name=name, value=value)
-
-
-def first_ending(unit: Unit, tx: str, request: object, ending: str) -> str:
-    """How a request about a transaction ended: as `ending`, unless an earlier attempt has said otherwise."""
-    name = f"ending:{tx}:{digest(request)}"
-    if (first := setting(unit, name)) is None:
-        set_setting(unit, name, ending)
-    return first or ending
-
-
-def forget_endings(unit: Unit, tx: str) -> None:
-    # A range, since PostgreSQL uses no index for LIKE in most collations.
-    unit.run(_FORGET, low=f"ending:{tx}:", high=f"ending:{tx}:z")
 
 
 def halts_asked_for(unit: Unit) -> list[tuple[str, str]]:

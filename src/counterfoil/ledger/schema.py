@@ -7,7 +7,7 @@ from sqlalchemy.exc import DBAPIError
 
 from counterfoil.model.errors import SetupError
 
-HEAD = "0006"
+HEAD = "0007"
 VERSION_TABLE = "counterfoil_version"
 MIGRATIONS = Path(__file__).with_name("migrations")
 

@@ -339,13 +339,23 @@ class PostingSum(Row, table=True):
     amount: str = _text()
 
 
+class Request(Row, table=True):
+    """How a recent request ended. Its id is a hash, and its time is by a worker's clock."""
+
+    __tablename__ = "counterfoil_requests"
+    __table_args__ = (_index("requests", "at"), {"sqlite_with_rowid": False})
+    id: str = _text(primary_key=True)
+    ending: str = _text()
+    at: float = _time()
+
+
 def _table(model: Any) -> Table:
     return Row.metadata.tables[str(model.__tablename__)]
 
 
 settings, transactions, operations, journal = map(_table, (Setting, Transaction, Operation, Journal))
 gates, cases, evidence, locks = map(_table, (Gate, Case, Evidence, Lock))
-spending, postings, tools = map(_table, (Spending, Posting, Tool))
+spending, postings, tools, requests = map(_table, (Spending, Posting, Tool, Request))
 totals, deltas, words, indexed, unindexed = map(_table, (Total, Delta, Word, Indexed, Unindexed))
 halts, recalls, recall_items = map(_table, (Halt, Recall, RecallItem))
 erasures, stubs, stub_operations, posting_sums = map(_table, (Erasure, Stub, StubOperation, PostingSum))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+from unittest import mock
 from urllib.parse import quote
 
 import pytest
@@ -11,6 +12,7 @@ from pydantic import SecretStr
 import counterfoil as cf
 from counterfoil.client.sender import control
 from counterfoil.engine.erasing import removing, stages
+from counterfoil.engine.requests import evidence
 from counterfoil.engine.upgrades import hold_after_restore
 from counterfoil.model import signing
 from counterfoil.model.mentions import Sought
@@ -331,6 +333,18 @@ def test_evidence_stays_while_an_outcome_without_the_text_is_unknown(w):
     w.run(plan(step("fax", "cus_77")))
     w.client.evidence(reference="fax-1", outcome="executed", result={"to": ANN})
     assert (w.client.erase(ANN, by="dana").status, len(w.client.unmatched().evidence)) == ("incomplete", 1)
+
+
+@pytest.mark.parametrize("by", ["key", "reference"])
+def test_a_reversal_that_is_filed_and_not_yet_matched_loses_its_text_and_still_opens_a_case(w, by):
+    receipt = w.client.call("charge", {"ref": ANN}, intent="it")
+    about = receipt.key if by == "key" else receipt.result["id"]
+    with mock.patch.object(evidence, "match_evidence", mock.AsyncMock(return_value=None)):
+        w.client.evidence(**{by: about}, outcome="reversed", result={"to": ANN})
+    assert w.client.erase(ANN, by="dana").status == "completed"
+    assert ANN not in dump(w)
+    w.advance(HOUR)
+    assert (w.case().kind, ANN in dump(w)) == ("reversed", False)
 
 
 def test_a_name_that_stays_is_pointed_out(w):

@@ -10,7 +10,7 @@ import pytest
 import counterfoil as cf
 from counterfoil.client import erasing
 from counterfoil.engine.erasing import removing, stages
-from counterfoil.model import signing
+from counterfoil.model import limits, signing
 from counterfoil.views.export import verified
 from tests.support.erasing import ANN, dump, rows
 from tests.support.world import DAY, HOUR, plan, refused, step, tool, usd
@@ -68,7 +68,9 @@ def test_a_stub_takes_at_most_a_tenth_of_the_room(world, tools):
     w = world(tool("charge", amount=usd), tool("book"), tool("mail", "irreversible"))
 
     def size():
-        w.client.find("indexed by now"), w.advance(60), rows(w, "VACUUM")
+        w.client.find("indexed by now"), w.advance(limits.REQUEST_SECONDS)
+        # By the sweep that follows, which also removes what is kept of each request.
+        w.client.stats(), w.advance(HOUR), rows(w, "VACUUM")
         return rows(w, "PRAGMA page_count")[0][0]
 
     empty = size()

@@ -62,7 +62,7 @@ async def submit(c: Context, r: verbs.Submit) -> Started:
         return _started(f, fresh, next(iter(f.ops.values()), None) if r.single else None)
 
     asked_for = await _envelope(c, r.plan, who.intent) if r.envelope else {}
-    return (await c.change(partial(_find_or_create, c, r, fresh), enter)).model_copy(update=asked_for)
+    return (await c.take_in(partial(_find_or_create, c, r, fresh), enter)).model_copy(update=asked_for)
 
 
 @handles(verbs.CurrentIntent)
@@ -99,7 +99,7 @@ async def begin(c: Context, r: verbs.Begin) -> Started:
         open_transactions.begin(f, c.agent, r.expires, tools)
         return _started(f, fresh, None)
 
-    return await c.change(partial(_find_or_create, c, r, fresh), enter)
+    return await c.take_in(partial(_find_or_create, c, r, fresh), enter)
 
 
 @handles(verbs.AddCall)
@@ -134,7 +134,7 @@ async def call(c: Context, r: verbs.AddCall) -> Called:
 
     alone = {"steps": [{"id": "call", "tool": r.tool, "args": r.args or {}}]}
     asked_for = await _envelope(c, alone, r.intent) if r.envelope else {}
-    added = await c.change(c.transaction(r.intent), add)
+    added = await c.take_in(c.transaction(r.intent), add)
     return added.model_copy(update=asked_for | {"version": c.version})
 
 
@@ -146,7 +146,7 @@ async def undo_call(c: Context, r: verbs.UndoCall) -> Called:
         shown = receipt(f, op).model_copy(update={"result": None})
         return Called(op=op.id, repeated=False, settled=False, receipt=shown, request=c.id)
 
-    undone = await c.change(c.transaction(r.intent), undo)
+    undone = await c.take_in(c.transaction(r.intent), undo)
     return undone.model_copy(update={"version": c.version})
 
 
@@ -160,12 +160,12 @@ async def hand_over(c: Context, r: verbs.HandOver) -> Receipt | None:
 
 @handles(verbs.Commit)
 async def commit(c: Context, r: verbs.Commit) -> None:
-    await c.change(c.transaction(r.intent), lambda f: open_transactions.commit(f, c.agent, r.despite))
+    await c.take_in(c.transaction(r.intent), lambda f: open_transactions.commit(f, c.agent, r.despite))
 
 
 @handles(verbs.Abort)
 async def abort(c: Context, r: verbs.Abort) -> None:
-    await c.change(c.transaction(r.intent), lambda f: open_transactions.abort(f, c.agent))
+    await c.take_in(c.transaction(r.intent), lambda f: open_transactions.abort(f, c.agent))
 
 
 @handles(verbs.Advance)

@@ -1,16 +1,16 @@
 """What a handler has besides its request: the engine, who is asking, and the changes made so far."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Change, Engine, Find
-from counterfoil.ledger import registry
+from counterfoil.ledger import requests
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
 from counterfoil.model.identifiers import checked_name, workflow_id
 from counterfoil.model.protocol.request import Request
-from counterfoil.model.values import Message
+from counterfoil.model.values import Message, digest
 
 T = TypeVar("T")
 Answering = Callable[["Context", Any], Awaitable[T]]
@@ -42,8 +42,6 @@ class Context:
         """From then on it can't be refused, since a refusal says that nothing changed."""
         self.about: Find | None = engine.by_workflow(self.within) if self.within and self.is_signal else None
         """The transaction whose journal notes it, if it is refused."""
-        self.ending: str | None = None
-        """How the first of its attempts to end did, once `ending_as` has found that out."""
 
     @property
     def id(self) -> str:
@@ -65,31 +63,45 @@ class Context:
     def load(self, unit: Unit, intent: str) -> Facts | None:
         return self.engine.load(unit, "workflow", workflow_id(self.tenant, intent))
 
-    def ending_as(self, ending: Literal["taken", "refused"], find: Find) -> Find:
+    def end(self, unit: Unit, ending: requests.Ending) -> Callable[[], bool]:
         """Temporal may still run an attempt after another has been answered, so the first to end decides."""
+        request = digest(*map(self.message.get, ("tenant", "intent", "id")), length=24)
+        return requests.end(unit, request, ending, self.engine.clock())
 
-        def find_and_end(unit: Unit) -> Facts:
-            f = find(unit)
-            self.ending = registry.first_ending(unit, f.tx.id, self.message.get("id"), ending)
-            return f
+    def taking(self, unit: Unit) -> Callable[[], None]:
+        """The request takes effect in this unit. Gives a check to make before that commits."""
+        is_taken = self.end(unit, "taken")
 
-        return find_and_end
-
-    async def decide(self, find: Find, work: Callable[[Facts], T]) -> T:
-        """`change`, for a person's decision, which is never taken once they may have heard it refused."""
-
-        def unless_refused(f: Facts) -> T:
-            # First, since a refusal of its own says more.
-            value = work(f)
-            if self.ending == "refused":
+        def check() -> None:
+            if not is_taken():
                 message = "It was refused when it first came, for a reason that has passed."
-                raise Refused("conflict", message, "Look at it again, and decide then.")
+                raise Refused("busy", message, "If it is still wanted, ask again.")
+
+        return check
+
+    async def take(self, work: Callable[[Unit], T]) -> T:
+        """The write by which the request takes effect, unless its caller may have heard it refused."""
+
+        def unless_refused(unit: Unit) -> T:
+            check = self.taking(unit)
+            value = work(unit)
+            # Last, since a refusal of the work's own says more.
+            check()
             return value
 
-        return await self.change(self.ending_as("taken", find), unless_refused)
+        value = await self.engine.ledger.write(unless_refused)
+        self.has_written = True
+        return value
+
+    async def take_in(self, find: Find, work: Callable[[Facts], T]) -> T:
+        """`take`, for a request that changes a transaction."""
+        return self._note(await self.take(lambda unit: self.engine.change_in(unit, find(unit), work)))
 
     async def change(self, find: Find, work: Callable[[Facts], T]) -> T:
-        change = await self.engine.change(find, work)
+        """A change that is made on the way, and isn't what was asked for."""
+        return self._note(await self.engine.change(find, work))
+
+    def _note(self, change: Change[T]) -> T:
         self.changes[change.workflow], self.has_written = change, True
         self.version = change.next["version"]
         return change.value

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import Any
 
-from counterfoil.core.facts import Facts
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.instructions import no_transaction
 from counterfoil.engine.requests import (  # noqa: F401
@@ -44,15 +43,12 @@ async def ask(engine: Engine, message: Message) -> Reply:
     waited = message.get("waited", 0.0)
     patient_until = engine.clock() + engine.rules.busy_wait - waited
     try:
-        reply = _fitted(await _answer(c, verb), may_pack=bool(message.get("packed")))
-    except Refused as refused:
-        if refused._may_pass and verb in _WAIT_WHILE_BUSY and engine.clock() < patient_until:
-            return _retry(c, waited)
-        if (refused.code == "internal" and c.has_written) or not await _keep_refusal(c, verb, refused):
-            why = f"The request was stored, but not answered. {refused.message} {refused.remedy}"
-            reply = Reply(unavailable=why)
-        else:
-            reply = Reply(refusal=refused.refusal.model_dump())
+        try:
+            reply = _fitted(await _answer(c, verb), may_pack=bool(message.get("packed")))
+        except Refused as refused:
+            if refused._may_pass and verb in _WAIT_WHILE_BUSY and engine.clock() < patient_until:
+                return _retry(c, waited)
+            reply = await _refusal(c, verb, refused)
     except Unavailable as error:
         if c.is_signal or message.get("durable"):
             raise
@@ -126,8 +122,20 @@ def _fitted(answer: Any, *, may_pack: bool) -> Reply:
     return reply
 
 
-async def _keep_refusal(c: Context, verb: str, refused: Refused) -> bool:
-    """Returns False if another attempt of the request has been taken, so that a refusal would be untrue."""
+async def _refusal(c: Context, verb: str, refused: Refused) -> Reply:
+    """A refusal says that nothing changed or will, so it is stored first, and only if that is so."""
+    is_true = not (refused.code == "internal" and c.has_written)
+    if is_true and (c.is_signal or (verb in VERBS and not VERBS[verb].only_reads())):
+        is_true = await c.engine.ledger.write(lambda unit: c.end(unit, "refused")())
+    if not is_true:
+        return Reply(
+            unavailable=f"The request was stored, but not answered. {refused.message} {refused.remedy}"
+        )
+    await _note(c, verb, refused)
+    return Reply(refusal=refused.refusal.model_dump())
+
+
+async def _note(c: Context, verb: str, refused: Refused) -> None:
     if c.message.get("durable") and not c.about:
         # Its caller may have given up long ago, and there is no journal for it.
         logger.warning("The request %r was refused: %r", clean(verb, 64), refused.message)
@@ -138,12 +146,5 @@ async def _keep_refusal(c: Context, verb: str, refused: Refused) -> bool:
         said = f"{clean(verb, 64)}{who}: {refused.message}"
         # Whoever loses a race may know something that the winner didn't.
         said += f" Their note: {note}" if refused.code == "conflict" and isinstance(note, str) else ""
-
-        def note(f: Facts) -> bool:
-            if c.ending == "refused":
-                f.note("ignored", said)
-            return c.ending == "refused"
-
         with suppress(Refused):
-            return await c.change(c.ending_as("refused", c.about), note)
-    return True
+            await c.change(c.about, lambda f: f.note("ignored", said))

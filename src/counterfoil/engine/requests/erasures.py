@@ -107,8 +107,7 @@ async def begin(c: Context, r: verbs.Erase | verbs.Prune) -> Erasure:
     else:
         asked = decisions.to_prune(policy, r, c.tenant, now, c.id)
     asked = asked.but(asked_in=names.OWN_IDS.format(kind=r.verb, name=c.id))
-    await c.engine.ledger.write(partial(stages.begin, erasure=asked))
-    c.has_written = True
+    await c.take(partial(stages.begin, erasure=asked))
     logger.warning("%s was decided by %r", asked.id, asked.decision.by)
     return await progress(c, verbs.GetErasure(erasure=asked.id))
 

@@ -4,10 +4,10 @@ from typing import cast
 
 from counterfoil.authoring.results import check_result, reference_of
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle.reconcile import apply_evidence, subject_of
+from counterfoil.core.lifecycle.reconcile import apply_evidence
 from counterfoil.engine.engine import Change, Engine
 from counterfoil.engine.requests.context import Context, handles
-from counterfoil.ledger import evidence, operations
+from counterfoil.ledger import evidence
 from counterfoil.ledger.evidence import Piece
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused
@@ -29,8 +29,7 @@ async def file_evidence(c: Context, r: verbs.FileEvidence) -> Filed:
         return earlier or new, earlier is not None
 
     # Kept first, and by itself: whatever happens next, the sweeper can still match it.
-    piece, repeat = await c.engine.ledger.write(keep)
-    c.has_written = True
+    piece, repeat = await c.take(keep)
     if change := await match_evidence(c.engine, piece):
         c.changes[change.workflow] = change
     if c.is_signal and (repeat or not change):
@@ -42,9 +41,7 @@ async def file_evidence(c: Context, r: verbs.FileEvidence) -> Filed:
 
 async def match_evidence(engine: Engine, piece: Piece) -> Change[str] | None:
     """Apply it, once, if it is about exactly one operation. The value is the intent."""
-    about = piece.key, piece.reference, piece.tenant
-    carriers = await engine.ledger.read(lambda unit: operations.carrying(unit, *about))
-    if (found := subject_of(carriers, piece.finding.outcome == "reversed")) is None:
+    if (found := await engine.ledger.read(lambda unit: evidence.subject(unit, piece))) is None:
         return None
     tx, op = found
 

@@ -85,7 +85,10 @@ async def _asked_for(c: Context, r: verbs.Halt) -> HaltRecord:
 async def _switch(c: Context, r: verbs.Halt, asked: HaltRecord, work: Callable[[Unit], str]) -> str:
     def in_unit(unit: Unit) -> str:
         unit.guard([asked.id])
-        return once(unit, c.id, r.verb, r.input, lambda: work(unit))
+        # A release of nothing is stored, and then refused.
+        if outcome := once(unit, c.id, r.verb, r.input, lambda: work(unit)):
+            c.taking(unit)()
+        return outcome
 
     outcome = await c.engine.ledger.write(in_unit)
     c.has_written = bool(outcome)

@@ -52,7 +52,7 @@ async def decision(c: Context, r: verbs.Decide) -> Decided:
         left_open = {} if gate.decision else {"gate": gate.id, "needs": needs_of(f, gate)}
         return left_open | {"halted_by": halted_by(f, gate)}
 
-    left_open = await c.decide(c.about, work)
+    left_open = await c.take_in(c.about, work)
     return (await c.engine.read(c.about, decided)).model_copy(update=left_open)
 
 
@@ -61,14 +61,14 @@ async def undo(c: Context, r: verbs.Undo) -> Decided:
     c.about = c.transaction(r.intent)
     step, only = checked_text("step", r.input.get("step") or ""), bool(r.input.get("only"))
     readings = await before_undoing(c.engine, c.about, step or None, only) if r.input.get("preview") else {}
-    await c.decide(c.about, lambda f: begin_undo(f, r, c.id, readings))
+    await c.take_in(c.about, lambda f: begin_undo(f, r, c.id, readings))
     return await c.engine.read(c.about, decided)
 
 
 @handles(verbs.Cancel)
 async def cancel(c: Context, r: verbs.Cancel) -> Summary:
     find, agent = c.transaction(r.intent), None if c.is_signal else c.agent
-    await c.change(find, lambda f: controls.cancel(f, r.input, agent))
+    await c.take_in(find, lambda f: controls.cancel(f, r.input, agent))
     return await c.engine.read(find, summary_of)
 
 
@@ -88,7 +88,7 @@ async def pause(c: Context, r: verbs.Pause) -> None:
         registry.set_paused(unit, r.tool, None if resuming else r.by)
         return f"{r.verb} {r.tool} by {r.by}"
 
-    await c.engine.ledger.write(lambda unit: once(unit, c.id, r.verb, r.input, lambda: switch(unit)))
+    await c.take(lambda unit: once(unit, c.id, r.verb, r.input, lambda: switch(unit)))
     logger.warning("%s was %s by %r", r.tool, "resumed" if resuming else "paused", r.by)
 
 
@@ -102,5 +102,5 @@ async def end_restore(c: Context, r: verbs.EndRestore) -> None:
             raise Refused("prohibited", "This ledger has never been restored.", "There is nothing to end.")
         registry.set_setting(unit, registry.RESTORE_ENDED, str(min(ends, unit.now())))
 
-    await c.engine.ledger.write(end)
+    await c.take(end)
     logger.warning("The restore was ended by %r", r.by)

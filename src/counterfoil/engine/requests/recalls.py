@@ -79,7 +79,7 @@ async def start(c: Context, r: verbs.Recall) -> RecallSummary:
         recalls.put(unit, recall)
         return recall
 
-    return await _tell(c, await c.engine.ledger.write(work), "started")
+    return await _tell(c, await c.take(work), "started")
 
 
 @handles(verbs.CancelRecall)
@@ -89,7 +89,7 @@ async def cancel(c: Context, r: verbs.CancelRecall) -> RecallSummary:
         checked_name("person in 'by'", r.input.get("by")),
     )
     controls.check_control(c.engine.rules.policy, "cancel", r.input, r.verb, recall=name)
-    return await _tell(c, await c.engine.ledger.write(partial(_cancel, c, name, by)), "cancelled")
+    return await _tell(c, await c.take(partial(_cancel, c, name, by)), "cancelled")
 
 
 @handles(verbs.AdvanceRecall)
@@ -210,7 +210,6 @@ def _cancel(c: Context, name: str, by: str, unit: Unit) -> RecallRecord:
 
 
 async def _tell(c: Context, recall: RecallRecord, what: str) -> RecallSummary:
-    c.has_written = True
     if recall.is_running:
         logger.warning("The recall %s was %s by %r", recall.id, what, c.message["input"].get("by"))
         await c.engine.wake(names.RECALL_IDS + recall.id)

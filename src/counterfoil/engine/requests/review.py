@@ -127,7 +127,7 @@ async def attach(c: Context, r: verbs.Attach) -> Decided:
         return f
 
     c.about = c.engine.by_id(await c.engine.ledger.read(lambda unit: _owner(c, unit, "case", case).tx.id))
-    await c.decide(find, lambda f: None)
+    await c.take_in(find, lambda f: None)
     return await c.engine.read(c.about, decided)
 
 

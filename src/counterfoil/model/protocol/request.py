@@ -43,6 +43,10 @@ class Request(Generic[A]):
         if verb:
             cls.verb, VERBS[verb] = verb, cls
 
+    @classmethod
+    def only_reads(cls) -> bool:
+        return cls.shown_in is None and not cls.durable
+
     @property
     def is_binding(self) -> bool:
         """Whether it has a field that a worker must not ignore: see `wire.BINDING`."""

@@ -135,6 +135,28 @@ def test_a_second_look_that_runs_twice_does_not_use_up_a_later_one(cf_harness, m
     assert len({*looks}) == len(looks) == 3
 
 
+def test_giving_up_on_second_looks_is_told(cf_harness, caplog):
+    sent = []
+
+    @cf.tool(effect="idempotent", identity=["item"], residue=None)
+    def tag(op, item: str):
+        sent.append(item)
+
+    @tag.lookup(visible_within=10)
+    def find(op):
+        if sent:
+            raise ConnectionError("down")
+        return []
+
+    harness = cf_harness(cf.Runtime([tag]))
+    harness.fail("tag", "lose_request")
+    assert harness.run(plan("it", ("tag", "a"))).status == "committed"
+    harness.advance(30 * 86400)
+    kinds = [each.kind for each in harness.client.get("it").journal()]
+    assert kinds[-21:] == ["second_look"] * 20 + ["hook_failed"]
+    assert "a late effect would now go unnoticed" in caplog.text
+
+
 def test_narrowing_a_transactions_tools_stops_a_resend_under_its_key(cf_harness):
     live = []
     harness = cf_harness(cf.Runtime([undoable("reserve", live, dedupes_for=3600), undoable("post", live)]))

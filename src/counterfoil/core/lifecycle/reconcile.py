@@ -103,6 +103,8 @@ def apply_second_look(f: Facts, op: Op, found: Sequence[Finding]) -> Op:
         f.note("second_look", f"failed: {found[0].reason}", op)
         wait = backoff(failures, outcomes.recheck_wait(f, op, 0), 86400)
         again = f.now + wait if failures < MOST_FAILED_RECHECKS else None
+        if again is None:
+            f.note("hook_failed", f"lookup, {failures} times, so a late effect would now go unnoticed", op)
         return f.put(op, Doubt(recheck_at=again), Attempts(hook_failures=failures))
     f.note("second_look", f"{len(effects)} found", op)
     done = op.doubt.rechecks + 1

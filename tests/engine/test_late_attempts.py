@@ -84,6 +84,21 @@ def test_a_refusal_that_cant_be_stored_isnt_given(w):
     assert attempt(w, message)["refusal"]["code"] == "not_found"
 
 
+def test_a_ledger_that_takes_no_writes_doesnt_keep_the_caller_waiting(w):
+    with (
+        mock.patch.object(requests, "end", side_effect=PermissionError),
+        pytest.raises(cf.Unavailable) as raised,
+    ):
+        w.client.halt("bot", by="dana")
+    assert "can't be written. The worker failed with PermissionError" in str(raised.value)
+
+
+def test_requests_with_no_id_arent_taken_for_each_other(w):
+    cancel = {"v": 1, "verb": "cancel", "signal": True}
+    assert "refusal" in attempt(w, cancel | {"within": "nothing"})
+    assert "answer" in attempt(w, cancel | {"within": "open"})
+
+
 def test_reads_leave_no_record_and_the_others_go_after_a_week(w):
     def kept():
         w.client.stats(), w.advance(HOUR)

@@ -104,3 +104,27 @@ async def test_a_cancel_at_fifty_random_moments_leaves_everything_or_nothing(dep
             ([0, 1, 2], []) if ending == "committed" else (sorted({*made}), made[::-1])
         )
     assert {"committed", "compensated"} <= {*endings}
+
+
+async def test_a_cancel_from_temporal_that_is_refused_doesnt_speak_for_the_next(deployment):
+    sent = []
+
+    def send(op, ref: str):
+        sent.append(ref)
+        return {"id": ref}
+
+    contract = {"effect": "idempotent", "identity": ["ref"], "dedupes_for": 86400, "residue": None}
+    now, later = cf.tool(name="now", **contract)(send), cf.tool(name="later", delay=3600, **contract)(send)
+    client = await deployment.serve(cf.Runtime([now, later]))
+    done = await client.submit(plan_of(("now", {"ref": "a"})))
+    # A case keeps its workflow running.
+    await client.evidence((await done.result(60)).receipts[0].key, outcome="reversed")
+    await deployment.temporal.get_workflow_handle(done.intent).cancel()
+
+    async def is_ignored():
+        return any(each.kind == "ignored" for each in await done.journal())
+
+    await eventually(is_ignored)
+    waiting = await client.submit(plan_of(("later", {"ref": "b"})))
+    await deployment.temporal.get_workflow_handle(waiting.intent).cancel()
+    assert ((await waiting.result(60)).status, sent) == ("rejected", ["a"])

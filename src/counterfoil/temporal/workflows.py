@@ -124,7 +124,8 @@ class TransactionWorkflow:
 
     @workflow.run
     async def run(self, request: Any) -> Any:
-        cancel = partial(self._driver.tell, {"v": VERSION, "verb": "cancel", "signal": True})
+        as_signal = {"v": VERSION, "verb": "cancel", "id": f"{workflow.info().run_id}-cancel", "signal": True}
+        cancel = partial(self._driver.tell, as_signal)
         result = await _outlasting_cancels(self._driver.run(_identified(request)), cancel)
         # No waiting from here on: a signal that came during it would be lost.
         if result is None:

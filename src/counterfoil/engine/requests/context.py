@@ -65,6 +65,9 @@ class Context:
 
     def end(self, unit: Unit, ending: requests.Ending) -> Callable[[], bool]:
         """Temporal may still run an attempt after another has been answered, so the first to end decides."""
+        if self.message.get("id") is None:
+            # Nothing tells it from other requests, so it mustn't speak for them.
+            return lambda: True
         request = digest(*map(self.message.get, ("tenant", "intent", "id")), length=24)
         return requests.end(unit, request, ending, self.engine.clock())
 

@@ -126,7 +126,14 @@ async def _refusal(c: Context, verb: str, refused: Refused) -> Reply:
     """A refusal says that nothing changed or will, so it is stored first, and only if that is so."""
     is_true = not (refused.code == "internal" and c.has_written)
     if is_true and (c.is_signal or (verb in VERBS and not VERBS[verb].only_reads())):
-        is_true = await c.engine.ledger.write(lambda unit: c.end(unit, "refused")())
+        try:
+            is_true = await c.engine.ledger.write(lambda unit: c.end(unit, "refused")())
+        except Unavailable:
+            raise
+        except Exception:
+            # As in `_answer`, trying again wouldn't help.
+            logger.exception("The refusal of the request %r can't be stored", clean(verb, 64))
+            return Reply(unavailable=f"The ledger can't be written. {refused.message} See the worker's log.")
     if not is_true:
         return Reply(
             unavailable=f"The request was stored, but not answered. {refused.message} {refused.remedy}"

@@ -194,8 +194,8 @@ class Engine:
                 for piece in evidence.waiting_for(unit, reference, f.tx.tenant):
                     self.store(unit, f)
                     about = subject_of(operations.carrying(unit, None, reference, piece.tenant))
-                    if about == (f.tx.id, op.id) and evidence.match(unit, piece, op):
-                        apply_evidence(f, op, piece.finding)
+                    if about == (f.tx.id, op.id) and (finding := evidence.match(unit, piece, op)):
+                        apply_evidence(f, op, finding)
 
     def _stored(self, f: Facts, entries: Sequence[Entry]) -> None:
         log_entries(f, entries)

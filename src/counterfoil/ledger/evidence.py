@@ -101,11 +101,14 @@ def subject(unit: Unit, piece: Piece) -> tuple[str, str] | None:
     return subject_of(carriers, piece.finding.outcome == "reversed")
 
 
-def match(unit: Unit, piece: Piece, op: Op) -> bool:
-    """False if someone else has matched it. A late webhook mustn't bring erased content back."""
-    if (is_first := unit.changed(_MATCH, piece=piece.id, to=op.id) == 1) and op.is_erased:
-        empty(unit, piece, op.binding.key)
-    return is_first
+def match(unit: Unit, piece: Piece, op: Op) -> Finding | None:
+    """What it says now, since an erasure may have emptied it. None if someone else has matched it."""
+    if not (unit.changed(_MATCH, piece=piece.id, to=op.id) and (stored := get(unit, piece.id))):
+        return None
+    if op.is_erased:
+        # A late webhook mustn't bring erased content back.
+        empty(unit, stored, op.binding.key)
+    return stored.finding
 
 
 def waiting_for(unit: Unit, reference: str, tenant: str | None) -> list[Piece]:

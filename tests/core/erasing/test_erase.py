@@ -11,6 +11,7 @@ from pydantic import SecretStr
 
 import counterfoil as cf
 from counterfoil.client.sender import control
+from counterfoil.engine import upkeep
 from counterfoil.engine.erasing import removing, stages
 from counterfoil.engine.requests import evidence
 from counterfoil.engine.upgrades import hold_after_restore
@@ -344,6 +345,31 @@ def test_a_reversal_that_is_filed_and_not_yet_matched_loses_its_text_and_still_o
     assert w.client.erase(ANN, by="dana").status == "completed"
     assert ANN not in dump(w)
     w.advance(HOUR)
+    assert (w.case().kind, ANN in dump(w)) == ("reversed", False)
+
+
+def test_a_reversal_that_names_its_operation_by_the_text_still_opens_a_case(world):
+    @cf.tool(effect="idempotent", identity=["email"], dedupes_for=DAY, residue=None)
+    def subscribe(op, email: str):
+        return {"id": email}
+
+    w = world(subscribe)
+    w.client.call("subscribe", {"email": ANN}, intent="it")
+    with mock.patch.object(evidence, "match_evidence", mock.AsyncMock(return_value=None)):
+        w.client.evidence(reference=ANN, outcome="reversed")
+    assert w.client.erase(ANN, by="dana").status == "completed"
+    w.advance(HOUR)
+    assert (w.case().kind, ANN in dump(w), w.client.unmatched().evidence) == ("reversed", False, [])
+
+
+def test_a_worker_that_read_evidence_before_an_erasure_doesnt_bring_its_text_back(w):
+    key = w.client.call("charge", {"ref": "1"}, intent="it").key
+    match, stalled = evidence.match_evidence, mock.AsyncMock(return_value=None)
+    with mock.patch.object(evidence, "match_evidence", stalled):
+        w.client.evidence(key, outcome="reversed", source=ANN)
+    with mock.patch.object(upkeep, "match_evidence", stalled):
+        assert w.client.erase(ANN, by="dana").status == "completed"
+    w.wait(match(*stalled.call_args_list[0].args))
     assert (w.case().kind, ANN in dump(w)) == ("reversed", False)
 
 

@@ -141,8 +141,8 @@ def _match_forgotten(unit: Unit, f: Facts, op_id: str) -> None:
     op = f.ops[op_id]
     if op.binding.key and op.state is State.PREPARED and f.shared.restore_ends is not None:
         for piece in evidence.under_key(unit, op.binding.key, f.tx.tenant):
-            if evidence.match(unit, piece, op):
-                apply_evidence(f, op, piece.finding)
+            if finding := evidence.match(unit, piece, op):
+                apply_evidence(f, op, finding)
 
 
 async def _precondition(engine: Engine, find: Find, op_id: str) -> Finding | None:

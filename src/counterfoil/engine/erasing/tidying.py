@@ -53,19 +53,24 @@ def _evidence(unit: Unit, erasure: ErasureRecord, sought: Sought | None, after: 
         if piece.received_at >= (doubted_since or NEVER):
             # It may be the proof that an operation is waiting for.
             erasure = erasure.but(evidence_left=erasure.evidence_left + bool(sought))
-        elif _is_still_needed(unit, piece, restore_ends):
+        elif key := _key_to_keep(unit, piece, restore_ends):
             reference = piece.finding.effect.reference
             kept = None if sought and sought.is_in(reference) else reference
-            erasure = erasure.but(evidence=erasure.evidence + evidence.empty(unit, piece, piece.key, kept))
+            erasure = erasure.but(evidence=erasure.evidence + evidence.empty(unit, piece, key, kept))
         else:
             erasure = erasure.but(evidence=erasure.evidence + evidence.remove_unmatched(unit, piece))
     return erasure, following if len(found) == len(page) else None
 
 
-def _is_still_needed(unit: Unit, piece: Piece, restore_ends: float | None) -> bool:
-    """It is about to be matched, or is all that keeps what a restored ledger forgot from being sent again."""
-    is_forgotten = OUR_KEY.fullmatch(piece.key or "") and piece.received_at <= (restore_ends or 0)
-    return bool(is_forgotten or evidence.subject(unit, piece))
+def _key_to_keep(unit: Unit, piece: Piece, restore_ends: float | None) -> str | None:
+    """For evidence that must lose its content and stay."""
+    if OUR_KEY.fullmatch(piece.key or "") and piece.received_at <= (restore_ends or 0):
+        # All that keeps what a restored ledger has forgotten from being sent again.
+        return piece.key
+    # It is about to be matched, perhaps by a reference that has the text.
+    about = evidence.subject(unit, piece)
+    holder = holders.one(unit, about[1]) if about else None
+    return holder.op.binding.key if holder else None
 
 
 def _recalls(unit: Unit, erasure: ErasureRecord, sought: Sought | None, after: str) -> Tidied:

@@ -47,8 +47,8 @@ async def match_evidence(engine: Engine, piece: Piece) -> Change[str] | None:
 
     def find(unit: Unit) -> Facts:
         f = engine.by_id(tx)(unit)
-        if evidence.match(unit, piece, f.ops[op]):
-            apply_evidence(f, f.ops[op], piece.finding)
+        if finding := evidence.match(unit, piece, f.ops[op]):
+            apply_evidence(f, f.ops[op], finding)
         return f
 
     return await engine.record(find, lambda f: f.tx.intent)

@@ -120,9 +120,9 @@ async def attach(c: Context, r: verbs.Attach) -> Decided:
     def find(unit: Unit) -> Facts:
         f = _owner(c, unit, "case", case, piece := _piece(c, unit, name))
         if registry.setting(unit, f"request:{c.id}") is None:
-            if not evidence.match(unit, piece, f.ops[f.cases[case].op or ""]):
+            if not (finding := evidence.match(unit, piece, f.ops[f.cases[case].op or ""])):
                 raise Refused("conflict", f"{name} has been matched already.", "Nothing was changed.")
-            resolving.attach(f, r, c.id, piece.finding)
+            resolving.attach(f, r, c.id, finding)
             registry.set_setting(unit, f"request:{c.id}", name)
         return f
 

@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 
 import counterfoil as cf
+from counterfoil.engine.requests.dispatch import ask
 from counterfoil.ledger import requests
 from counterfoil.model import limits
 from counterfoil.model.protocol import verbs
@@ -84,13 +85,18 @@ def test_a_refusal_that_cant_be_stored_isnt_given(w):
     assert attempt(w, message)["refusal"]["code"] == "not_found"
 
 
-def test_a_ledger_that_takes_no_writes_doesnt_keep_the_caller_waiting(w):
-    with (
-        mock.patch.object(requests, "end", side_effect=PermissionError),
-        pytest.raises(cf.Unavailable) as raised,
-    ):
-        w.client.halt("bot", by="dana")
-    assert "can't be written. The worker failed with PermissionError" in str(raised.value)
+def test_a_ledger_that_takes_no_writes_doesnt_keep_an_agent_waiting(w):
+    with mock.patch.object(requests, "end", side_effect=PermissionError):
+        reply = attempt(w, w.bot._sender.message(BY_AN_AGENT[0]) | {"within": "planned"})
+    assert "can't be written: PermissionError" in reply["unavailable"]
+
+
+def test_a_ledger_that_takes_no_writes_drops_nothing_that_waits_in_temporal(w):
+    message = w.bot._sender.message(verbs.FileEvidence(input={"reference": "x-1", "outcome": "reversed"}))
+    # Raising is what makes Temporal try again.
+    with mock.patch.object(requests, "end", side_effect=PermissionError), pytest.raises(cf.Unavailable):
+        w.wait(ask(w._cluster.engine, message))
+    assert "answer" in attempt(w, message)
 
 
 def test_requests_with_no_id_arent_taken_for_each_other(w):

@@ -31,7 +31,7 @@ def check_quick_run(world, features, at_least, first=()):
 def check_removal_is_noticed(world, rule, check, first):
     with simulator(world) as run:
         with without(rule):
-            breached = (each for each in map(run, range(first, SEARCH)) if each.breach)
+            breached = (each for each in map(run, range(first, first + SEARCH)) if each.breach)
             found = next(each for each in breached if each.breach.check == check)
         assert run(found.seed).breach is None, found.seed
 

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from functools import partial
 
 from counterfoil.core.agenda import Todo
-from counterfoil.engine.engine import Engine, logger
+from counterfoil.engine.engine import Engine
 from counterfoil.engine.erasing import stages
 from counterfoil.engine.instructions import action_for
-from counterfoil.engine.requests.evidence import match_evidence
+from counterfoil.engine.matching import match_each
 from counterfoil.ledger import evidence, operations, recalls, requests, totals
 from counterfoil.ledger.unit import Unit
-from counterfoil.model.errors import Unavailable
 from counterfoil.model.protocol.wire import Action
 
 RECHECKS_PER_SWEEP = 200
@@ -52,15 +51,7 @@ async def _in_batches(engine: Engine, batch: Callable[[Unit], bool]) -> None:
 
 
 async def _rematch(engine: Engine) -> None:
-    """Goes past what can't be applied, which would otherwise head the queue for ever."""
     after = (await engine.ledger.read(Unit.now) - REMATCH_SECONDS, "")
     while page := await engine.ledger.read(partial(evidence.matchable, after=after)):
         after = (page[-1].received_at, page[-1].id)
-        for piece in page:
-            try:
-                if change := await match_evidence(engine, piece):
-                    await engine.tell_workflow(change)
-            except Unavailable:
-                raise
-            except Exception:
-                logger.exception("The evidence %s can't be applied", piece.id)
+        await match_each(engine, page)

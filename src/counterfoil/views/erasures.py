@@ -62,9 +62,8 @@ def _status(record: ErasureRecord) -> Literal["running", "completed", "incomplet
 def _left_elsewhere(record: ErasureRecord) -> list[str]:
     said, scan = [], record.scan
     if record.evidence_left:
-        said.append(
-            f"Unmatched evidence was left, since it may settle an unknown outcome: {record.evidence_left:,}."
-        )
+        why = "it has only just come, or may settle an unknown outcome"
+        said.append(f"Unmatched evidence was left, since {why}: {record.evidence_left:,}.")
         said.append("Erase again once every outcome that is unknown now has been settled.")
     if scan and scan.running:
         said.append(f"Erase again once these runs in Temporal have ended: {', '.join(scan.running)}.")

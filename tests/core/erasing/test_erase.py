@@ -11,13 +11,14 @@ from pydantic import SecretStr
 
 import counterfoil as cf
 from counterfoil.client.sender import control
-from counterfoil.engine import upkeep
-from counterfoil.engine.erasing import removing, stages
-from counterfoil.engine.requests import evidence
+from counterfoil.engine.erasing import removing, stages, tidying
+from counterfoil.engine.requests import dispatch, evidence
 from counterfoil.engine.upgrades import hold_after_restore
+from counterfoil.ledger import evidence as filed
 from counterfoil.model import signing
 from counterfoil.model.mentions import Sought
 from counterfoil.model.protocol import verbs
+from counterfoil.model.records import Effect, Finding
 from counterfoil.views.export import verified
 from tests.support.erasing import ANN, dump, rows
 from tests.support.provider import LOST_REQUEST, LOST_RESPONSE
@@ -336,40 +337,36 @@ def test_evidence_stays_while_an_outcome_without_the_text_is_unknown(w):
     assert (w.client.erase(ANN, by="dana").status, len(w.client.unmatched().evidence)) == ("incomplete", 1)
 
 
-@pytest.mark.parametrize("by", ["key", "reference"])
-def test_a_reversal_that_is_filed_and_not_yet_matched_loses_its_text_and_still_opens_a_case(w, by):
-    receipt = w.client.call("charge", {"ref": ANN}, intent="it")
-    about = receipt.key if by == "key" else receipt.result["id"]
+def file_and_stall(w, key, **fields):
+    """As a worker leaves it that dies between filing and matching."""
     with mock.patch.object(evidence, "match_evidence", mock.AsyncMock(return_value=None)):
-        w.client.evidence(**{by: about}, outcome="reversed", result={"to": ANN})
-    assert w.client.erase(ANN, by="dana").status == "completed"
-    assert ANN not in dump(w)
+        w.wait(
+            dispatch.ask(
+                w._cluster.engine,
+                w.async_client._sender.message(verbs.FileEvidence(input={"key": key, **fields})),
+            )
+        )
+
+
+def test_evidence_that_waits_to_be_matched_is_applied_and_then_erased_with_its_transaction(w):
+    receipt = w.client.call("charge", {"ref": "1"}, intent="it")
+    file_and_stall(w, receipt.key, outcome="executed", result=receipt.result | {"to": ANN}, source=ANN)
+    erasure = w.client.erase(ANN, by="dana")
     w.advance(HOUR)
-    assert (w.case().kind, ANN in dump(w)) == ("reversed", False)
+    assert (erasure.status, erasure.transactions, ANN in dump(w)) == ("completed", 1, False)
 
 
-def test_a_reversal_that_names_its_operation_by_the_text_still_opens_a_case(world):
-    @cf.tool(effect="idempotent", identity=["email"], dedupes_for=DAY, residue=None)
-    def subscribe(op, email: str):
-        return {"id": email}
+def test_a_reversal_that_comes_during_an_erasure_opens_its_case(w):
+    key, tidy = w.client.call("charge", {"ref": ANN}, intent="it").key, tidying.tidy_some
+    finding = Finding(source="evidence", outcome="reversed", effect=Effect(result={"to": ANN}))
 
-    w = world(subscribe)
-    w.client.call("subscribe", {"email": ANN}, intent="it")
-    with mock.patch.object(evidence, "match_evidence", mock.AsyncMock(return_value=None)):
-        w.client.evidence(reference=ANN, outcome="reversed")
-    assert w.client.erase(ANN, by="dana").status == "completed"
+    def file_first(unit, erasure):
+        filed.file(unit, filed.Piece("ev_1", None, key, None, unit.now(), None, finding))
+        return tidy(unit, erasure)
+
+    with mock.patch.object(tidying, "tidy_some", file_first):
+        assert "it has only just come" in w.client.erase(ANN, by="dana").problem
     w.advance(HOUR)
-    assert (w.case().kind, ANN in dump(w), w.client.unmatched().evidence) == ("reversed", False, [])
-
-
-def test_a_worker_that_read_evidence_before_an_erasure_doesnt_bring_its_text_back(w):
-    key = w.client.call("charge", {"ref": "1"}, intent="it").key
-    match, stalled = evidence.match_evidence, mock.AsyncMock(return_value=None)
-    with mock.patch.object(evidence, "match_evidence", stalled):
-        w.client.evidence(key, outcome="reversed", source=ANN)
-    with mock.patch.object(upkeep, "match_evidence", stalled):
-        assert w.client.erase(ANN, by="dana").status == "completed"
-    w.wait(match(*stalled.call_args_list[0].args))
     assert (w.case().kind, ANN in dump(w)) == ("reversed", False)
 
 

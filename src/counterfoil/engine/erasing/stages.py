@@ -10,6 +10,7 @@ from counterfoil.core.erasing import decisions, removal
 from counterfoil.engine import exports
 from counterfoil.engine.engine import Engine, logger
 from counterfoil.engine.erasing import histories, removing, searching, tidying
+from counterfoil.engine.matching import match_each
 from counterfoil.ledger import content, erasures, evidence, registry, tables
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.erasure_records import ErasureRecord, HistoryScan
@@ -120,6 +121,8 @@ async def _search(engine: Engine, erasure: ErasureRecord) -> Piece:
             decisions.check_selection(found)
         return found.at_stage("removing") if following is None else found.but(after=following)
 
+    if not erasure.after:
+        await _match_first(engine, erasure.tenant, sought)
     try:
         erasure = await engine.ledger.read(partial(page, erasure), slow=True)
         while erasure.stage == "searching" and engine.clock() < until:
@@ -129,6 +132,16 @@ async def _search(engine: Engine, erasure: ErasureRecord) -> Piece:
         refusal = refused.refusal
         return lambda unit, stored: stored.ended(unit.now(), refusal)
     return lambda unit, stored: erasure.but(problem="")
+
+
+async def _match_first(engine: Engine, tenant: str | None, sought: Sought) -> None:
+    """Evidence that was matched after the search had passed would take the text where no stage looks."""
+    after: str | None = ""
+    while after is not None:
+        read = partial(tidying.unmatched_with, tenant=tenant, sought=sought, after=after)
+        pieces, after = await engine.ledger.read(read, slow=True)
+        await match_each(engine, pieces)
+        await asyncio.sleep(0)
 
 
 def _with(erasure: ErasureRecord, match: searching.Match) -> ErasureRecord:

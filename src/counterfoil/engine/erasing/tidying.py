@@ -50,27 +50,17 @@ def _evidence(unit: Unit, erasure: ErasureRecord, sought: Sought | None, after: 
     found = [each for each in page if sought or each.received_at < (erasure.before or 0)]
     doubted_since, restore_ends = operations.doubted_since(unit, erasure.tenant), registry.restore_ends(unit)
     for piece in found:
-        if piece.received_at >= (doubted_since or NEVER):
-            # It may be the proof that an operation is waiting for.
+        if piece.received_at >= (doubted_since or NEVER) or evidence.subject(unit, piece):
+            # It may be the proof that an operation is waiting for, or is about to be matched.
             erasure = erasure.but(evidence_left=erasure.evidence_left + bool(sought))
-        elif key := _key_to_keep(unit, piece, restore_ends):
+        elif OUR_KEY.fullmatch(piece.key or "") and piece.received_at <= (restore_ends or 0):
+            # All that keeps what a restored ledger has forgotten from being sent again.
             reference = piece.finding.effect.reference
             kept = None if sought and sought.is_in(reference) else reference
-            erasure = erasure.but(evidence=erasure.evidence + evidence.empty(unit, piece, key, kept))
+            erasure = erasure.but(evidence=erasure.evidence + evidence.empty(unit, piece, piece.key, kept))
         else:
             erasure = erasure.but(evidence=erasure.evidence + evidence.remove_unmatched(unit, piece))
     return erasure, following if len(found) == len(page) else None
-
-
-def _key_to_keep(unit: Unit, piece: Piece, restore_ends: float | None) -> str | None:
-    """For evidence that must lose its content and stay."""
-    if OUR_KEY.fullmatch(piece.key or "") and piece.received_at <= (restore_ends or 0):
-        # All that keeps what a restored ledger has forgotten from being sent again.
-        return piece.key
-    # It is about to be matched, perhaps by a reference that has the text.
-    about = evidence.subject(unit, piece)
-    holder = holders.one(unit, about[1]) if about else None
-    return holder.op.binding.key if holder else None
 
 
 def _recalls(unit: Unit, erasure: ErasureRecord, sought: Sought | None, after: str) -> Tidied:

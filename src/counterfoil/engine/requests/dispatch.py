@@ -130,10 +130,11 @@ async def _refusal(c: Context, verb: str, refused: Refused) -> Reply:
             is_true = await c.engine.ledger.write(lambda unit: c.end(unit, "refused")())
         except Unavailable:
             raise
-        except Exception:
-            # As in `_answer`, trying again wouldn't help.
+        except Exception as error:
             logger.exception("The refusal of the request %r can't be stored", clean(verb, 64))
-            return Reply(unavailable=f"The ledger can't be written. {refused.message} See the worker's log.")
+            raise Unavailable(
+                f"The ledger can't be written: {type(error).__name__}. See the worker's log."
+            ) from None
     if not is_true:
         return Reply(
             unavailable=f"The request was stored, but not answered. {refused.message} {refused.remedy}"

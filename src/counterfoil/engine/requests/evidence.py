@@ -3,9 +3,7 @@
 from typing import cast
 
 from counterfoil.authoring.results import check_result, reference_of
-from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle.reconcile import apply_evidence
-from counterfoil.engine.engine import Change, Engine
+from counterfoil.engine.matching import match_evidence
 from counterfoil.engine.requests.context import Context, handles
 from counterfoil.ledger import evidence
 from counterfoil.ledger.evidence import Piece
@@ -37,21 +35,6 @@ async def file_evidence(c: Context, r: verbs.FileEvidence) -> Filed:
         await c.change(c.transaction(), lambda f: f.note("ignored", f"evidence {piece.id} {why}"))
     found = {"matched": bool(change), "repeat": repeat, "intent": change and change.value}
     return filed(piece).model_copy(update=found)
-
-
-async def match_evidence(engine: Engine, piece: Piece) -> Change[str] | None:
-    """Apply it, once, if it is about exactly one operation. The value is the intent."""
-    if (found := await engine.ledger.read(lambda unit: evidence.subject(unit, piece))) is None:
-        return None
-    tx, op = found
-
-    def find(unit: Unit) -> Facts:
-        f = engine.by_id(tx)(unit)
-        if finding := evidence.match(unit, piece, f.ops[op]):
-            apply_evidence(f, f.ops[op], finding)
-        return f
-
-    return await engine.record(find, lambda f: f.tx.intent)
 
 
 def filed(piece: Piece) -> Filed:

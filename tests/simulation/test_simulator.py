@@ -47,7 +47,7 @@ FIRST = {
     "escalation": 17,
     "second-look": 46,
     "aliases": 31,
-    "straggler": 493,
+    "straggler": 8031,
     "despite": 711,
     "lapse": 187,
     "preview": 541,

@@ -71,6 +71,10 @@ class Leftovers:
                 (op for op in self._mirror.ops.values() if op.binding.replays),
             )
             named |= {owners[op.id] for op in replays if owners[op.binding.replays or ""] in named}
+            if any(has(text, each.intent) for each in report.left):
+                # A step that has come to wait for it since the search says whom it waits for.
+                waiting = (op for op in self._mirror.ops.values() if op.created_at >= asked.at)
+                named |= {owners[op.id] for op in waiting if has(text, op.outcome.reason)}
         for row in self._checks.rows.every():
             if has(text, row.text) and row.tx not in named and not self._may_have_it(asked, row):
                 where = self._mirror.txs[row.tx].intent if row.tx else "no transaction"

@@ -55,6 +55,8 @@ def releases_alone(f: Facts, hold: Op, why: str) -> bool:
     later = [each for each in resting_on(f, hold) if each.state not in GONE]
     if any(each.is_final or each.state in (S.MANUAL_REVIEW, S.CLOSED) for each in later):
         return False
+    if _is_missed(f, [hold, *later]):
+        return False
     lost = f"it needs the step {hold.step!r}, whose hold couldn't be confirmed"
     for each in later:
         if each.state is S.NOT_EXECUTED:
@@ -67,6 +69,14 @@ def releases_alone(f: Facts, hold: Op, why: str) -> bool:
         drop_confirm(f, each, f"{SKIPPED} its hold is being released")
     f.move(hold, S.COMPENSATING, why, Outcome(failed=why))
     return True
+
+
+def _is_missed(f: Facts, going: list[Op]) -> bool:
+    """Whether a step that the plan can't go without was answered with the receipt of one of these."""
+    ids = {each.id for each in going}
+    repeats = (f.ops[name] for each in going for name in f.replays.get(each.id, ()) if name not in ids)
+    answered = (each for each in repeats if each.state is S.COMMITTED and each.binding.replays in ids)
+    return any(not is_optional(f, each) or resting_on(f, each) for each in answered)
 
 
 def drop_confirm(f: Facts, hold: Op, why: str) -> None:

@@ -132,6 +132,21 @@ def test_a_hold_that_cannot_be_confirmed_is_released_alone():
         assert [each["of"] for each in w.provider.made("undo_card")] == ["card-2"]
 
 
+@pytest.mark.parametrize(
+    ("later", "status"),
+    [
+        ([step("card", id="again")], "compensated"),
+        ([optional("card", id="again"), optional("pack", link=result_of("again.id"))], "compensated"),
+        ([optional("card", id="again")], "committed"),
+    ],
+)
+def test_a_hold_isnt_released_alone_if_more_rests_on_a_step_that_was_given_its_receipt(later, status):
+    with World(hold("card"), tool("pack")) as w:
+        w.provider.next("capture_card", DECLINED)
+        report = w.run(plan(optional("card"), *later))
+        assert (report.status, report.done, len(w.provider.live)) == (status, 0, 0)
+
+
 @pytest.mark.parametrize("declined", range(3))
 @pytest.mark.parametrize("packing", [0, 9])
 def test_what_rests_on_a_hold_that_cannot_be_confirmed_goes_with_it_and_nothing_else(declined, packing):

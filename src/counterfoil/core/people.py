@@ -13,7 +13,7 @@ from counterfoil.core.lifecycle import outcomes
 from counterfoil.core.lifecycle.backward import undone
 from counterfoil.core.lifecycle.direction import close, turn_back
 from counterfoil.core.lifecycle.forward import try_again
-from counterfoil.core.lifecycle.optional import is_optional
+from counterfoil.core.lifecycle.optional import is_optional, would_be_missed
 from counterfoil.core.lifecycle.preparation import who_of
 from counterfoil.core.review.cases import choices, close_case, lands_until, needs
 from counterfoil.core.review.roles import authorize, check_authority, lacks, roles_to_undo
@@ -230,7 +230,7 @@ def _accept(f: Facts, case: CaseRecord, op: Op, choice: str, by: str) -> None:
     # If the point of no return may have been passed, undoing the rest would be undoing blindly.
     may_be_final = op.doubt.attempts and (op.role == "confirm" or op.contract.effect == "irreversible")
     goes_on = is_optional(f, op) and f.current(op.step).state is not S.COMMITTED
-    if (f.tx.forward or may_be_final) and not goes_on:
+    if (f.tx.forward or may_be_final) and (not goes_on or would_be_missed(f, op)):
         close(f, by)
 
 

@@ -147,6 +147,24 @@ def test_a_hold_isnt_released_alone_if_more_rests_on_a_step_that_was_given_its_r
         assert (report.status, report.done, len(w.provider.live)) == (status, 0, 0)
 
 
+@pytest.mark.parametrize(
+    ("how", "status"), [("recall", "compensated"), ("undone", "compensated"), ("accept", "closed")]
+)
+def test_a_plan_goes_no_further_without_an_item_whose_receipt_a_required_step_has(how, status):
+    with World(tool("card"), tool("ship", delay=600)) as w:
+        w.start(plan(optional("card"), step("card", id="again"), "ship"))
+        w.advance(5)
+        if how == "recall":
+            preview = w.client.preview_recall(tool="card")
+            assert [each.step for each in preview.unsent] == ["ship"]
+            w.client.recall(preview, by="dana")
+        else:
+            w.client.evidence(w.report().receipts[0].key, outcome="reversed")
+            w.resolve(how)
+        w.advance(3600)
+        assert (w.report().status, w.provider.made("ship")) == (status, [])
+
+
 @pytest.mark.parametrize("declined", range(3))
 @pytest.mark.parametrize("packing", [0, 9])
 def test_what_rests_on_a_hold_that_cannot_be_confirmed_goes_with_it_and_nothing_else(declined, packing):

@@ -10,6 +10,7 @@ from counterfoil.core.lifecycle.optional import (
     is_dispensable,
     releases_alone,
     skips,
+    would_be_missed,
 )
 from counterfoil.core.review.cases import open_case
 from counterfoil.core.review.gates import close_gate
@@ -119,7 +120,7 @@ def _revisit(f: Facts, op: Op) -> bool:
         f.put(op, op.place.replaced)
         f.put(unused[0], Place(progress="started"))
         f.note("alternate", f"{unused[0].name}, since {op.name} didn't happen", unused[0])
-    elif op.place.optional and not op.place.excuse:
+    elif op.place.optional and not (op.place.excuse or would_be_missed(f, op)):
         excuse_if_failed(f, op)
     elif f.tx.sealed and not op.place.excuse:
         went_wrong = op.state is S.COMPENSATING and op.outcome.failed and not f.past_undoing

@@ -15,7 +15,7 @@ def is_optional(f: Facts, op: Op) -> bool:
 def is_dispensable(f: Facts, op: Op) -> bool:
     """Whether its transaction can commit once it is recalled. A plan's gate is for all of it or none."""
     is_spared = op.place.optional or op.place.needs or op.place.excuse or not f.tx.sealed
-    return bool(is_spared) and f.tx.plan_gate not in f.open_gates
+    return bool(is_spared) and f.tx.plan_gate not in f.open_gates and not would_be_missed(f, op)
 
 
 def skips(f: Facts, op: Op) -> bool:
@@ -55,7 +55,7 @@ def releases_alone(f: Facts, hold: Op, why: str) -> bool:
     later = [each for each in resting_on(f, hold) if each.state not in GONE]
     if any(each.is_final or each.state in (S.MANUAL_REVIEW, S.CLOSED) for each in later):
         return False
-    if _is_missed(f, [hold, *later]):
+    if would_be_missed(f, hold, *later):
         return False
     lost = f"it needs the step {hold.step!r}, whose hold couldn't be confirmed"
     for each in later:
@@ -71,12 +71,12 @@ def releases_alone(f: Facts, hold: Op, why: str) -> bool:
     return True
 
 
-def _is_missed(f: Facts, going: list[Op]) -> bool:
+def would_be_missed(f: Facts, *going: Op) -> bool:
     """Whether a step that the plan can't go without was answered with the receipt of one of these."""
     ids = {each.id for each in going}
     repeats = (f.ops[name] for each in going for name in f.replays.get(each.id, ()) if name not in ids)
     answered = (each for each in repeats if each.state is S.COMMITTED and each.binding.replays in ids)
-    return any(not is_optional(f, each) or resting_on(f, each) for each in answered)
+    return bool(f.tx.plan_hash) and any(not is_optional(f, each) or resting_on(f, each) for each in answered)
 
 
 def drop_confirm(f: Facts, hold: Op, why: str) -> None:

@@ -229,8 +229,9 @@ def _accept(f: Facts, case: CaseRecord, op: Op, choice: str, by: str) -> None:
     f.move(op, S.CLOSED, f"{by} chose {choice}", Review(blocked=case.id if unsettled else None))
     # If the point of no return may have been passed, undoing the rest would be undoing blindly.
     may_be_final = op.doubt.attempts and (op.role == "confirm" or op.contract.effect == "irreversible")
-    goes_on = is_optional(f, op) and f.current(op.step).state is not S.COMMITTED
-    if (f.tx.forward or may_be_final) and (not goes_on or would_be_missed(f, op)):
+    step = f.current(op.step)
+    goes_on = is_optional(f, op) and step.state is not S.COMMITTED and not would_be_missed(f, step)
+    if (f.tx.forward or may_be_final) and not goes_on:
         close(f, by)
 
 

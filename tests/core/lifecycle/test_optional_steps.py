@@ -165,6 +165,17 @@ def test_a_plan_goes_no_further_without_an_item_whose_receipt_a_required_step_ha
         assert (w.report().status, w.provider.made("ship")) == (status, [])
 
 
+def test_accepting_the_unknown_undo_of_such_an_items_duplicate_closes_the_plan():
+    with World(tool("card", undo={"lookup": None}), tool("ship", delay=86400)) as w:
+        w.provider.always("undo_card", LOST_REQUEST)
+        w.start(plan(optional("card"), step("card", id="again"), "ship"))
+        w.advance(5)
+        w.client.evidence(w.report().receipts[0].key, outcome="executed", reference="another")
+        w.resolve("compensate")
+        w.advance(7200)
+        assert (w.resolve("accept").status, w.provider.made("ship")) == ("closed", [])
+
+
 @pytest.mark.parametrize("declined", range(3))
 @pytest.mark.parametrize("packing", [0, 9])
 def test_what_rests_on_a_hold_that_cannot_be_confirmed_goes_with_it_and_nothing_else(declined, packing):

@@ -86,7 +86,7 @@ async def advance(engine: Engine, name: str, performed: Collection[str]) -> Reca
         try:
             recall, told = await engine.ledger.write(partial(_step, engine, name, performed, woken))
         except _Busy as busy:
-            recall, told = await engine.ledger.write(partial(_wait, engine, name, busy)), None
+            recall, told = await engine.ledger.write(partial(_wait, engine, name, busy, woken)), None
         if woken := recall.record.unwoken:
             await engine.wake(woken)
         if told:
@@ -189,10 +189,15 @@ def _ask_for_checks(recall: LockedRecall, now: float) -> RecallInstructions | No
     return _instructions(recall, actions) if actions else None
 
 
-def _wait(engine: Engine, name: str, busy: _Busy, unit: Unit) -> LockedRecall:
+def _wait(engine: Engine, name: str, busy: _Busy, woken: str | None, unit: Unit) -> LockedRecall:
     recall = LockedRecall(engine, unit, name)
     # Another worker may have had the same turn in between.
-    if (item := recall.item(busy.place)).stage in ("due", "waiting") and not recall.record.unwoken:
+    if (item := recall.item(busy.place)).stage in ("due", "waiting") and recall.record.unwoken in (
+        None,
+        woken,
+    ):
+        # The step that was busy has been rolled back, and with it the note that this was woken.
+        recall.update(unwoken=None)
         recall.change(item, lambda f: turns.wait_while_busy(f, recall.record, item, busy.refused))
         recall.store()
     return recall

@@ -377,6 +377,18 @@ def test_a_lock_is_waited_for_but_not_for_ever(world):
     assert "'holds never' holds the lock" in report.failed[0].reason
 
 
+def test_a_lock_is_waited_for_calmly_just_after_another_workflow_was_woken(world):
+    locking = {"locks": lambda args: ["stock"]}
+    w = world(tool("credit", **locking), tool("move", **locking), tool("mail", "irreversible"))
+    credit(w, "a")
+    w.client.acting_as("other").begin("holder").call("move", {"ref": "1"})
+    w.advance(1)
+    w.client.begin("gated").call("mail", {"ref": "1"}, wait=1)
+    report = w.client.recall(w.client.preview_recall(agent="agent"), by="dana").result(HOUR)
+    assert (len(report.withdrawn), undone(w)) == (1, [])
+    assert "'holder' holds the lock" in report.failed[0].reason
+
+
 def test_a_lock_that_its_own_slow_undo_holds_fails_no_other(world):
     w = world(tool("credit", locks=lambda args: ["account"]))
     credit(w, *"ab")

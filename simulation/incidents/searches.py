@@ -68,7 +68,10 @@ class Searches:
             self._require(
                 times == 1, "find", f"{each.operation_id} matches {filters}, and is found {times} times"
             )
-        order = [each.requested_at for each in found]
+        # Its first send moves an operation's time, so one sent meanwhile may be where it was before.
+        ops = map(self._mirror.ops.__getitem__, ids)
+        moved = {op.id for op in ops if op.created_at < op.requested_at >= reading.began}
+        order = [each.requested_at for each in found if each.operation_id not in moved]
         self._require(order == sorted(order, reverse=True), "find", "the newest isn't first")
         self._world.reached["found"] += bool(due)
 

@@ -3,6 +3,8 @@
 import sqlalchemy as sa
 from alembic import op
 
+from counterfoil.ledger.migrations.grants import grant_as_before
+
 revision = "0002"
 down_revision = "0001"
 
@@ -14,20 +16,6 @@ COUNTED = (
     ("evidence", "unmatched", "op", "CASE WHEN {} IS NULL THEN 'evidence' END"),
 )
 APPEND = "INSERT INTO counterfoil_deltas (tenant, measure, label, amount, times)"
-
-# Without this, a worker whose role was granted only the earlier tables could no longer write.
-GRANT_AS_BEFORE = """
-DO $$ DECLARE given record; BEGIN
-    FOR given IN
-        SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END AS who,
-            CASE privilege_type WHEN 'SELECT' THEN 'SELECT' ELSE 'INSERT, UPDATE, DELETE' END AS what
-        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
-        WHERE oid = CAST('counterfoil_operations' AS regclass) AND privilege_type IN ('SELECT', 'INSERT')
-    LOOP
-        EXECUTE 'GRANT ' || given.what || ' ON counterfoil_totals, counterfoil_deltas TO ' || given.who;
-    END LOOP;
-END $$
-"""
 
 
 def upgrade() -> None:
@@ -46,8 +34,7 @@ def upgrade() -> None:
         *(sa.Column(name, sa.Text(), nullable=False) for name in ("measure", "label", "amount")),
         sa.Column("times", sa.BigInteger(), nullable=False),
     )
-    if _is_postgres():
-        op.execute(GRANT_AS_BEFORE)
+    grant_as_before("totals", "deltas")
     # Making a trigger keeps writers off its table until the commit, so no row is missed or counted twice.
     _add_triggers()
     _count_existing_rows()

@@ -3,26 +3,11 @@
 import sqlalchemy as sa
 from alembic import op
 
+from counterfoil.ledger.migrations.grants import grant_as_before
+
 revision = "0003"
 down_revision = "0002"
 
-TABLES = ", ".join(
-    f"counterfoil_{each}" for each in ("words", "indexed", "unindexed", "halts", "recalls", "recall_items")
-)
-
-# Without this, a worker whose role was granted only the earlier tables could no longer write.
-GRANT_AS_BEFORE = f"""
-DO $$ DECLARE given record; BEGIN
-    FOR given IN
-        SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END AS who,
-            CASE privilege_type WHEN 'SELECT' THEN 'SELECT' ELSE 'INSERT, UPDATE, DELETE' END AS what
-        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
-        WHERE oid = CAST('counterfoil_operations' AS regclass) AND privilege_type IN ('SELECT', 'INSERT')
-    LOOP
-        EXECUTE 'GRANT ' || given.what || ' ON {TABLES} TO ' || given.who;
-    END LOOP;
-END $$
-"""
 
 NOTE = "INSERT INTO counterfoil_unindexed (op)"
 
@@ -99,8 +84,8 @@ def upgrade() -> None:
         ("removed", "DELETE", "OLD"),
     ):
         on(f"unindexed_{name}", event, "1 = 1", f"{NOTE} VALUES ({row}.id);")
+    grant_as_before("words", "indexed", "unindexed", "halts", "recalls", "recall_items")
     if is_postgres:
-        op.execute(GRANT_AS_BEFORE)
         # PostgreSQL reads no field of a document that has an escaped NUL anywhere.
         is_halted = _is_halted("CAST(replace({}.body, 'u0000', 'u0020') AS json) ->> '{}'")
         # Every worker runs its unit again after this error. A newer one then sees the halt for itself.

@@ -5,6 +5,8 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
+from counterfoil.ledger.migrations.grants import grant_as_before
+
 revision = "0005"
 down_revision = "0004"
 
@@ -35,20 +37,6 @@ INDEXES = (
     ("postings", "op", None),
 )
 
-NAMES = ", ".join(f"counterfoil_{each}" for each in TABLES)
-# Without this, a worker whose role was granted only the earlier tables could no longer write.
-GRANT_AS_BEFORE = f"""
-DO $$ DECLARE given record; BEGIN
-    FOR given IN
-        SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END AS who,
-            CASE privilege_type WHEN 'SELECT' THEN 'SELECT' ELSE 'INSERT, UPDATE, DELETE' END AS what
-        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
-        WHERE oid = CAST('counterfoil_operations' AS regclass) AND privilege_type IN ('SELECT', 'INSERT')
-    LOOP
-        EXECUTE 'GRANT ' || given.what || ' ON {NAMES} TO ' || given.who;
-    END LOOP;
-END $$
-"""
 
 APPEND_ONLY = "this table is append-only"
 # A line can lose its text, and only that, and only right behind the line that says who erased it.
@@ -95,8 +83,7 @@ def upgrade() -> None:
 
     _refuse("operations", "added_again", "INSERT", WAS_PRUNED, PRUNED, "unique_violation")
     _refuse("operations", "bound_again", "UPDATE OF generation", WAS_PRUNED, PRUNED, "unique_violation")
-    if _is_postgres():
-        op.execute(GRANT_AS_BEFORE)
+    grant_as_before(*TABLES)
 
 
 def _column(spec: str) -> sa.Column[object]:

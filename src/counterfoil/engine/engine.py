@@ -18,7 +18,7 @@ from counterfoil.core.decide import decide
 from counterfoil.core.facts import Facts, Rules
 from counterfoil.core.lifecycle.outcomes import refuse
 from counterfoil.core.lifecycle.preparation import secrets_for, set_final_terms, who_of
-from counterfoil.core.lifecycle.reconcile import apply_evidence, subject_of
+from counterfoil.core.lifecycle.reconcile import apply_evidence
 from counterfoil.core.review.gates import follow_rules
 from counterfoil.core.review.rules import judge
 from counterfoil.engine.breaker import Breaker
@@ -26,12 +26,14 @@ from counterfoil.engine.instructions import instructions_for
 from counterfoil.engine.journal_log import log_entries
 from counterfoil.engine.probe import Probe
 from counterfoil.engine.watchdog import Watchdog
-from counterfoil.ledger import evidence, operations, transactions
+from counterfoil.ledger import evidence, transactions
+from counterfoil.ledger.evidence import Piece
 from counterfoil.ledger.ledger import Ledger
 from counterfoil.ledger.outages import OutageLog
 from counterfoil.ledger.unit import Unit
 from counterfoil.model.errors import Refused, Unavailable
 from counterfoil.model.histories import Histories
+from counterfoil.model.op_record import Op
 from counterfoil.model.protocol import names
 from counterfoil.model.protocol.wire import Instructions, Reply
 from counterfoil.model.records import Entry
@@ -193,14 +195,19 @@ class Engine:
             if reference and op.attempts.count and (before is None or before.outcome.reference != reference):
                 for piece in evidence.waiting_for(unit, reference, f.tx.tenant):
                     self.store(unit, f)
-                    about = subject_of(operations.carrying(unit, None, reference, piece.tenant))
-                    if about == (f.tx.id, op.id) and (finding := evidence.match(unit, piece, op)):
-                        apply_evidence(f, op, finding)
+                    if evidence.subject(unit, piece) == (f.tx.id, op.id):
+                        take_evidence(unit, f, op, piece)
 
     def _stored(self, f: Facts, entries: Sequence[Entry]) -> None:
         log_entries(f, entries)
         for probe in self.probes:
             probe.stored(f, entries)
+
+
+def take_evidence(unit: Unit, f: Facts, op: Op, piece: Piece) -> None:
+    """Apply it to the operation, unless someone else has matched it."""
+    if finding := evidence.match(unit, piece, op):
+        apply_evidence(f, op, finding)
 
 
 def decide_fully(f: Facts) -> Agenda:

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle.reconcile import apply_evidence
-from counterfoil.engine.engine import Change, Engine, logger
+from counterfoil.engine.engine import Change, Engine, logger, take_evidence
 from counterfoil.ledger import evidence
 from counterfoil.ledger.evidence import Piece
 from counterfoil.ledger.unit import Unit
@@ -19,8 +18,7 @@ async def match_evidence(engine: Engine, piece: Piece) -> Change[str] | None:
 
     def find(unit: Unit) -> Facts:
         f = engine.by_id(tx)(unit)
-        if finding := evidence.match(unit, piece, f.ops[op]):
-            apply_evidence(f, f.ops[op], finding)
+        take_evidence(unit, f, f.ops[op], piece)
         return f
 
     return await engine.record(find, lambda f: f.tx.intent)

@@ -103,12 +103,16 @@ def _step(
     recall = LockedRecall(engine, unit, name)
     if recall.record.ended_at is not None:
         return recall, _instructions(recall)
-    if recall.record.unwoken not in (None, woken):
+    if _must_wake(recall, woken):
         return recall, None
     recall.update(unwoken=None)
     told = _next(recall, performed, unit.now())
     recall.store()
     return recall, None if recall.record.unwoken else told
+
+
+def _must_wake(recall: LockedRecall, woken: str | None) -> bool:
+    return recall.record.unwoken not in (None, woken)
 
 
 def _next(recall: LockedRecall, performed: Collection[str], now: float) -> RecallInstructions | None:
@@ -192,10 +196,7 @@ def _ask_for_checks(recall: LockedRecall, now: float) -> RecallInstructions | No
 def _wait(engine: Engine, name: str, busy: _Busy, woken: str | None, unit: Unit) -> LockedRecall:
     recall = LockedRecall(engine, unit, name)
     # Another worker may have had the same turn in between.
-    if (item := recall.item(busy.place)).stage in ("due", "waiting") and recall.record.unwoken in (
-        None,
-        woken,
-    ):
+    if (item := recall.item(busy.place)).stage in ("due", "waiting") and not _must_wake(recall, woken):
         # The step that was busy has been rolled back, and with it the note that this was woken.
         recall.update(unwoken=None)
         recall.change(item, lambda f: turns.wait_while_busy(f, recall.record, item, busy.refused))

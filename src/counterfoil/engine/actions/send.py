@@ -12,9 +12,8 @@ from counterfoil.core.claims import try_claim
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import attempts
 from counterfoil.core.lifecycle.readiness import Checks, Deferral
-from counterfoil.core.lifecycle.reconcile import apply_evidence
 from counterfoil.engine import invoking, readings
-from counterfoil.engine.engine import Change, Engine, Find, logger
+from counterfoil.engine.engine import Change, Engine, Find, logger, take_evidence
 from counterfoil.engine.invoking import call_of, handler_of
 from counterfoil.engine.probe import Call, Point
 from counterfoil.engine.watchdog import Watched
@@ -141,8 +140,7 @@ def _match_forgotten(unit: Unit, f: Facts, op_id: str) -> None:
     op = f.ops[op_id]
     if op.binding.key and op.state is State.PREPARED and f.shared.restore_ends is not None:
         for piece in evidence.under_key(unit, op.binding.key, f.tx.tenant):
-            if finding := evidence.match(unit, piece, op):
-                apply_evidence(f, op, finding)
+            take_evidence(unit, f, op, piece)
 
 
 async def _precondition(engine: Engine, find: Find, op_id: str) -> Finding | None:

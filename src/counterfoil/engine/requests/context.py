@@ -98,13 +98,14 @@ class Context:
 
     async def take_in(self, find: Find, work: Callable[[Facts], T]) -> T:
         """`take`, for a request that changes a transaction."""
-        return self._note(await self.take(lambda unit: self.engine.change_in(unit, find(unit), work)))
+        return self._keep(await self.take(lambda unit: self.engine.change_in(unit, find(unit), work)))
 
     async def change(self, find: Find, work: Callable[[Facts], T]) -> T:
         """A change that is made on the way, and isn't what was asked for."""
-        return self._note(await self.engine.change(find, work))
+        change = await self.engine.change(find, work)
+        self.has_written = True
+        return self._keep(change)
 
-    def _note(self, change: Change[T]) -> T:
-        self.changes[change.workflow], self.has_written = change, True
-        self.version = change.next["version"]
+    def _keep(self, change: Change[T]) -> T:
+        self.changes[change.workflow], self.version = change, change.next["version"]
         return change.value

@@ -20,6 +20,7 @@ from counterfoil.engine.requests import (  # noqa: F401
     search,
 )
 from counterfoil.engine.requests.context import HANDLERS, Context
+from counterfoil.engine.requests.refusals import reply_to_refusal
 from counterfoil.ledger.shared import Shared
 from counterfoil.model import limits
 from counterfoil.model.errors import Refused, Unavailable
@@ -43,12 +44,8 @@ async def ask(engine: Engine, message: Message) -> Reply:
     waited = message.get("waited", 0.0)
     patient_until = engine.clock() + engine.rules.busy_wait - waited
     try:
-        try:
-            reply = _fitted(await _answer(c, verb), may_pack=bool(message.get("packed")))
-        except Refused as refused:
-            if refused._may_pass and verb in _WAIT_WHILE_BUSY and engine.clock() < patient_until:
-                return _retry(c, waited)
-            reply = await _refusal(c, verb, refused)
+        if (reply := await _reply(c, verb, patient_until)) is None:
+            return _retry(c, waited)
     except Unavailable as error:
         if c.is_signal or message.get("durable"):
             raise
@@ -64,6 +61,16 @@ async def ask(engine: Engine, message: Message) -> Reply:
     if c.within:
         reply["next"] = c.changes[c.within].next if c.within in c.changes else no_transaction()
     return Reply(v=VERSION) | reply
+
+
+async def _reply(c: Context, verb: str, patient_until: float) -> Reply | None:
+    """None while it is worth waiting for what refused it to pass."""
+    try:
+        return _fitted(await _answer(c, verb), may_pack=bool(c.message.get("packed")))
+    except Refused as refused:
+        if refused._may_pass and verb in _WAIT_WHILE_BUSY and c.engine.clock() < patient_until:
+            return None
+        return await reply_to_refusal(c, verb, refused)
 
 
 def _retry(c: Context, waited: float) -> Reply:
@@ -120,39 +127,3 @@ def _fitted(answer: Any, *, may_pack: bool) -> Reply:
     if length > limits.REPLY_BYTES:
         raise Refused("limit", "The answer is too large to send.", "Ask about less at once.")
     return reply
-
-
-async def _refusal(c: Context, verb: str, refused: Refused) -> Reply:
-    """A refusal says that nothing changed or will, so it is stored first, and only if that is so."""
-    is_true = not (refused.code == "internal" and c.has_written)
-    if is_true and (c.is_signal or (verb in VERBS and not VERBS[verb].only_reads())):
-        try:
-            is_true = await c.engine.ledger.write(lambda unit: c.end(unit, "refused")())
-        except Unavailable:
-            raise
-        except Exception as error:
-            logger.exception("The refusal of the request %r can't be stored", clean(verb, 64))
-            raise Unavailable(
-                f"The ledger can't be written: {type(error).__name__}. See the worker's log."
-            ) from None
-    if not is_true:
-        return Reply(
-            unavailable=f"The request was stored, but not answered. {refused.message} {refused.remedy}"
-        )
-    await _note(c, verb, refused)
-    return Reply(refusal=refused.refusal.model_dump())
-
-
-async def _note(c: Context, verb: str, refused: Refused) -> None:
-    if c.message.get("durable") and not c.about:
-        # Its caller may have given up long ago, and there is no journal for it.
-        logger.warning("The request %r was refused: %r", clean(verb, 64), refused.message)
-    if c.about:
-        given = c.message["input"] if isinstance(c.message.get("input"), dict) else {}
-        by, note = given.get("by"), given.get("note")
-        who = f" by {clean(by, 80)}" if isinstance(by, str) else ""
-        said = f"{clean(verb, 64)}{who}: {refused.message}"
-        # Whoever loses a race may know something that the winner didn't.
-        said += f" Their note: {note}" if refused.code == "conflict" and isinstance(note, str) else ""
-        with suppress(Refused):
-            await c.change(c.about, lambda f: f.note("ignored", said))

@@ -50,9 +50,13 @@ def all_has_ended(checks: Observer, ledger: Ledger, rules: Rules, unit: Unit) ->
 def every_effect_is_known(checks: Checks) -> None:
     """Even where a contract was broken, a late, second or reversed effect must have reached a person."""
     mirror, providers = checks.mirror, checks.providers
-    reviewed = {each.op for each in mirror.awaited.values() if isinstance(each, CaseRecord)}
+    cases = [each for each in mirror.awaited.values() if isinstance(each, CaseRecord)]
+    reviewed, reversals = {each.op for each in cases}, {each.op for each in cases if each.kind == "reversed"}
     for effect in providers.effects:
         op = mirror.ops[effect.op.id]
+        if effect.state == "reversed" and op.is_settled and op.outcome.reference in (None, effect.id):
+            is_said = op.id in (reversals if op.state is State.CLOSED else reviewed)
+            checks.require(is_said, "evidence", f"{effect.id} was reversed, and no case says so")
         if op.state is State.CLOSED:
             continue
         count = sum(each.happened for each in providers.under(op.binding.key))
@@ -62,12 +66,6 @@ def every_effect_is_known(checks: Checks) -> None:
         checks.require(
             known, "second look", f"{op.name} has {count} effects, and the ledger saw {op.outcome.seen}"
         )
-        if (
-            effect.state == "reversed"
-            and op.state is State.COMMITTED
-            and op.outcome.reference in (None, effect.id)
-        ):
-            checks.require(op.id in reviewed, "evidence", f"{effect.id} was reversed, and no case says so")
 
 
 def books_balance(checks: Checks, unit: Unit) -> None:

@@ -162,6 +162,13 @@ class Checks(Observer):
             self.require(
                 done >= {*op.place.after}, "order", f"{op.step} was sent before the steps that it follows"
             )
+        if op.role == "step" and op.place.needs and op.doubt.attempts == (op.attempts.count,):
+            by_id = {each.id: each for each in steps}
+            firsts = (
+                (each.step, by_id.get(each.binding.replays or "", each)) for each in steps if each.is_settled
+            )
+            lost = {*op.place.needs} - {step for step, first in firsts if first.is_settled}
+            self.require(not lost, "order", f"{op.step} was sent without {sorted(lost)}, which it needs")
         parent = self.mirror.ops[op.parent] if op.parent else None
         if op.role == "undo" and parent and not parent.outcome.failed and all(map(self.is_honest, own)):
             final = [

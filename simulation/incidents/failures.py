@@ -67,6 +67,7 @@ def cause_of(checks: "Checks", recall: Recalled, item: Item, op: Op) -> str | No
         "was given its receipt": ("confirmed or given out", lambda: checks.replays_of(op)),
         "only replayed": ("replayed", lambda: op.binding.replays),
         "now committing": ("committing", lambda: is_sealed),
+        "plan now needs it": ("a repeat needs it", lambda: any(each.binding.replays for each in own_tx)),
         "rests on it": (
             "another rests on it",
             lambda: any(recall.lists.get(each.id) == "failed" for each in named),

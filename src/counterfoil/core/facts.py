@@ -199,6 +199,11 @@ class Facts:
         """The operation of this transaction whose receipt it replays, or else itself."""
         return self.ops.get(op.binding.replays or "", op)
 
+    def repeats_of(self, op: Op) -> list[Op]:
+        """The steps of its plan that have its receipt, or are to be given it at their turn."""
+        once_bound = map(self.ops.__getitem__, self.replays.get(op.id, ()) if self.tx.plan_hash else ())
+        return [each for each in once_bound if each.binding.replays == op.id]
+
     def holder(self, op: str | None) -> Holder | None:
         """An operation of this transaction or of any other."""
         if op in self.ops:

@@ -13,7 +13,7 @@ from counterfoil.core.lifecycle import outcomes
 from counterfoil.core.lifecycle.backward import undone
 from counterfoil.core.lifecycle.direction import close, turn_back
 from counterfoil.core.lifecycle.forward import try_again
-from counterfoil.core.lifecycle.optional import is_optional, would_be_missed
+from counterfoil.core.lifecycle.optional import can_go_without
 from counterfoil.core.lifecycle.preparation import who_of
 from counterfoil.core.review.cases import choices, close_case, lands_until, needs
 from counterfoil.core.review.roles import authorize, check_authority, lacks, roles_to_undo
@@ -199,6 +199,9 @@ def _resolve_operation(
         outcomes.happened(f, op, given)
     elif choice == "executed" and case.kind == "duplicate":
         outcomes.adopt_surplus(f, op)
+    elif choice == "executed" and case.kind == "reversed" and op.review.was_closed:
+        # It was accepted as it is, so nothing more may be done for it, such as undoing it.
+        f.move(op, S.CLOSED, f"{by} chose {choice}")
     elif choice == "not_executed":
         outcomes.did_not_happen(f, op, source, f"{by} says that it didn't happen", final=bool(case.decision))
     elif choice == "executed" or (choice == "retry" and case.kind == "unverified"):
@@ -229,8 +232,7 @@ def _accept(f: Facts, case: CaseRecord, op: Op, choice: str, by: str) -> None:
     f.move(op, S.CLOSED, f"{by} chose {choice}", Review(blocked=case.id if unsettled else None))
     # If the point of no return may have been passed, undoing the rest would be undoing blindly.
     may_be_final = op.doubt.attempts and (op.role == "confirm" or op.contract.effect == "irreversible")
-    step = f.current(op.step)
-    goes_on = is_optional(f, op) and step.state is not S.COMMITTED and not would_be_missed(f, step)
+    goes_on = can_go_without(f, op) and f.current(op.step).state is not S.COMMITTED
     if (f.tx.forward or may_be_final) and not goes_on:
         close(f, by)
 

@@ -73,8 +73,7 @@ def takers_of(f: Facts, op: Op) -> list[Op]:
     """The steps of its plan that took its result by `$from`, or will: also by way of a replay."""
     if f.tx.plan_hash is None:
         return []
-    twins = map(f.ops.__getitem__, f.replays.get(op.id, ()))
-    steps = [op.step, *(each.step for each in twins if each.binding.replays == op.id)]
+    steps = [each.step for each in (op, *f.repeats_of(op))]
     later = (f.current(each) for step in steps for each in f.followers.get(step, ()))
     return [
         each

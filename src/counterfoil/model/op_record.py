@@ -194,6 +194,8 @@ class Review(Part):
     """The case to resolve again before its identity can be used."""
     lapse_accepted: bool = False
     """A person chose to confirm it although its hold had lapsed."""
+    was_closed: bool = False
+    """A person had accepted it as it was when its last reversal came."""
 
 
 class Stop(Part):

@@ -62,9 +62,9 @@ def _status(record: ErasureRecord) -> Literal["running", "completed", "incomplet
 def _left_elsewhere(record: ErasureRecord) -> list[str]:
     said, scan = [], record.scan
     if record.evidence_left:
-        why = "it has only just come, or may settle an unknown outcome"
+        why = "it has only just come, or may bear on an operation that is unsettled"
         said.append(f"Unmatched evidence was left, since {why}: {record.evidence_left:,}.")
-        said.append("Erase again once every outcome that is unknown now has been settled.")
+        said.append("Erase again once today's unknown outcomes and open cases have been settled.")
     if scan and scan.running:
         said.append(f"Erase again once these runs in Temporal have ended: {', '.join(scan.running)}.")
     if scan and scan.unreadable:

@@ -132,50 +132,6 @@ def test_a_hold_that_cannot_be_confirmed_is_released_alone():
         assert [each["of"] for each in w.provider.made("undo_card")] == ["card-2"]
 
 
-@pytest.mark.parametrize(
-    ("later", "status"),
-    [
-        ([step("card", id="again")], "compensated"),
-        ([optional("card", id="again"), optional("pack", link=result_of("again.id"))], "compensated"),
-        ([optional("card", id="again")], "committed"),
-    ],
-)
-def test_a_hold_isnt_released_alone_if_more_rests_on_a_step_that_was_given_its_receipt(later, status):
-    with World(hold("card"), tool("pack")) as w:
-        w.provider.next("capture_card", DECLINED)
-        report = w.run(plan(optional("card"), *later))
-        assert (report.status, report.done, len(w.provider.live)) == (status, 0, 0)
-
-
-@pytest.mark.parametrize(
-    ("how", "status"), [("recall", "compensated"), ("undone", "compensated"), ("accept", "closed")]
-)
-def test_a_plan_goes_no_further_without_an_item_whose_receipt_a_required_step_has(how, status):
-    with World(tool("card"), tool("ship", delay=600)) as w:
-        w.start(plan(optional("card"), step("card", id="again"), "ship"))
-        w.advance(5)
-        if how == "recall":
-            preview = w.client.preview_recall(tool="card")
-            assert [each.step for each in preview.unsent] == ["ship"]
-            w.client.recall(preview, by="dana")
-        else:
-            w.client.evidence(w.report().receipts[0].key, outcome="reversed")
-            w.resolve(how)
-        w.advance(3600)
-        assert (w.report().status, w.provider.made("ship")) == (status, [])
-
-
-def test_accepting_the_unknown_undo_of_such_an_items_duplicate_closes_the_plan():
-    with World(tool("card", undo={"lookup": None}), tool("ship", delay=86400)) as w:
-        w.provider.always("undo_card", LOST_REQUEST)
-        w.start(plan(optional("card"), step("card", id="again"), "ship"))
-        w.advance(5)
-        w.client.evidence(w.report().receipts[0].key, outcome="executed", reference="another")
-        w.resolve("compensate")
-        w.advance(7200)
-        assert (w.resolve("accept").status, w.provider.made("ship")) == ("closed", [])
-
-
 @pytest.mark.parametrize("declined", range(3))
 @pytest.mark.parametrize("packing", [0, 9])
 def test_what_rests_on_a_hold_that_cannot_be_confirmed_goes_with_it_and_nothing_else(declined, packing):

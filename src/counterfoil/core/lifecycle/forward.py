@@ -102,8 +102,9 @@ def try_again(f: Facts, failed: Op) -> None:
 
 def _revisit(f: Facts, op: Op) -> bool:
     """Returns whether the step can be left alone until something changes."""
-    unused = f.unused_after(op)
-    if op.stop.recall and f.tx.sealed and not op.place.excuse and op.state in (*GONE, S.COMPENSATING):
+    unused, is_missed = f.unused_after(op), would_be_missed(f, op)
+    is_excused = op.place.excuse and not is_missed
+    if op.stop.recall and f.tx.sealed and not is_excused and op.state in (*GONE, S.COMPENSATING):
         # No failure, so it turns nothing back.
         (excuse_if_failed if is_dispensable(f, op) else stop_for_recall)(f, op)
     elif _can_start(f, op):
@@ -120,9 +121,9 @@ def _revisit(f: Facts, op: Op) -> bool:
         f.put(op, op.place.replaced)
         f.put(unused[0], Place(progress="started"))
         f.note("alternate", f"{unused[0].name}, since {op.name} didn't happen", unused[0])
-    elif op.place.optional and not (op.place.excuse or would_be_missed(f, op)):
+    elif op.place.optional and not (is_excused or is_missed):
         excuse_if_failed(f, op)
-    elif f.tx.sealed and not op.place.excuse:
+    elif f.tx.sealed and not is_excused:
         went_wrong = op.state is S.COMPENSATING and op.outcome.failed and not f.past_undoing
         if went_wrong or op.state in GONE:
             why = (op.outcome.failed or op.outcome.reason).rstrip(".")

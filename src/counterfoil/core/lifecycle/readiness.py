@@ -13,7 +13,7 @@ from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle import attempts, current
 from counterfoil.core.lifecycle.forward import confirm_next, holds_before
 from counterfoil.core.lifecycle.open_transactions import require_listed, unseen_failures
-from counterfoil.core.lifecycle.optional import is_optional
+from counterfoil.core.lifecycle.optional import can_go_without, skips, waits_for_what_it_needs
 from counterfoil.core.lifecycle.outcomes import hook_failed, refuse
 from counterfoil.core.lifecycle.preparation import prepare
 from counterfoil.core.review.gates import passes_gate
@@ -65,6 +65,8 @@ def may_send(f: Facts, op: Op, agenda: Agenda) -> bool:
     if op.role == "step":
         f.rules.policy._require(op.agent, op.tool)
         require_listed(f, op.tool)
+        if skips(f, op) or waits_for_what_it_needs(f, op):
+            return False
     if _is_held(f, op, agenda):
         return False
 
@@ -193,7 +195,7 @@ def _all_before_it_went_well(f: Facts, op: Op) -> bool:
     are_calls, earlier = f.tx.plan_hash is None, (each for each in f.live_ops() if each.seq < op.seq)
     awaited = [each for each in earlier if each.is_unsettled or (are_calls and each.role == "step")]
     awaited += (f.ops[f.cases[each].op or op.id] for each in f.open_cases)
-    if f.stopped or not all(is_optional(f, each) for each in awaited):
+    if f.stopped or not all(can_go_without(f, each) for each in awaited):
         return False
     if failed := next((each for each in unseen_failures(f) if each.seq < op.seq), None):
         why = failed.outcome.reason

@@ -12,7 +12,7 @@ from counterfoil.core.lifecycle.outcomes import did_not_happen
 from counterfoil.core.lifecycle.readiness import ask_for_send
 from counterfoil.core.review.cases import lands_until, review
 from counterfoil.model.contract import part_key
-from counterfoil.model.op_record import Attempts, Current, Doubt, Op, Outcome, Undoing
+from counterfoil.model.op_record import Attempts, Current, Doubt, Op, Outcome, Review, Undoing
 from counterfoil.model.records import Finding, Reading
 from counterfoil.model.states import GONE, UNSENT, State as S
 
@@ -161,7 +161,7 @@ def _apply(f: Facts, op: Op, finding: Finding) -> Op:
         # To be reversed, it must have happened. The evidence of that may simply be slower.
         op = outcomes.apply_effect(f, op, finding.but(outcome="executed"))
     of_another = reference and op.outcome.reference and reference != op.outcome.reference
-    if of_another or op.state not in (S.COMMITTED, S.COMMITTING, S.COMPENSATING):
+    if of_another or not (op.is_settled or op.state in (S.COMMITTING, S.COMPENSATING)):
         return op
     source = finding.source.removeprefix("evidence:")
     why = f"{source} says that {op.name} was {finding.outcome} after it had been confirmed."
@@ -170,7 +170,7 @@ def _apply(f: Facts, op: Op, finding: Finding) -> Op:
         f.move(f.ops[op.undoing.under_way], S.REJECTED, f"not sent: {why}", Outcome(reported=S.REJECTED))
         op = f.put(op, Undoing(under_way=None))
     if op.role != "undo":
-        return review(f, op, "reversed", why)
+        return review(f, f.put(op, Review(was_closed=op.state is S.CLOSED)), "reversed", why)
     # A compensation that came to nothing is its step's case, where it can be tried again.
     return f.move(f.move(op, S.MANUAL_REVIEW, why), S.REJECTED, why)
 

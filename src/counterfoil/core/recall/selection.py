@@ -8,7 +8,7 @@ from typing import NamedTuple
 from counterfoil.core.admission import identity, series
 from counterfoil.core.facts import Facts
 from counterfoil.core.lifecycle.backward import undo_tool
-from counterfoil.core.lifecycle.optional import is_dispensable
+from counterfoil.core.lifecycle.optional import is_dispensable, needing
 from counterfoil.core.search import leaves
 from counterfoil.core.undo import SetterForecast, obstacle_to_undoing, relying_on, takers_of
 from counterfoil.model import limits
@@ -232,9 +232,9 @@ def _resting_on(f: Facts, op: Op) -> Iterator[Op]:
     """The steps that took its result, or are waiting for it to commit. It looks past those that will stay."""
     met: set[str] = set()
     for each in (sources := [op]):
-        waiting = (f.current(step) for step in f.followers.get(each.step, ()) if f.tx.forward)
-        needing = [one for one in waiting if each.step in one.place.needs and one.state in UNSENT]
-        for later in (*takers_of(f, each), *needing, *irreversible_after(f, each)):
+        # With no receipt to be given, a repeat would do it all again.
+        unsent = [one for one in (*needing(f, each), *f.repeats_of(each)) if one.state in UNSENT]
+        for later in (*takers_of(f, each), *(unsent if f.tx.forward else ()), *irreversible_after(f, each)):
             if later.id not in met and later.state not in GONE:
                 met.add(later.id)
                 yield later

@@ -156,7 +156,8 @@ def _change_since_preview(f: Facts, item: Item, op: Op) -> str | None:
         and not item.stops_plan
         and any(each.id != op.id for each in left_unfinished(f))
     ):
-        return f"{_CHANGED}: its transaction is now committing, with steps that would be lost with it"
+        now_is = "plan now needs it" if f.tx.plan_hash else "transaction is now committing"
+        return f"{_CHANGED}: its {now_is}, with steps that would be lost with it"
     return None
 
 

@@ -104,7 +104,18 @@ class Agents(once.Agents):
                 del step["args"]["memo"]
             if is_batch and world.chance(0.8):
                 step["optional"] = True
-        return plan
+        return self._resting_on_a_charge() if is_batch and len(steps) == 1 and world.chance(0.5) else plan
+
+    def _resting_on_a_charge(self) -> Message:
+        """The charge may be reversed or recalled while its repeat, or a step that needs it, is unsent."""
+        world, item, needed = self.world, self._dice.choice("acde"), self._dice.choice(("s0", "s1"))
+        args = {"item": item, "inCents": 50}
+        steps = [
+            {"id": "s0", "tool": "charge", "args": {**args}, "optional": True},
+            {"id": "s1", "tool": "charge", "args": {**args}, "optional": world.chance(0.7)},
+            {"id": "s2", "tool": "transfer", "args": {**args}, "optional": True, "after": [needed]},
+        ]
+        return {"steps": steps}
 
     async def _plan(self, client: cf.Client, intent: str) -> None:
         self._tenant = client.tenant or ""

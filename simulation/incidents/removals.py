@@ -6,7 +6,7 @@ from unittest.mock import patch
 from counterfoil.core import search
 from counterfoil.core.admission import halts
 from counterfoil.core.facts import Facts
-from counterfoil.core.lifecycle import direction, readiness
+from counterfoil.core.lifecycle import direction, optional, readiness
 from counterfoil.core.recall import checks, selection, turns
 from counterfoil.core.review.roles import authorize_among
 from counterfoil.engine import indexing, recalling
@@ -119,6 +119,11 @@ def _catch_up() -> Patches:
     return {indexing.catch_up: nothing}
 
 
+def _still_needed() -> Patches:
+    """A step is sent while one that it needs is in question."""
+    return {optional.waits_for_what_it_needs: lambda f, op: False}
+
+
 REMOVALS = {
     "halt-claims": _halt_claims,
     "halt-requests": _halt_requests,
@@ -133,4 +138,5 @@ REMOVALS = {
     "recall-cancel": _recall_cancel,
     "own-tenant": _own_tenant,
     "catch-up": _catch_up,
+    "still-needed": _still_needed,
 }

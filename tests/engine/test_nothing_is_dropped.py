@@ -332,7 +332,7 @@ def test_evidence_that_was_stored_is_not_said_to_be_refused(world, monkeypatch):
     w = world(tool("charge"))
     w.run(plan("charge"))
     with monkeypatch.context() as patch, pytest.raises(cf.Unavailable, match="stored, but not answered"):
-        patch.setattr("counterfoil.engine.matching.apply_evidence", lambda *_: 1 / 0)
+        patch.setattr("counterfoil.engine.engine.apply_evidence", lambda *_: 1 / 0)
         w.client.evidence(w.key("charge"), outcome="reversed")
     w.advance(60)
     assert w.case().kind == "reversed"

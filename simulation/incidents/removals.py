@@ -120,8 +120,8 @@ def _catch_up() -> Patches:
 
 
 def _still_needed() -> Patches:
-    """A step is sent while one that it needs is in question."""
-    return {optional.waits_for_what_it_needs: lambda f, op: False}
+    """A step is sent while one that it needs is in question, or has been lost."""
+    return {optional.waits_for_what_it_needs: lambda f, op: False, optional._is_lost: lambda op: False}
 
 
 REMOVALS = {

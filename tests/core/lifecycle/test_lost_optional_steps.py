@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.core.lifecycle.test_optional_steps import optional
+from counterfoil.model import limits
+from tests.core.lifecycle.test_optional_steps import batch, optional
 from tests.support.provider import LOST_REQUEST
 from tests.support.world import DECLINED, HOUR, World, hold, plan, result_of, step, tool
 
@@ -129,6 +130,46 @@ def test_a_recall_withdraws_a_repeat_that_would_do_it_again(repeat, lost, left):
         assert w.client.recall(preview, by="dana").result(HOUR).status == "completed"
         w.advance(HOUR)
         assert [each for each in w.provider.history if each != "wait"] == ["card", "undo_card", *left]
+
+
+def test_a_recall_of_one_row_leaves_the_other_rows_a_step_that_they_share():
+    steps = []
+    for n in "012":
+        steps += [optional("refund", n, id=f"r{n}", after=[]), optional("tell", id=f"t{n}", after=[f"r{n}"])]
+    with World(tool("refund"), tool("tell", delay=600)) as w:
+        w.start(plan(*steps))
+        w.advance(5)
+        preview = w.client.preview_recall(text=w.report().receipts[0].key)
+        assert [each.step for each in preview.unsent] == ["t0"]
+        w.client.recall(preview, by="dana")
+        w.advance(HOUR)
+        assert len(w.provider.made("tell")) == 1
+
+
+def test_steps_that_wait_for_a_case_before_they_start_hold_up_no_other():
+    packs = batch("pack", limits.STEPS_AT_ONCE, after=["again", "wait"])
+    with World(tool("card"), tool("wait", delay=60), tool("pack"), tool("note")) as w:
+        first = optional("card"), optional("card", id="again"), step("wait", after=[])
+        w.start(plan(*first, *packs, optional("note", after=["wait"])))
+        w.advance(5)
+        reverse_first(w)
+        w.advance(HOUR)
+        assert w.provider.history == ["card", "wait", "note"]
+        assert w.resolve("executed").done == len(packs) + 4
+
+
+def test_a_retried_step_starts_though_those_that_wait_for_it_have_all_the_room():
+    mail = tool("mail", "irreversible", gate="plan", residue="it is sent")
+    packs = batch("pack", limits.STEPS_AT_ONCE, after=["card", "mail"])
+    with World(mail, tool("account"), tool("card"), tool("pack", delay=600)) as w:
+        w.start(plan(optional("account"), step("card", after=["account"]), "mail", *packs))
+        w.client.approve(w.gate().id, by="dana")
+        w.advance(5)
+        w.client.evidence(w.key("card"), outcome="reversed")
+        for choice in ("undone", "retry"):
+            w.client.resolve(w.case().id, choice, by="dana")
+        w.advance(HOUR)
+        assert (w.report().status, len(w.provider.made("pack"))) == ("committed", len(packs))
 
 
 def test_an_item_that_was_excused_is_required_once_a_required_step_has_its_receipt():

@@ -17,3 +17,13 @@ def test_chargeback_of_a_captured_hold_opens_a_case_though_both_have_its_referen
     assert (w.case().kind, w.case().tool) == ("reversed", "card")
     assert states(w.resolve("undone")) == {"card": "COMPENSATED", "capture_card": "COMPENSATED"}
     assert w.provider.history == ["card", "capture_card"]
+
+
+def test_the_refund_of_a_capture_whose_duplicate_was_accepted_opens_no_case(world):
+    w = world(hold("card"))
+    w.run(plan("card"))
+    w.client.evidence(w.key("capture_card"), outcome="executed", reference="another")
+    w.resolve("accept")
+    w.client.recall(w.client.preview_recall(tool="card"), by="dana").result(3600)
+    assert w.client.evidence(w.key("capture_card"), outcome="reversed").matched
+    assert (states(w.report())["card"], w.report().cases) == ("COMPENSATED", [])

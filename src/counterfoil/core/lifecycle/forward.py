@@ -10,6 +10,7 @@ from counterfoil.core.lifecycle.optional import (
     is_dispensable,
     releases_alone,
     skips,
+    waits_for_what_it_needs,
     would_be_missed,
 )
 from counterfoil.core.review.cases import open_case
@@ -110,7 +111,10 @@ def _revisit(f: Facts, op: Op) -> bool:
     elif _can_start(f, op):
         if skips(f, op):
             return True
-        if _has_room(f):
+        if waits_for_what_it_needs(f, op):
+            return False
+        # Steps that wait for a retried one may have taken all the room.
+        if _has_room(f) or op.place.request == "retry":
             f.put(op, Place(progress="started"))
         else:
             f.steps_awaiting_room[op.step] = None

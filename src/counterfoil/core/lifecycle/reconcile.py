@@ -161,7 +161,9 @@ def _apply(f: Facts, op: Op, finding: Finding) -> Op:
         # To be reversed, it must have happened. The evidence of that may simply be slower.
         op = outcomes.apply_effect(f, op, finding.but(outcome="executed"))
     of_another = reference and op.outcome.reference and reference != op.outcome.reference
-    if of_another or not (op.is_settled or op.state in (S.COMMITTING, S.COMPENSATING)):
+    # A confirm that a person has closed stays so when its hold is refunded.
+    is_refunded = op.role == "confirm" and op.state is S.CLOSED and f.root_of(op).state in GONE
+    if of_another or is_refunded or not (op.is_settled or op.state in (S.COMMITTING, S.COMPENSATING)):
         return op
     source = finding.source.removeprefix("evidence:")
     why = f"{source} says that {op.name} was {finding.outcome} after it had been confirmed."

@@ -232,8 +232,9 @@ def _resting_on(f: Facts, op: Op) -> Iterator[Op]:
     """The steps that took its result, or are waiting for it to commit. It looks past those that will stay."""
     met: set[str] = set()
     for each in (sources := [op]):
-        # With no receipt to be given, a repeat would do it all again.
-        unsent = [one for one in (*needing(f, each), *f.repeats_of(each)) if one.state in UNSENT]
+        # Once it is undone, a repeat has no receipt to be given, and would do it all again.
+        repeats = () if each.state in UNSENT else f.repeats_of(each)
+        unsent = [one for one in (*needing(f, each), *repeats) if one.state in UNSENT]
         for later in (*takers_of(f, each), *(unsent if f.tx.forward else ()), *irreversible_after(f, each)):
             if later.id not in met and later.state not in GONE:
                 met.add(later.id)

@@ -150,7 +150,15 @@ class Checks(Observer):
             self.world.reached["lock taken"] += 1
             holder = self._locks.setdefault(tx.tenant, tx.id)
             self.require(holder == tx.id, "locks", "two unfinished transactions have used one lock")
+        if op.role == "step" and op.doubt.attempts == (op.attempts.count,):
+            self._has_what_it_needs(op, own)
         self._in_order(tx, op, own)
+
+    def _has_what_it_needs(self, op: Op, own: list[Op]) -> None:
+        settled = [each for each in own if each.role == "step" and each.is_settled]
+        unsettled = {each.id for each in own if not each.is_settled}
+        lost = {*op.place.needs} - {each.step for each in settled if each.binding.replays not in unsettled}
+        self.require(not lost, "needs", f"{op.step} was sent without {sorted(lost)}, which it needs")
 
     def _in_order(self, tx: Tx, op: Op, own: list[Op]) -> None:
         steps = [each for each in own if each.role == "step"]
@@ -162,13 +170,6 @@ class Checks(Observer):
             self.require(
                 done >= {*op.place.after}, "order", f"{op.step} was sent before the steps that it follows"
             )
-        if op.role == "step" and op.place.needs and op.doubt.attempts == (op.attempts.count,):
-            by_id = {each.id: each for each in steps}
-            firsts = (
-                (each.step, by_id.get(each.binding.replays or "", each)) for each in steps if each.is_settled
-            )
-            lost = {*op.place.needs} - {step for step, first in firsts if first.is_settled}
-            self.require(not lost, "order", f"{op.step} was sent without {sorted(lost)}, which it needs")
         parent = self.mirror.ops[op.parent] if op.parent else None
         if op.role == "undo" and parent and not parent.outcome.failed and all(map(self.is_honest, own)):
             final = [

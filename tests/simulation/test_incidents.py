@@ -29,6 +29,7 @@ NOTICED_BY = {
     "recall-cancel": ("cancel", 7),
     "own-tenant": ("tenants", 6),
     "catch-up": ("find", 5),
+    "still-needed": ("needs", 533),
 }
 
 

@@ -5,13 +5,17 @@ import signal
 import time
 
 import psutil
+import psycopg
 import pytest
 
 import counterfoil as cf
 from counterfoil.engine.breaker import FAILURES_TO_OPEN, Breaker
 from tests.production import shop as script
 from tests.production.shop import Provider, plan, shop, simple
+from tests.support.serving import until
 from tests.support.waiting import eventually
+
+SIGNALED = "workflow_execution_signaled_event_attributes"
 
 
 async def deferred(tx, why):
@@ -127,4 +131,31 @@ async def test_sigterm_waits_for_answers_and_leaves_no_unknown_outcome(deploymen
     assert await endings(transactions) == {"committed"}
     assert [each["worker"] for each in provider.records()] == ["old", "old", "new", "new"]
     assert "UNKNOWN" not in [each.kind for tx in transactions for each in await tx.journal()]
+    assert "Traceback" not in process.log.read_text()
+
+
+async def test_sigterm_stops_a_worker_that_has_lost_its_ledger_and_another_takes_its_work(
+    deployment, provider, postgres_server, postgres_url
+):
+    deployment.ledger, database = postgres_url, postgres_url.rpartition("/")[2]
+    process = await deployment.spawn(script.__file__, SHOP_WORKER="old")
+    tx = await (await deployment.client()).submit(plan("ship"))
+    gate = (await until(tx, "awaiting_approval")).gates[0].id
+    with psycopg.connect(postgres_server.url(), autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS false")
+        admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [database])
+        workflow = deployment.temporal.get_workflow_handle(tx.intent)
+        await workflow.signal("approve", {"gate": gate, "by": "dana"})
+
+        async def has_taken_the_signal():
+            kinds = [each.WhichOneof("attributes") for each in (await workflow.fetch_history()).events]
+            return "workflow_task_started_event_attributes" in kinds[kinds.index(SIGNALED) :]
+
+        await eventually(has_taken_the_signal)
+        psutil.Process(process.pid).send_signal(signal.SIGTERM)
+        await eventually(lambda: not process.running, 60)
+        admin.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS true")
+    await deployment.serve(shop(Provider(provider.folder, "new")))
+    assert await endings([tx]) == {"committed"}
+    assert [each["worker"] for each in provider.records()] == ["new"]
     assert "Traceback" not in process.log.read_text()

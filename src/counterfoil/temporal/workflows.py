@@ -31,6 +31,9 @@ ASK_TIMEOUT = timedelta(minutes=10)
 TASK_BYTES = 2048 * limits.KIB
 
 _UNTIL_IT_WORKS = RetryPolicy(initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=10))
+# A longer wait between tries takes a timer, which ends the workflow's task. While that task is open, its
+# worker can't stop, and no other can take the workflow over.
+_LONGEST_WAIT_IN_A_TASK = timedelta(seconds=1)
 # Then the ledger is asked again, in case this is no longer the thing to do, or no worker's to do.
 _A_FEW_TIMES = RetryPolicy(initial_interval=timedelta(seconds=0.1), maximum_attempts=5)
 _ABANDON = workflow.ActivityCancellationType.ABANDON
@@ -75,6 +78,7 @@ class _Host:
             request,
             start_to_close_timeout=ASK_TIMEOUT,
             retry_policy=_UNTIL_IT_WORKS,
+            local_retry_threshold=_LONGEST_WAIT_IN_A_TASK,
             summary=clean(request.get("verb"), 64),
         )
 

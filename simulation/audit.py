@@ -51,7 +51,9 @@ def every_effect_is_known(checks: Checks) -> None:
     """Even where a contract was broken, a late, second or reversed effect must have reached a person."""
     mirror, providers = checks.mirror, checks.providers
     cases = [each for each in mirror.awaited.values() if isinstance(each, CaseRecord)]
-    reviewed, reversals = {each.op for each in cases}, {each.op for each in cases if each.kind == "reversed"}
+    reviewed = {each.op for each in cases}
+    # The manual says that the reversal of a late effect is only recorded, if a person has yet to keep it.
+    reversals = {each.op for each in cases if each.kind in ("reversed", "late_effect")}
     for effect in providers.effects:
         op = mirror.ops[effect.op.id]
         if effect.state == "reversed" and op.is_settled and op.outcome.reference in (None, effect.id):
